@@ -14,12 +14,19 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 
 
-def grid_sample(x: Array, grid: Array, mode: str, padding: str, align_corners: bool) -> Array:
-    """Sample x (N, C, *sizes) at grid (N, *points, rank), whose last axis runs (x, y, z)."""
+def grid_sample(
+    x: Array, grid: Array, mode: str, padding: str, align_corners: bool, precision: Any = np.float64
+) -> Array:
+    """Sample x (N, C, *sizes) at grid (N, *points, rank), whose last axis runs (x, y, z).
+
+    Pixel positions are rounded to `precision`, which decides near-ties in nearest mode.
+    """
     positions = []
-    for size, g in zip(x.shape[2:], np.moveaxis(grid.astype(np.float64), -1, 0)[::-1]):
+    for size, g in zip(x.shape[2:], np.moveaxis(grid.astype(precision), -1, 0)[::-1]):
         with np.errstate(all="ignore"):
-            positions.append((g + 1) / 2 * (size - 1) if align_corners else ((g + 1) * size - 1) / 2)
+            positions.append(
+                (g + 1) / 2 * (size - 1) if align_corners else ((g + 1) * size - 1) / 2
+            )
     return _interpolate(x, positions, mode, padding, align_corners)
 
 

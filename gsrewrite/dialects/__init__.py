@@ -1,0 +1,92 @@
+"""A node, as some exporter wrote it -> one description, or a refusal with its reason."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+from onnx import NodeProto
+
+from gsrewrite.dialects import affine, attention, convolution, correlation, grid
+from gsrewrite.dialects.contract import Reading, UnknownRank, shaped
+from gsrewrite.errors import Refusal
+from gsrewrite.limits import OLDEST_OPSET
+from gsrewrite.operation import Operation
+from gsrewrite.tensors import FLOAT32, UNKNOWN
+
+Dialect = Callable[[Operation], Reading]
+
+_bevformer = partial(grid.plugin, bevformer=True)
+_modulated = partial(convolution.plugin, modulated=True)
+
+# TensorRT finds plugins by name, so exporters put them in any domain. Only the name is matched
+# here, and each dialect then checks inputs, ranks and attributes.
+_NODES: dict[str, Dialect] = {
+    "GridSample": grid.standard,
+    "grid_sampler": grid.plugin,
+    "GridSampler": grid.plugin,
+    "GridSample3D": partial(grid.plugin, rank=5),
+    **dict.fromkeys(["GridSamplerTRT", "GridSamplerTRT2"], _bevformer),
+    **dict.fromkeys(["GridSampler2DTRT", "GridSampler2DTRT2"], partial(_bevformer, rank=4)),
+    **dict.fromkeys(["GridSampler3DTRT", "GridSampler3DTRT2"], partial(_bevformer, rank=5)),
+    "AffineGrid": affine.standard,
+    "CorrSampler": correlation.corr_sampler,
+    "MMCVMultiScaleDeformableAttention": partial(attention.plugin, merge_heads=True),
+    "MultiScaleDeformableAttentionPlugin": partial(attention.plugin, merge_heads=True),
+    "MultiscaleDeformableAttnPlugin_TRT": partial(attention.plugin, merge_heads=False),
+    "DeformConv": convolution.standard,
+    "MMCVDeformConv2d": partial(convolution.plugin, modulated=False),
+    "MMCVModulatedDeformConv2d": _modulated,
+    "ModulatedDeformConv2d": _modulated,
+    **dict.fromkeys(["ModulatedDeformableConv2dTRT", "ModulatedDeformableConv2dTRT2"], _modulated),
+    "deform_conv2d": convolution.torchvision,
+}
+
+# PyTorch's own operators, passed through by name or wrapped in an ATen node.
+_ATEN: dict[str, Dialect] = {
+    "grid_sampler": grid.aten,
+    "grid_sampler_2d": partial(grid.aten, rank=4),
+    "grid_sampler_3d": partial(grid.aten, rank=5),
+    "affine_grid_generator": affine.aten,
+    "deform_conv2d": convolution.torchvision,
+}
+_WRAPPERS = {"ATen", "TRT_PluginV2"}
+
+
+def may_be_sampler(node: NodeProto) -> bool:
+    """A quick test by name, before anything is known about the model."""
+    return node.op_type in _NODES or node.op_type in _ATEN or node.op_type in _WRAPPERS
+
+
+def find_dialect(op: Operation) -> Dialect | None:
+    if op.op == "ATen":
+        return _ATEN.get(str(op.attribute("operator")))
+    if op.op == "TRT_PluginV2":
+        return grid.serialized if op.attribute("name") == "GridSampler" else None
+    if op.domain in ("org.pytorch.aten", "aten") or (not op.domain and len(op.inputs) > 2):
+        return _ATEN.get(op.op) or _NODES.get(op.op)
+    return _NODES.get(op.op)
+
+
+def read(dialect: Dialect, op: Operation, assume_rank: int | None) -> Reading:
+    if op.opset < OLDEST_OPSET:
+        raise Refusal(f"the model's opset is {op.opset}; export it at {OLDEST_OPSET} or later")
+    if len(op.outputs) != 1 or not op.outputs[0].name:
+        raise Refusal("it should have one output")
+    first, notes = op.input(0), []
+    if first is not None and first.dtype == UNKNOWN:
+        if op.outputs[0].dtype == UNKNOWN:
+            notes.append(f"the type of '{first.name}' cannot be found, and was taken as float32")
+        first = replace(first, dtype=op.outputs[0].dtype or FLOAT32)
+        op = replace(op, inputs=(first, *op.inputs[1:]))
+    try:
+        reading = dialect(op)
+    except UnknownRank:
+        if assume_rank is None or first is None:
+            raise Refusal(
+                "the rank of its input cannot be found; pass --assume-rank 4 for images, or "
+                "--assume-rank 5 for volumes"
+            ) from None
+        first = shaped("X", first, *[None] * assume_rank)
+        reading = dialect(replace(op, inputs=(first, *op.inputs[1:])))
+        notes.append(f"its rank was taken as {assume_rank}")
+    return replace(reading, notes=(*notes, *reading.notes))

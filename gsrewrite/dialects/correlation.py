@@ -1,0 +1,15 @@
+"""gsrewrite::CorrSampler, which `gsrewrite.pytorch.export` writes for RAFT-Stereo's lookup."""
+
+from gsrewrite import limits
+from gsrewrite.description import Correlation
+from gsrewrite.dialects.contract import Reading, floating, inputs, not_empty, shaped, whole
+from gsrewrite.operation import Operation
+
+
+def corr_sampler(op: Operation) -> Reading:
+    volume, coords = inputs(op, "volume coords")
+    volume = not_empty("volume", shaped("volume", volume, None, None, None, None), slice(3, 4))
+    coords = shaped("coords", coords, volume.static(0), None, volume.static(1), volume.static(2))
+    radius = whole("radius", op.attribute("radius"), 0, limits.RADIUS)
+    coords = not_empty("coords", floating("coords", coords), slice(1, 2))
+    return Reading(Correlation(floating("volume", volume), coords, radius))

@@ -1,0 +1,132 @@
+"""GridSample, and the custom nodes that mean the same."""
+
+import struct
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from onnx.helper import make_attribute
+
+from gsrewrite import limits
+from gsrewrite.description import GridSample, Mode, Padding
+from gsrewrite.dialects.contract import (
+    Reading,
+    UnknownRank,
+    floating,
+    inputs,
+    not_empty,
+    scalar,
+    shaped,
+    whole,
+)
+from gsrewrite.errors import Refusal
+from gsrewrite.operation import Operation
+from gsrewrite.tensors import BOOL, FLOAT32, FLOATS, INTEGERS, Tensor, type_name
+
+T = TypeVar("T")
+
+# The numbers are PyTorch's codes. TensorRT's own enum has another order.
+_MODES: dict[Any, Mode] = {
+    **dict.fromkeys(["linear", "bilinear", 0], "linear"),
+    **dict.fromkeys(["nearest", 1], "nearest"),
+    **dict.fromkeys(["cubic", "bicubic", 2], "cubic"),
+}
+_PADDINGS: dict[Any, Padding] = {
+    **dict.fromkeys(["zeros", 0], "zeros"),
+    **dict.fromkeys(["border", 1], "border"),
+    **dict.fromkeys(["reflection", 2], "reflection"),
+}
+_SPELLINGS = (
+    ("mode", "interpolation_mode", "interpolationmode"),
+    ("padding_mode", "paddingmode"),
+    ("align_corners", "aligncorners"),
+)
+_PLUGIN_BOOKKEEPING = {"name", "version", "namespace", "plugin_version", "plugin_namespace"}
+_STATE = struct.Struct("<40xiiB4x")  # five sizes, mode, padding, align_corners, type
+
+
+def standard(op: Operation) -> Reading:
+    """GridSample. Exporters also write it with the other opset's mode names, and 5-D at 16."""
+    sampler = _sampler(op, *inputs(op, "X grid"), _options(op))
+    opset = 16 if op.domain else op.opset  # com.microsoft's node is the standard's forerunner
+    as_specified = (
+        sampler.first_opset <= opset
+        and op.attribute("mode", sampler.mode_name(opset)) == sampler.mode_name(opset)
+        and (not op.domain or sampler.image.dtype == FLOAT32)
+        and isinstance(op.attribute("padding_mode", ""), str)
+        and op.attributes.keys() <= {names[0] for names in _SPELLINGS}
+    )
+    return Reading(sampler, standard=as_specified)
+
+
+def plugin(op: Operation, rank: int | None = None, bevformer: bool = False) -> Reading:
+    sampler = _sampler(op, *inputs(op, "X grid"), _options(op), rank, bevformer)
+    notes = []
+    if sampler.mode == "nearest":
+        notes.append("ties round to even, as in PyTorch; TensorRT plugins round them away from 0")
+    if sampler.mode == "cubic":
+        notes.append("cubic mode follows PyTorch; some TensorRT plugins run it as linear")
+    spelled_out = any(isinstance(option, str) for option in _options(op))
+    if spelled_out and (sampler.mode, sampler.padding) != ("linear", "zeros"):
+        notes.append("its attributes are followed as written; the plugin misreads such strings")
+    return Reading(sampler, tuple(notes))
+
+
+def aten(op: Operation, rank: int | None = None) -> Reading:
+    names = "X grid mode padding align_corners"
+    x, grid, *options = inputs(op, names)
+    return Reading(_sampler(op, x, grid, list(map(scalar, names.split()[2:], options)), rank))
+
+
+def serialized(op: Operation) -> Reading:
+    """GridSampler as a TRT_PluginV2 node, which holds the plugin's own state."""
+    state = op.attributes["data"].s if "data" in op.attributes else b""
+    if len(state) != _STATE.size:
+        raise Refusal(f"its data should have {_STATE.size} bytes, not {len(state)}")
+    options = zip(_SPELLINGS, _STATE.unpack(state))
+    return plugin(replace(op, attributes={n[0]: make_attribute(n[0], v) for n, v in options}), 4)
+
+
+def _options(op: Operation) -> list[Any]:
+    known = {name for names in _SPELLINGS for name in names} | _PLUGIN_BOOKKEEPING
+    if strange := sorted(op.attributes.keys() - known):
+        raise Refusal(f"it has an attribute '{strange[0]}' of unknown meaning")
+    given = [[name for name in names if name in op.attributes] for names in _SPELLINGS]
+    for names in given:
+        if any(op.attribute(name) != op.attribute(names[0]) for name in names[1:]):
+            raise Refusal(f"its attributes {' and '.join(names)} disagree")
+    return [op.attribute(names[0]) if names else 0 for names in given]
+
+
+def _sampler(
+    op: Operation,
+    x: Tensor,
+    grid: Tensor,
+    options: list[Any],
+    rank: int | None = None,
+    bevformer: bool = False,
+) -> GridSample:
+    ranks = (rank, x.rank, grid.rank, op.outputs[0].rank)
+    if (rank := next((known for known in ranks if known is not None), None)) is None:
+        raise UnknownRank
+    if not 3 <= rank <= limits.SPATIAL_AXES + 2:
+        raise Refusal(f"its X should have from 3 to {limits.SPATIAL_AXES + 2} axes, not {rank}")
+    if x.dtype not in FLOATS | INTEGERS | {BOOL}:
+        raise Refusal(f"its X is of type {type_name(x.dtype)}; only real numbers are sampled")
+    x = not_empty("X", shaped("X", x, *[None] * rank), slice(2, None))
+    points = [None] * (rank - 2)
+    layout = (rank - 2, *points) if bevformer else (*points, rank - 2)
+    return GridSample(
+        x,
+        shaped("grid", floating("grid", grid), x.static(0), *layout),
+        _choose("mode", options[0], _MODES),
+        _choose("padding_mode", options[1], _PADDINGS),
+        bool(whole("align_corners", options[2], 0, 1)),
+        *((1, 10) if bevformer else ()),
+    )
+
+
+def _choose(name: str, value: Any, table: dict[Any, T]) -> T:
+    if not isinstance(value, str | int) or value not in table:
+        known = ", ".join(map(str, dict.fromkeys(table.values())))
+        raise Refusal(f"its {name} is {repr(value)[:40]}, which is none of {known} (or 0, 1, 2)")
+    return table[value]

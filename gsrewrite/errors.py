@@ -1,0 +1,31 @@
+"""The errors that callers see, and the refusal that the passes raise among themselves."""
+
+from typing import Any
+
+
+class GsrewriteError(Exception):
+    """Base class of every error that gsrewrite raises on purpose."""
+
+
+class InputError(GsrewriteError):
+    """Wrong usage, or a file that cannot be read or written. The command exits with 2."""
+
+
+class RewriteError(GsrewriteError):
+    """The model falls short, so nothing was changed or written. The command exits with 1.
+
+    `report` is the Report as far as the work got, or None.
+    """
+
+    def __init__(self, message: str, report: Any = None) -> None:
+        super().__init__(message)
+        self.report = report
+
+
+class Refusal(Exception):
+    """One node cannot be handled. The pipeline adds the node's name to the reason."""
+
+
+def printable(text: object) -> str:
+    """Spell out control characters, so that a name from a model stays text in a terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))

@@ -1,0 +1,1 @@
+"""Opening models, and writing them so that nothing is ever lost."""

@@ -1,0 +1,207 @@
+"""Write a model beside its destination, then move it there: it appears whole or not at all."""
+
+import filecmp
+import hashlib
+import math
+import os
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from google.protobuf.message import EncodeError
+from onnx import ModelProto, TensorProto, numpy_helper
+
+from gsrewrite.errors import InputError, printable
+from gsrewrite.files import read, weights
+from gsrewrite.files.read import Source
+
+_PAGE = 4096  # large tensors start on one, so that runtimes can map them
+_WORTH_MOVING = 1024  # elements
+
+
+@dataclass(frozen=True)
+class Staged:
+    """A complete model that can be run, but that is not yet at its destination."""
+
+    path: Path
+    size: int  # with its weights
+
+
+def check_destination(source: Source, destination: Path) -> None:
+    shown = printable(destination)
+    if "\0" in str(destination) or not os.path.isdir(destination.parent):
+        raise InputError(f"cannot write {shown}: its folder does not exist; create it first")
+    if not os.path.exists(destination) or _is_source(source, destination):
+        return
+    if not destination.is_file():
+        raise InputError(f"cannot write {shown}: it is a folder or a device; name a file")
+    in_use = any(destination.samefile(file) for file in source.files.values())
+    if in_use or destination.name.lower().endswith((".data", "_data")):
+        raise InputError(f"{shown} holds a model's weights: choose another name for the output")
+
+
+@contextmanager
+def writing(source: Source, destination: Path, unchanged: bool = False) -> Iterator[Staged]:
+    """Stage the source's model, and publish it if the block ends well. The model is used up."""
+    try:
+        with tempfile.TemporaryDirectory(".tmp", ".gsrewrite-", destination.parent) as name:
+            folder = Path(name)
+            # In place, the weights stay where they are, and the model must lie beside them.
+            in_place = (
+                bool(source.files) and _is_source(source, destination) and not source.has_links
+            )
+            model_file = folder.with_suffix(".onnx") if in_place else folder / "model.onnx"
+            try:
+                if unchanged and source.path and (in_place or not source.files):
+                    _write(
+                        model_file,
+                        weights.Span(source.path, 0, source.path.stat().st_size).chunks(),
+                    )
+                    data_file = None
+                else:
+                    data_file = _stage(source, model_file, folder, destination, in_place)
+                files = [model_file, data_file, *(source.files.values() if in_place else ())]
+                yield Staged(model_file, sum(file.stat().st_size for file in set(files) if file))
+                _publish(model_file, data_file, destination)
+            finally:
+                model_file.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(
+            printable(
+                f"cannot write {destination}: {error.strerror or error}; nothing was changed, so "
+                "make room or choose another place, and run again"
+            )
+        ) from None
+
+
+def _is_source(source: Source, destination: Path) -> bool:
+    """Whether both name one entry of one folder. Links to one file are different entries."""
+    path = source.path
+    return (
+        path is not None
+        and path.name == destination.name
+        and path.parent.samefile(destination.parent)
+    )
+
+
+def _stage(
+    source: Source, model_file: Path, folder: Path, destination: Path, in_place: bool
+) -> Path | None:
+    """Write the model, and return its new weight file if it needs one."""
+    tensors = list(weights.stored_tensors(source.model))
+    moved = [] if in_place else list(filter(weights.is_external, tensors))
+    data = _serialize(source.model)
+    if data is None:
+        large = [t for t in tensors if _is_large(t) and not weights.is_external(t)]
+        moved = [*filter(weights.is_external, tensors), *large]
+    data_file = None
+    if moved:
+        _write(folder / "weights", _gather(source, moved))
+        data_file = folder / _free_name(folder / "weights", destination)
+        (folder / "weights").rename(data_file)
+        for tensor in moved:
+            tensor.external_data[0].value = data_file.name
+        data = _serialize(source.model)
+    if data is None:
+        raise InputError("the model passes 2 GB even without its weights: split it, or prune it")
+    _write(model_file, [data])
+    return data_file
+
+
+def _serialize(model: ModelProto) -> bytes | None:
+    with suppress(EncodeError, ValueError):
+        if len(data := model.SerializeToString()) <= read.LARGEST_PROTOBUF:
+            return bytes(data)
+    return None
+
+
+def _is_large(tensor: TensorProto) -> bool:
+    return math.prod(tensor.dims) >= _WORTH_MOVING and tensor.data_type != TensorProto.STRING
+
+
+def _gather(source: Source, tensors: list[TensorProto]) -> Iterator[bytes]:
+    """Yield the bytes of one weight file, and point each tensor at its place in there."""
+    end, placed = 0, dict[weights.Span | None, int]()
+    for tensor in tensors:
+        span = source.span(tensor) if weights.is_external(tensor) else None
+        inline = b"" if span else _take_bytes(tensor)
+        length = span.length if span else len(inline)
+        if span is None or span not in placed:
+            gap = -end % (_PAGE if length >= 2**20 else 64)
+            placed[span], end = end + gap, end + gap + length
+            yield bytes(gap)
+            yield from span.chunks() if span else [inline]
+        del tensor.external_data[:]
+        tensor.data_location = TensorProto.EXTERNAL
+        for key, value in (("location", ""), ("offset", placed[span]), ("length", length)):
+            tensor.external_data.add(key=key, value=str(value))
+
+
+def _take_bytes(tensor: TensorProto) -> bytes:
+    raw = (
+        tensor
+        if tensor.HasField("raw_data")
+        else numpy_helper.from_array(numpy_helper.to_array(tensor))
+    )
+    data = raw.raw_data
+    for name in (
+        "raw_data",
+        "float_data",
+        "double_data",
+        "int32_data",
+        "int64_data",
+        "uint64_data",
+    ):
+        tensor.ClearField(name)
+    return data
+
+
+def _free_name(staged: Path, destination: Path) -> str:
+    """A name that is unused, or that holds these very bytes. Any other may be some model's."""
+
+    def names() -> Iterator[str]:
+        stem = destination.name.encode(errors="replace")[:200].decode(errors="ignore")
+        stem = stem.replace("..", ".").rstrip(".")  # onnx takes any two dots for a way out
+        yield f"{stem}.data"
+        digest = hashlib.sha256()
+        for chunk in weights.Span(staged, 0, staged.stat().st_size).chunks():
+            digest.update(chunk)
+        while True:
+            yield f"{stem}.{digest.hexdigest()[:8]}.data"
+            digest.update(b"again")
+
+    def usable(path: Path) -> bool:
+        if not os.path.lexists(path):
+            return True
+        plain = path.is_file() and not path.is_symlink() and path.stat().st_nlink == 1
+        return plain and filecmp.cmp(staged, path, shallow=False)
+
+    return next(name for name in names() if usable(destination.with_name(name)))
+
+
+def _write(path: Path, chunks: Iterable[bytes]) -> None:
+    with path.open("xb") as stream:
+        stream.writelines(chunks)
+        stream.flush()
+        os.fsync(stream.fileno())
+
+
+def _publish(model_file: Path, data_file: Path | None, destination: Path) -> None:
+    """The weights go first, so that the model never lacks them."""
+    if destination.is_file() and not destination.is_symlink():
+        for file in filter(None, (model_file, data_file)):
+            shutil.copymode(destination, file)
+    added = None
+    if data_file and not os.path.lexists(final := destination.with_name(data_file.name)):
+        added = data_file.rename(final)
+    elif data_file and not filecmp.cmp(data_file, final, shallow=False):
+        raise OSError(0, f"another program has just written {final.name}")
+    try:
+        model_file.replace(destination)
+    except OSError:
+        if added:
+            added.unlink()
+        raise

@@ -1,0 +1,1 @@
+"""Scopes, shapes and splicing. The only package that changes a model."""

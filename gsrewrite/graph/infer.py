@@ -1,0 +1,277 @@
+"""Work out types, shapes and small contents through a whole model.
+
+Only what follows from the graph's inputs counts, and inputs' sizes of one name are taken as equal.
+onnx's whole-model inference would not do: it stops at custom nodes, trusts stale value_info, and
+needs a sorted graph.
+"""
+
+from collections import ChainMap, defaultdict
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
+from functools import reduce
+
+import numpy as np
+from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto
+
+from gsrewrite import limits
+from gsrewrite.errors import InputError
+from gsrewrite.graph import functions, walk
+from gsrewrite.graph.folding import is_small
+from gsrewrite.graph.scope import Scope
+from gsrewrite.graph.shapes import dequantized, from_type, infer_outputs
+from gsrewrite.operation import Operation
+from gsrewrite.tensors import INT64, UNKNOWN, Array, Dim, Symbolic, Tensor, unknown_size
+
+Rule = Callable[[Operation], Tensor | None]  # the output of a node that onnx need not know
+Reader = Callable[[TensorProto], Array | None]
+Call = tuple[NodeProto, Operation]
+
+_ANONYMOUS = {"", "?", "-1", "None", "none", "unk", "dynamic"}
+
+
+def infer(
+    model: ModelProto, rule: Rule, read: Reader, wanted: Callable[[NodeProto], bool]
+) -> list[Scope]:
+    """Return every scope, each after those inside it.
+
+    A function is inferred once, with what all its calls have in common. If it holds a `wanted`
+    node and its calls differ in attributes, types or ranks, each kind gets a copy of it.
+    """
+    state = _Inference(model, rule, read)
+    state.enter(model.graph, (), _main_inputs(model.graph), None, {}, record=True)
+
+    holders: set[functions.Key] = set()
+    callees = functions.callees_first(state.functions)
+    for key, called in callees.items():
+        if called & holders or any(map(wanted, walk.nodes(state.functions[key]))):
+            holders.add(key)
+    for key in reversed(callees):
+        kinds: dict[Hashable, list[Call]] = defaultdict(list)
+        for node, op in state.calls.pop(key, []):
+            ranks = tuple(tensor and (tensor.dtype, tensor.rank) for tensor in op.inputs)
+            kinds[(ranks, _attribute_key(op)) if key in holders else ()].append((node, op))
+        groups = list(kinds.values()) or [[]]
+        original = state.functions[key]
+        copies = [functions.clone(model, original, (n for n, _ in group)) for group in groups[1:]]
+        for function, group in zip([original, *copies], groups):
+            state.functions[functions.key_of(function)] = function
+            state.call(function, [op for _, op in group], record=True)
+    return state.scopes
+
+
+def join(a: Tensor, b: Tensor) -> Tensor:
+    """What holds for a tensor that may be either of two."""
+    shape = None
+    if a.shape is not None and a.rank == b.rank:
+        shape = tuple(x if x == y else unknown_size() for x, y in zip(a.dims, b.dims))
+    same = (
+        a.constant is not None and b.constant is not None and np.array_equal(a.constant, b.constant)
+    )
+    return Tensor(
+        a.name, a.dtype if a.dtype == b.dtype else UNKNOWN, shape, a.content if same else None
+    )
+
+
+def _main_inputs(graph: GraphProto) -> list[Tensor]:
+    def named(name: str) -> Dim | None:
+        return None if name in _ANONYMOUS else Symbolic((repr(name),))
+
+    return [from_type(info.name, info.type, named) for info in graph.input]
+
+
+def _attribute_key(op: Operation) -> Hashable:
+    return tuple(sorted((name, a.SerializeToString()) for name, a in op.attributes.items()))
+
+
+class _Inference:
+    def __init__(self, model: ModelProto, rule: Rule, read: Reader) -> None:
+        self.rule, self.read = rule, read
+        self.opset = functions.standard_opset(model.opset_import, functions.DEFAULT_OPSET)
+        self.functions = {functions.key_of(function): function for function in model.functions}
+        functions.callees_first(self.functions)  # refuses recursion
+        self.scopes: list[Scope] = []
+        self.calls: dict[functions.Key, list[Call]] = defaultdict(list)
+        self.depth, self.visits = 0, limits.REVISITS + 10 * sum(1 for _ in walk.nodes(model))
+
+    def enter(
+        self,
+        body: walk.Body,
+        path: tuple[str, ...],
+        inputs: Sequence[Tensor | None],
+        outer: Scope | None,
+        arguments: Mapping[str, AttributeProto],
+        record: bool,
+    ) -> list[Tensor]:
+        """Infer one body and return its outputs. A trial leaves `record` off."""
+        self._spend(len(body.node) + 1)
+        opset = outer.opset if outer else self.opset
+        if isinstance(body, FunctionProto):
+            opset = functions.standard_opset(body.opset_import, opset)
+        scope = Scope(
+            body, path, opset, arguments, outer.tensors.new_child() if outer else ChainMap()
+        )
+        if isinstance(body, GraphProto):
+            for stored in body.initializer:
+                scope.tensors[stored.name] = self._stored(stored.name, stored)
+            for sparse in body.sparse_initializer:
+                values = sparse.values
+                scope.tensors[values.name] = Tensor(
+                    values.name, values.data_type, tuple(sparse.dims)
+                )
+        names = [item if isinstance(item, str) else item.name for item in body.input]
+        _bind(scope, names, inputs)  # an initializer that is also an input is no constant
+
+        self.depth += 1
+        for index in scope.order:
+            node = body.node[index]
+            _bind(scope, node.output, self._node(scope, node, record))
+        self.depth -= 1
+        if record:
+            self.scopes.append(scope)
+        return [scope.tensors.get(name) or Tensor(name) for name in walk.output_names(body)]
+
+    def call(self, function: FunctionProto, calls: list[Operation], record: bool) -> list[Tensor]:
+        inputs = [
+            reduce(join, [op.input(i) or Tensor("") for op in calls] or [Tensor("")])
+            for i in range(len(function.input))
+        ]
+        arguments = {default.name: default for default in function.attribute_proto}
+        if len({_attribute_key(op) for op in calls}) > 1:
+            arguments = {}
+        elif calls:
+            arguments.update(calls[0].attributes)
+        return self.enter(function, (functions.title(function),), inputs, None, arguments, record)
+
+    def _spend(self, visits: int) -> None:
+        self.visits -= visits
+        if self.depth > limits.NESTING or self.visits < 0:
+            raise InputError(
+                f"subgraphs and functions nest over {limits.NESTING} deep, or repeat too often to "
+                "follow: inline the functions with onnx.inliner, or export without them"
+            )
+
+    def _node(self, scope: Scope, node: NodeProto, record: bool) -> Sequence[Tensor | None]:
+        op = scope.operation(node)
+        if (key := functions.key_of(node)) in self.functions:
+            if record:
+                self.calls[key].append((node, op))
+            return self.call(self.functions[key], [op], record=False)
+        if branches := dict(walk.subgraphs(node)):
+            return self._control_flow(scope, node, op, branches, record)
+        if (result := self.rule(op)) is not None:
+            return [result]
+        if op.op == "DequantizeLinear" and op.outputs:
+            return [dequantized(op)]
+        if op.domain:
+            return []
+        return [self._constant(op)] if op.op == "Constant" else infer_outputs(op)
+
+    def _stored(self, name: str, stored: TensorProto) -> Tensor:
+        shape = tuple(stored.dims)
+        if min(shape, default=0) < 0:
+            return Tensor(name, stored.data_type)
+        return Tensor(name, stored.data_type, shape, self.read(stored) if is_small(shape) else None)
+
+    def _constant(self, op: Operation) -> Tensor | None:
+        for name, attribute in op.attributes.items():
+            if name == "value":
+                return self._stored("", attribute.t)
+            if name in ("value_int", "value_ints", "value_float", "value_floats"):
+                ints = "int" in name
+                numbers = (attribute.ints, attribute.i) if ints else (attribute.floats, attribute.f)
+                array = np.array(numbers[not name.endswith("s")], np.int64 if ints else np.float32)
+                content = array if is_small(array.shape) else None
+                return Tensor("", INT64 if ints else TensorProto.FLOAT, array.shape, content)
+        return None
+
+    def _control_flow(
+        self,
+        scope: Scope,
+        node: NodeProto,
+        op: Operation,
+        graphs: dict[str, GraphProto],
+        record: bool,
+    ) -> Sequence[Tensor]:
+        def enter(name: str, inputs: Sequence[Tensor], record: bool = record) -> list[Tensor]:
+            path = (*scope.path, f"{walk.label(node)}.{name}")
+            return self.enter(graphs[name], path, inputs, scope, scope.arguments, record)
+
+        inputs = [tensor or Tensor("") for tensor in op.inputs]
+        kind = (op.domain, op.op, *sorted(graphs))
+        if kind == ("", "If", "else_branch", "then_branch") and inputs:
+            then, otherwise = enter("then_branch", []), enter("else_branch", [])
+            if (condition := inputs[0].constant) is not None:
+                return then if condition.any() else otherwise
+            return [join(a, b) for a, b in zip(then, otherwise)]
+        if kind == ("", "Loop", "body"):
+            counters = [Tensor("", INT64), Tensor("", TensorProto.BOOL)]
+            return self._iterate(
+                lambda state, r: enter("body", counters + state, r)[1:], inputs[2:], [], record
+            )
+        if kind == ("", "Scan", "body") and op.opset >= 9 and "num_scan_inputs" in op.attributes:
+            carried = len(inputs) - op.attributes["num_scan_inputs"].i
+            axes = {n: list(a.ints) for n, a in op.attributes.items()}
+            pairs = zip(inputs[carried:], axes.get("scan_input_axes") or [0] * len(inputs))
+            slices = [_without_axis(tensor, axis) for tensor, axis in pairs]
+            return self._iterate(
+                lambda state, r: enter("body", state + slices, r),
+                inputs[:carried],
+                axes.get("scan_output_axes", []),
+                record,
+            )
+        for name in graphs:
+            enter(name, [])
+        return []
+
+    def _iterate(
+        self,
+        step: Callable[[list[Tensor], bool], list[Tensor]],
+        first: list[Tensor],
+        stack_axes: list[int],
+        record: bool,
+    ) -> list[Tensor]:
+        """Forget facts about a loop's state until those that are left survive an iteration."""
+
+        def kept(state: list[Tensor]) -> Hashable:
+            return tuple(
+                (t.dtype, t.shape and tuple(a == b for a, b in zip(t.dims, start.dims)))
+                for t, start in zip(state, first)
+            )
+
+        state = [Tensor(t.name, t.dtype, t.shape) for t in first]
+        while True:
+            outputs = step(state, False)
+            wider = [replace(join(a, b), dtype=a.dtype) for a, b in zip(state, outputs)]
+            if kept(wider) == kept(state):
+                break
+            state = wider
+        if record:
+            outputs = step(state, True)
+        stacks = zip(outputs[len(state) :], stack_axes or [0] * len(outputs))
+        finals = [replace(join(a, b), dtype=a.dtype, content=None) for a, b in zip(first, state)]
+        return finals + [_with_axis(tensor, axis) for tensor, axis in stacks]
+
+
+def _bind(scope: Scope, names: Sequence[str], found: Sequence[Tensor | None]) -> None:
+    """Name what was found, and fall back on the declared type and rank."""
+    for index, name in enumerate(names):
+        tensor = (found[index] if index < len(found) else None) or Tensor(name)
+        if tensor.dtype == UNKNOWN or tensor.shape is None:
+            declared = scope.declared(name)
+            shape = declared.shape if tensor.shape is None else tensor.shape
+            tensor = replace(tensor, dtype=tensor.dtype or declared.dtype, shape=shape)
+        scope.tensors[name] = tensor if tensor.name == name else replace(tensor, name=name)
+
+
+def _without_axis(tensor: Tensor, axis: int) -> Tensor:
+    if not tensor.shape:
+        return Tensor("", tensor.dtype)
+    axis %= len(tensor.shape)
+    return Tensor("", tensor.dtype, tensor.shape[:axis] + tensor.shape[axis + 1 :])
+
+
+def _with_axis(tensor: Tensor, axis: int) -> Tensor:
+    if tensor.shape is None:
+        return Tensor("", tensor.dtype)
+    axis %= len(tensor.shape) + 1
+    return Tensor("", tensor.dtype, (*tensor.shape[:axis], unknown_size(), *tensor.shape[axis:]))

@@ -1,0 +1,112 @@
+"""Deformable attention: rows are gathered straight from the value tensor and summed by MatMul.
+
+Attention weights are folded into the taps' weights, and a tap outside its level gets weight 0, so
+the values must be finite.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gsrewrite.builder import Builder, Size, Value, add, cast
+from gsrewrite.description import Attention, AttentionBlock
+from gsrewrite.lowering.precision import index_type, real_type
+from gsrewrite.lowering.sampling import Lowered, corners
+from gsrewrite.lowering.strategy import describe, tile
+from gsrewrite.lowering.taps import Axis
+from gsrewrite.tensors import Tensor
+
+
+@dataclass(frozen=True)
+class _Level:
+    """Coordinates and weights are (P, N·M, Q): the long axis is last, where it is fast."""
+
+    axes: list[Axis]
+    weights: Value
+    start: Size  # the level's first row of value
+    points: Size
+
+
+def lower_attention(b: Builder, op: Attention) -> Lowered:
+    dtype = real_type(b, op.value, op.locations)
+    batch, heads = (b.size((op.value, a), (op.locations, a)) for a in (0, 2))
+    queries, points = (b.size((op.locations, a), (op.weights, a)) for a in (1, 4))
+    depth, each = b.size((op.value, 3)), [1] * op.levels
+
+    def by_level(tensor: Value, per_point: int) -> list[Value]:
+        tensor = tensor.cast(dtype).reshape(batch, queries, heads, points * (op.levels * per_point))
+        tensor = tensor.transpose(3, 0, 2, 1)
+        return tensor.reshape(op.levels, points, per_point, batch * heads * queries).split(0, each)
+
+    levels, shape = [], (points, batch * heads, queries)
+    tensors = by_level(b.coordinates(op.locations), 2), by_level(b.pixels(op.weights), 1)
+    for i, (locations, weights) in enumerate(zip(*tensors)):
+        x, y = (coordinate.reshape(*shape) for coordinate in locations.split(2, [1, 1]))
+        sizes = b.entry(op.shapes, 2 * i), b.entry(op.shapes, 2 * i + 1)
+        axes = [Axis(size, c, cast(size, dtype), -0.5) for size, c in zip(sizes, (y, x))]
+        levels.append(_Level(axes, weights.reshape(*shape), b.entry(op.starts, i), points))
+
+    total, method = _attend(b, op.value, levels, batch, heads, queries)
+    total = total.reshape(batch, heads, queries, depth).transpose(0, 2, 1, 3)
+    total = total.reshape(batch, queries, heads * depth) if op.merge_heads else total
+    return total.cast(op.value.dtype), method
+
+
+def lower_attention_block(b: Builder, op: AttentionBlock) -> Lowered:
+    dtype = real_type(b, op.value, *(level.grid for level in op.levels))
+    batch, heads, queries = b.size((op.value, 0)), b.size((op.value, 2)), b.size((op.weights, 2))
+    counts = [b.size((level.grid, 2)) for level in op.levels]
+    weights = b.pixels(op.weights).cast(dtype).reshape(batch * heads, queries, sum(counts))
+
+    levels: list[_Level] = []
+    start: Size = 0
+    for level, points, part in zip(op.levels, counts, weights.transpose(2, 0, 1).split(0, counts)):
+        grid = b.coordinates(level.grid).cast(dtype).reshape(batch * heads, queries, points, 2)
+        x, y = grid.transpose(3, 2, 0, 1).split(0, [1, 1])
+        height, width = b.entry(level.shape, 2), b.entry(level.shape, 3)
+        axes = [
+            Axis(s, c.reshape(points, batch * heads, queries), half, half - 0.5)
+            for s, c in ((height, y), (width, x))
+            for half in [cast(s, dtype) * 0.5]
+        ]
+        levels.append(_Level(axes, part, start, points))
+        start = start + height * width
+
+    total, method = _attend(b, op.value, levels, batch, heads, queries)
+    return total.transpose(0, 2, 1).cast(op.value.dtype), method
+
+
+def _attend(
+    b: Builder, value: Tensor, levels: Sequence[_Level], batch: Size, heads: Size, queries: Size
+) -> Lowered:
+    """Return (N·M, Q, D). Pixel p of image n, head m is row (n·S + p)·M + m of the table."""
+    length, depth, images = b.size((value, 1)), b.size((value, 3)), batch * heads
+    itype = index_type(b.target, batch, length, heads)
+    table = b.pixels(value).reshape(batch * length * heads, depth)
+    first = b.arange(heads, itype).reshape(1, heads, 1)
+    if batch != 1:
+        first = first + b.arange(batch, itype, length * heads).reshape(batch, 1, 1)
+    first = first.reshape(1, images, 1)
+
+    reads = []  # (index, weight, P) for each corner of each level
+    for level in levels:
+        starts = first + cast(level.start * heads, itype)
+        for tap in corners(level.axes, "linear", itype, starts, heads).taps:
+            reads.append((tap.index, level.weights * tap.weight, level.points))
+
+    per_query = math.prod(size for size in (batch, heads, depth) if isinstance(size, int))
+    tiles = tile(b.target, queries, per_query * len(reads))
+    # A tile's taps fit the cache and are read at once. Otherwise, a quarter of them at a time.
+    groups = [reads] if len(tiles) > 1 else [reads[i::4] for i in range(min(4, len(reads)))]
+
+    def weigh(group: Sequence[tuple[Value, Value, Size]]) -> Value:
+        indices, weights, counts = zip(*group)
+        taps = sum(counts)
+        index, weight = (b.concat(parts, 0).transpose(1, 2, 0) for parts in (indices, weights))
+        results = []
+        for run, i, w in zip(tiles, index.split(1, tiles), weight.split(1, tiles)):
+            found = table.gather(i.reshape(images * run, taps)).cast(w.dtype)
+            results.append((w.reshape(images * run, 1, taps) @ found).reshape(images, run, depth))
+        return b.concat(results, 1)
+
+    return add(weigh(group) for group in groups), "row Gather, MatMul" + describe(tiles)

@@ -1,0 +1,32 @@
+"""RAFT-Stereo's lookup: a window's 2r + 2 neighbours are read once and share one fraction."""
+
+import numpy as np
+
+from gsrewrite.builder import Builder, multiply
+from gsrewrite.description import Correlation
+from gsrewrite.lowering.precision import real_type
+from gsrewrite.lowering.sampling import Lowered, sample
+from gsrewrite.lowering.strategy import Workload
+from gsrewrite.lowering.taps import Axis
+
+
+def lower_correlation(b: Builder, op: Correlation) -> Lowered:
+    places = zip((0, 1, 2), (0, 2, 3))
+    batch, height, width = (b.size((op.volume, v), (op.coords, c)) for v, c in places)
+    rows, length = multiply([batch, height, width]), b.size((op.volume, 3))
+    dtype, window = real_type(b, op.volume, op.coords), 2 * op.radius + 1
+
+    coords = b.coordinates(op.coords)
+    coords = coords if op.coords.static(1) == 1 else coords.slice(1, 0, 1)
+    centre = coords.cast(dtype).reshape(rows, 1, 1)
+    upper = (centre - centre.floor()).positive()
+    steps = b.constant(np.arange(-op.radius, op.radius + 2).reshape(1, 1, -1), dtype)
+
+    volume, work = (
+        b.pixels(op.volume).reshape(rows, 1, length),
+        Workload(rows, 1, (length,), window + 1),
+    )
+    found, method = sample(volume, work, [Axis(length, centre.floor() + steps)], "nearest", dtype)
+    total = found.slice(2, 0, window) * (1 - upper) + found.slice(2, 1, window + 1) * upper
+    result = total.reshape(batch, height, width, window).transpose(0, 3, 1, 2)
+    return result.cast(op.volume.dtype), method

@@ -1,0 +1,90 @@
+"""What was found, done and compared. docs/cli.md describes each field."""
+
+import math
+from dataclasses import asdict, dataclass
+from typing import Any
+
+SCHEMA_VERSION = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sampler:
+    name: str
+    op: str
+    scope: str  # "" in the main graph
+    kind: str
+    action: str  # found, replaced, fused, kept, converted or refused
+    native: str  # what the target does with the node as it is: runs, rejected, cpu, wrong, unproven
+    reason: str  # why it is refused, or else why the target does not run it
+    method: str = ""
+    block: str | None = None  # the node whose output a fusion took over
+    nodes: int = 0
+    largest_intermediate_bytes: int | None = None
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class CustomNode:
+    name: str
+    op: str
+    scope: str
+    sampler_like: bool
+    advice: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Comparison:
+    kind: str  # output or sampler
+    name: str
+    ran: str
+    against: str
+    error: float | None  # the largest absolute difference; None if there is no such number
+    atol: float
+    rtol: float
+    passed: bool
+    detail: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verification:
+    passed: bool
+    comparisons: tuple[Comparison, ...]
+    diagnosis: str = ""  # why it did not pass
+    notes: tuple[str, ...] = ()
+    milliseconds_before: float | None = None
+    milliseconds_after: float | None = None
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"schema_version": SCHEMA_VERSION, **_plain(asdict(self))}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    ok: bool
+    target: str
+    samplers: tuple[Sampler, ...]
+    custom_nodes: tuple[CustomNode, ...]
+    notes: tuple[str, ...] = ()
+    nodes_before: int
+    nodes_after: int | None = None
+    bytes_before: int | None = None
+    bytes_after: int | None = None
+    verification: Verification | None = None
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"schema_version": SCHEMA_VERSION, **_plain(asdict(self))}
+
+
+def _plain(value: Any) -> Any:
+    """Only what JSON has: lists for tuples, and null for numbers that are not finite."""
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, tuple):
+        return [_plain(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

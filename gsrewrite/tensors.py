@@ -1,0 +1,116 @@
+"""What is known about a tensor before the model runs."""
+
+import functools
+import itertools
+import math
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from numpy.typing import NDArray
+from onnx import TensorProto, TypeProto
+
+Array = NDArray[Any]
+
+UNKNOWN, BOOL = TensorProto.UNDEFINED, TensorProto.BOOL
+INT32, INT64 = TensorProto.INT32, TensorProto.INT64
+FLOAT16, BFLOAT16 = TensorProto.FLOAT16, TensorProto.BFLOAT16
+FLOAT32, FLOAT64 = TensorProto.FLOAT, TensorProto.DOUBLE
+FLOATS = frozenset({FLOAT16, BFLOAT16, FLOAT32, FLOAT64})
+BYTES = frozenset({TensorProto.INT8, TensorProto.UINT8})
+SHORTS = frozenset({TensorProto.INT16, TensorProto.UINT16})
+LONGS = frozenset({TensorProto.UINT32, TensorProto.UINT64, INT64})
+INTEGERS = BYTES | SHORTS | {INT32} | LONGS
+
+
+def type_name(dtype: int) -> str:
+    names = {number: name.lower() for name, number in TensorProto.DataType.items()}
+    name = names.get(dtype, f"type {dtype}")
+    return {"float": "float32", "double": "float64", "undefined": "unknown type"}.get(name, name)
+
+
+@functools.cache
+def bits(dtype: int) -> int:
+    """The size of one element, or 0 if it has none."""
+    name = type_name(dtype)
+    digits = re.search(r"(?<=[a-z])\d+", name)
+    return int(digits[0]) if digits else 8 * (name == "bool")
+
+
+@dataclass(frozen=True)
+class Symbolic:
+    """A size known only at run time: a whole number times a product of named sizes."""
+
+    names: tuple[str, ...]
+    factor: int = 1
+
+    def __str__(self) -> str:
+        return "*".join([str(self.factor)] * (self.factor != 1) + list(self.names))
+
+
+Dim = int | Symbolic
+
+
+def product(dims: Iterable[Dim]) -> Dim:
+    dims = list(dims)
+    factor = math.prod(d if isinstance(d, int) else d.factor for d in dims)
+    names = sorted(name for d in dims if isinstance(d, Symbolic) for name in d.names)
+    return Symbolic(tuple(names), factor) if names and factor else factor
+
+
+def quotient(whole: Dim, part: Dim) -> Dim | None:
+    """Divide two sizes; None unless the division is provably exact."""
+    top, bottom = (Symbolic((), d) if isinstance(d, int) else d for d in (whole, part))
+    above, below = Counter(top.names), Counter(bottom.names)
+    if bottom.factor == 0 or top.factor % bottom.factor or below - above:
+        return None
+    return product([Symbolic(tuple((above - below).elements()), top.factor // bottom.factor)])
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """A named tensor of the user's graph. Every int in `shape` follows from the graph's inputs.
+
+    `content` is kept for small tensors only. As an object array it may hold Symbolic sizes, and
+    None for entries that are unknown.
+    """
+
+    name: str
+    dtype: int = UNKNOWN
+    shape: tuple[Dim, ...] | None = None
+    content: Array | None = field(default=None, compare=False)
+    container: TypeProto | None = field(default=None, compare=False)  # a sequence, say
+    step: float | None = None  # set if dequantized: the gap between values, or NaN if unknown
+
+    @property
+    def rank(self) -> int | None:
+        return None if self.shape is None else len(self.shape)
+
+    @property
+    def constant(self) -> Array | None:
+        return None if self.content is None or self.content.dtype == object else self.content
+
+    @property
+    def dims(self) -> tuple[Dim, ...]:
+        """The shape of a tensor whose rank is known."""
+        assert self.shape is not None
+        return self.shape
+
+    def static(self, axis: int) -> int | None:
+        size = None if self.shape is None else self.shape[axis]
+        return size if isinstance(size, int) else None
+
+
+def static_size(*places: tuple[Tensor, int]) -> int | None:
+    """The size that several (tensor, axis) places share, if any of them fixes it."""
+    return next((size for t, axis in places if (size := t.static(axis)) is not None), None)
+
+
+def unknown_size() -> Symbolic:
+    """A size that equals no other."""
+    return Symbolic((f"?{next(_serial)}",))
+
+
+_serial = itertools.count()

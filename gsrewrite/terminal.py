@@ -1,0 +1,139 @@
+"""Reports as lines of text. Every line is made printable before it is shown."""
+
+import shlex
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from gsrewrite.errors import printable
+from gsrewrite.limits import OLDEST_OPSET
+from gsrewrite.report import Comparison, Report, Verification
+from gsrewrite.targets import Target
+from gsrewrite.tensors import type_name
+
+
+def rewritten(report: Report, destination: str) -> Iterator[str]:
+    kinds: dict[tuple[str, str, str], list[int | None]] = defaultdict(list)
+    for s in report.samplers:
+        method = {"kept": "kept", "fused": f"fused attention: {s.method}"}.get(s.action, s.method)
+        kinds[s.op, s.kind, method].append(s.largest_intermediate_bytes)
+    if kinds:
+        rows = [
+            (
+                f"{op} {kind}",
+                len(sizes),
+                method,
+                "" if None in sizes else _bytes(max(filter(None, sizes), default=0)),
+            )
+            for (op, kind, method), sizes in kinds.items()
+        ]
+        yield from _table(("Sampler", "Count", "Replaced by", "Largest tensor"), rows)
+        yield ""
+        yield f"Nodes  {report.nodes_before:,} -> {report.nodes_after:,}"
+        yield f"Size   {_bytes(report.bytes_before or 0)} -> {_bytes(report.bytes_after or 0)}"
+    else:
+        yield "No samplers found, so there is nothing to replace."
+    yield from _remarks(report)
+    if report.verification is not None:
+        yield ""
+        yield from verified(report.verification)
+    yield f"Wrote {destination} for target {report.target}."
+
+
+def checked(report: Report, path: str) -> Iterator[str]:
+    failing = [s for s in report.samplers if s.native != "runs"]
+    count = len(report.samplers)
+    if report.ok:
+        yield f"PASSED {path}: " + (
+            f"{report.target} runs all {count} samplers" if count else "no samplers"
+        )
+    else:
+        yield f"FAILED {path} for target {report.target}"
+    for s in failing:
+        yield f"  {s.op} '{s.name}'{f' in {s.scope}' * bool(s.scope)} ({s.kind}): {s.reason}"
+    if command := fix(report, path):
+        yield f"  Fix: {command}"
+    yield from (f"  {line}" for line in _remarks(report))
+
+
+def fix(report: Report, path: str) -> str | None:
+    """The command that mends what `check` found."""
+    if all(s.native == "runs" for s in report.samplers):
+        return None
+    out = str(Path(path).with_suffix(".rewritten.onnx"))
+    rank = ["--assume-rank", "4"] * any("--assume-rank" in s.reason for s in report.samplers)
+    return shlex.join(["gsrewrite", path, out, "--target", report.target, *rank])
+
+
+def verified(result: Verification) -> Iterator[str]:
+    groups: dict[tuple[str, str, str], list[Comparison]] = defaultdict(list)
+    for c in result.comparisons:  # samplers that pass share a row
+        alone = c.kind == "output" or not c.passed
+        groups[f"{c.kind} '{c.name}'" if alone else "", c.ran, c.against].append(c)
+    rows = []
+    for (title, ran, against), group in groups.items():
+        c = max(group, key=lambda each: each.error or 0)
+        title = title or f"{len(group)} sampler{'s' * (len(group) > 1)} alone"
+        error = "-" if c.error is None else f"{c.error:.2g}"
+        tolerance = f"{c.atol:.2g}" + f" + {c.rtol:.2g}|x|" * bool(c.rtol)
+        rows.append((title, ran, against, error, tolerance, c.detail or "ok"))
+    if rows:
+        yield from _table(("Compared", "Ran on", "Against", "Error", "Tolerance", "Result"), rows)
+    if result.milliseconds_after is not None:
+        before = result.milliseconds_before
+        yield f"Latency  {'-' if before is None else f'{before:.3f} ms'} -> {result.milliseconds_after:.3f} ms"
+    yield from (f"Note: {note}." for note in result.notes)
+    yield "PASSED" if result.passed else f"FAILED: {result.diagnosis}"
+
+
+def overview(targets: Iterable[Target]) -> Iterator[str]:
+    rows = [(t.name, t.versions, t.evidence) for t in targets]
+    yield from _table(("Target", "Covers", "Evidence"), rows)
+    yield ""
+    yield "`gsrewrite targets NAME` shows one in full."
+
+
+def profile(target: Target) -> Iterator[str]:
+    yield f"{target.name}: {target.versions} ({target.evidence})"
+    wide = "int32, or int64 where a table may pass 2^31 entries"
+    yield "Indices: " + (
+        wide if target.index_bits > 31 else f"int32, up to 2^{target.index_bits} entries"
+    )
+    yield f"Form: {target.form}" + f"; rows from {target.rows_from} channels" * bool(
+        target.rows_from
+    )
+    yield "Operators:"
+    types: dict[tuple[str, int], list[str]] = defaultdict(list)
+    for (op, dtype), since in sorted(target.operators.items()):
+        types[op, since].append(type_name(dtype))
+    groups: dict[str, list[str]] = defaultdict(list)
+    for (op, since), names in types.items():
+        kinds = "any type" if len(names) > 8 else ", ".join(names)
+        groups[kinds + f" from opset {since}" * (since > OLDEST_OPSET)].append(op)
+    yield from (f"  {kinds}: {' '.join(ops)}" for kinds, ops in groups.items())
+    yield "Standard samplers run correctly as they are, except:"
+    yield from (f"  {gap.verdict}: {gap.reason}" for gap in target.gaps)
+
+
+def _remarks(report: Report) -> Iterator[str]:
+    names: dict[str, list[str]] = defaultdict(list)
+    for sampler in report.samplers:
+        for note in sampler.notes:
+            names[note].append(sampler.name)
+    for note, (first, *rest) in names.items():
+        yield f"Warning: '{first}'{f' and {len(rest)} more' * bool(rest)}: {note}."
+    for (op, advice), count in Counter((n.op, n.advice) for n in report.custom_nodes).items():
+        yield f"Warning: {count} {op} left as {'it is' if count == 1 else 'they are'}: {advice}."
+    yield from (f"Note: {note}." for note in report.notes)
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Iterator[str]:
+    cells = [list(map(printable, row)) for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*cells)]
+    for row in cells:
+        yield "  ".join(cell.ljust(width) for cell, width in zip(row, widths)).rstrip()
+
+
+def _bytes(count: int) -> str:
+    power = min((len(str(count)) - 1) // 3, 3)
+    return f"{count / 1000**power:.1f} {' kMG'[power]}B" if power else f"{count} B"

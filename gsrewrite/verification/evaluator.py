@@ -1,0 +1,91 @@
+"""Run a model with no runtime: onnx's reference evaluator, with our reference for the samplers."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from onnx import ModelProto, helper
+
+from gsrewrite.errors import Refusal
+from gsrewrite.files.read import open_model
+from gsrewrite.graph import functions, walk
+from gsrewrite.operation import domain_of
+from gsrewrite.survey import survey
+from gsrewrite.tensors import Array
+from gsrewrite.verification.oracle import as_type, evaluate
+
+_DOMAIN = "gsrewrite.reference"
+
+
+def load(path: Path, assume_rank: int | None) -> Callable[[Mapping[str, Array]], list[Any]]:
+    from onnx.reference import ReferenceEvaluator
+    from onnx.reference.op_run import OpRun
+
+    source = open_model(path)
+    model, found = source.load_weights(), survey(source.model, source.content, assume_rank)
+    samplers = []
+    for number, site in enumerate(found.sites):
+        if site.reading is None:
+            raise Refusal(f"node '{walk.label(site.node)}': {site.refusal}")
+        node, names = site.node, [name for name in site.node.input if name]
+        samplers.append((site.reading.description, names))
+        node.CopyFrom(
+            helper.make_node("Sampler", names, node.output, domain=_DOMAIN, number=number)
+        )
+
+    class Sampler(OpRun):
+        op_domain = _DOMAIN
+
+        def _run(self, *inputs: Array, number: int) -> tuple[Array]:
+            op, names = samplers[number]
+            return (as_type(evaluate(op, dict(zip(names, inputs))), inputs[0].dtype),)
+
+    class GatherElements(OpRun):  # older releases of onnx fail on long axes
+        def _run(self, data: Array, indices: Array, axis: int) -> tuple[Array]:
+            crop = tuple(
+                slice(None) if a == axis % data.ndim else slice(n)
+                for a, n in enumerate(indices.shape)
+            )
+            return (np.take_along_axis(data[crop], indices, axis),)
+
+    _normalise(model)
+    ours: Any = [Sampler, GatherElements]
+    local = {functions.key_of(function): function for function in model.functions}
+    ready: list[Any] = []
+    for key in functions.callees_first(local):  # left to itself, it would not pass `ours` on
+        ready.append(ReferenceEvaluator(local[key], functions=list(ready), new_ops=ours))
+    opsets = {entry.domain: entry.version for entry in model.opset_import}
+    session = ReferenceEvaluator(model.graph, opsets, ready, new_ops=ours)
+
+    def run(feeds: Mapping[str, Array]) -> list[Any]:
+        with np.errstate(all="ignore"):
+            return list(session.run(None, dict(feeds)))
+
+    return run
+
+
+def _normalise(model: ModelProto) -> None:
+    """The evaluator wants sorted nodes, one spelling of the domain, and no overloads or defaults."""
+    defaults = {functions.key_of(f): list(f.attribute_proto) for f in model.functions}
+    for node in walk.nodes(model):
+        given = {attribute.name for attribute in node.attribute}
+        node.attribute.extend(
+            a for a in defaults.get(functions.key_of(node), ()) if a.name not in given
+        )
+        node.domain, node.op_type, node.overload = (
+            domain_of(node.domain),
+            node.op_type + node.overload,
+            "",
+        )
+    for function in model.functions:
+        function.name, function.overload = function.name + function.overload, ""
+        function.attribute.extend(default.name for default in function.attribute_proto)
+    for owner in (model, *model.functions):
+        for entry in owner.opset_import:
+            entry.domain = domain_of(entry.domain)
+        owner.opset_import.add(domain=_DOMAIN, version=1)
+    for body in reversed(list(walk.bodies(model))):
+        ordered = [body.node[index] for index in walk.execution_order(body)]
+        del body.node[:]
+        body.node.extend(ordered)

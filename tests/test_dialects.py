@@ -1,0 +1,261 @@
+"""Custom samplers, rewritten and run on ONNX Runtime, against independent answers."""
+
+import importlib
+from functools import cache
+
+import numpy as np
+import onnx
+import pytest
+from onnx import helper, numpy_helper
+
+import gsrewrite
+from tests.support import NEWEST_OPSET, all_nodes, build_engine, make_model, need, op_types, run
+from tests.test_dialects_cases import (
+    CASES,
+    GROUPED,
+    MMCV,
+    Draw,
+    affine_grid,
+    native_deform_conv,
+    torch_affine,
+    torch_sample,
+)
+
+TARGETS = ("generic", "onnxruntime", "openvino", "tensorrt")
+OPSETS = (11, 13, 18, "newest")
+ONE_OF_EACH = (
+    "grid-mmdeploy-5d",
+    "affine-3d-constant",
+    "corr-radius4",
+    "attention-mmdeploy-constant",
+    "conv-mmdeploy-modulated",
+)
+
+
+@cache
+def case(name, variant=0, dtype=np.float32):
+    return CASES[name](Draw(variant, dtype))
+
+
+@cache
+def newest_opset_that_runs():
+    """ONNX Runtime's releases trail onnx's."""
+    x = np.zeros(1, np.float32)
+    refusal = need("onnxruntime.capi.onnxruntime_pybind11_state").Fail
+    for opset in range(NEWEST_OPSET, 18, -1):
+        model = make_model([helper.make_node("Abs", ["x"], ["y"])], {"x": x}, {"y": x}, opset=opset)
+        try:
+            run(model, {"x": x})
+        except refusal:
+            continue
+        return opset
+    return 18
+
+
+def rewritten(model, target="generic"):
+    """Rewrite, and require a valid model of plain operators with the same interface and opset."""
+    result = gsrewrite.rewrite(model, target=target)
+    onnx.checker.check_model(result, full_check=True)
+    assert not op_types(result) & {"GridSample", "AffineGrid", "DeformConv"}
+    assert {node.domain for node in all_nodes(result)} == {""}
+    assert list(result.opset_import) == [model.opset_import[0]]
+    assert result.graph.input == model.graph.input
+    return result
+
+
+def assert_gives(model, feeds, expected, dtype=np.float32, atol=1e-4):
+    (actual,) = run(model, feeds)
+    assert (actual.dtype, actual.shape) == (dtype, expected.shape)
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=atol)
+
+
+def check(name, target, opset, dynamic):
+    cases = [case(name), case(name, 1)] if dynamic else [case(name)]
+    opset = newest_opset_that_runs() if opset == "newest" else opset
+    model = rewritten(cases[0].model(opset, cases[-1]), target)
+    for each in cases:
+        assert_gives(model, each.feeds, each.expected)
+
+
+# Each node meets every target and every opset, static and dynamic; the pairing turns with the node.
+@pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
+@pytest.mark.parametrize(
+    ("name", "target", "opset"),
+    [
+        (name, target, OPSETS[(row + column) % len(OPSETS)])
+        for row, name in enumerate(CASES)
+        for column, target in enumerate(TARGETS)
+    ],
+)
+def test_every_node(name, target, opset, dynamic):
+    check(name, target, opset, dynamic)
+
+
+@pytest.mark.parametrize("name", ONE_OF_EACH)
+def test_the_result_is_valid_at_every_opset(name):
+    for opset in range(11, NEWEST_OPSET + 1):
+        assert rewritten(case(name).model(opset, case(name, 1))).opset_import[0].version == opset
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(
+    "name", [*ONE_OF_EACH, "grid-bevformer-2d", "affine-2d", "attention-nvidia", "conv-standard"]
+)
+def test_float16(name, target):
+    half = case(name, 0, np.float16)
+    model = rewritten(half.model(), target)
+    assert_gives(model, half.feeds, half.expected, np.float16, atol=4e-3)
+
+
+@pytest.mark.parametrize("name", ["grid-aten", "affine-aten-2d", "conv-torchvision"])
+def test_options_may_come_from_constant_nodes(name):
+    model = case(name).model()
+    constants = [
+        helper.make_node("Constant", [], [tensor.name], value=tensor)
+        for tensor in model.graph.initializer
+    ]
+    nodes = [*constants, *model.graph.node]
+    model.graph.CopyFrom(helper.make_graph(nodes, "test", model.graph.input, model.graph.output))
+    assert_gives(rewritten(model), case(name).feeds, case(name).expected)
+
+
+def test_level_shapes_that_can_be_overridden_are_not_baked_in():
+    traced, other = case("attention-mmdeploy"), case("attention-mmdeploy", 1)
+    model = traced.model(other=other)
+    for name in ("shapes", "starts"):
+        model.graph.initializer.append(numpy_helper.from_array(traced.inputs[name], name))
+    assert_gives(rewritten(model), other.feeds, other.expected)
+
+
+@pytest.mark.parametrize("fed", [False, True], ids=["constant", "input"])
+@pytest.mark.parametrize("aligned", [0, 1])
+def test_an_affine_axis_of_size_one_sits_at_the_centre_as_in_pytorch(aligned, fed):
+    thin = affine_grid("AffineGrid", 5, aligned, Draw(), size=(2, 3, 1, 4, 1))
+    thin.constants = [] if fed else thin.constants
+    assert_gives(rewritten(thin.model(20)), thin.feeds, thin.expected)
+
+
+def test_nearest_ties_go_to_even_as_in_pytorch_and_unlike_the_plugin():
+    x = np.arange(5, dtype=np.float32).reshape(1, 1, 1, 5)
+    grid = np.array([[[[-0.75, 0], [-0.25, 0], [0.25, 0], [0.75, 0]]]], np.float32)
+    expected = np.array([[[[0, 2, 2, 4]]]], np.float32)
+    options = {"interpolation_mode": 1, "align_corners": 1}
+    node = helper.make_node("grid_sampler", ["x", "grid"], ["y"], domain="mmdeploy", **options)
+    feeds = {"x": x, "grid": grid}
+    assert_gives(rewritten(make_model([node], feeds, {"y": expected})), feeds, expected)
+
+
+@pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_chain_of_custom_nodes(target, dynamic):
+    """Convolution, a spatial transformer sized by its result, then a lookup: no shapes stored."""
+    conv, draw = case("conv-mmcv-modulated"), Draw()
+    batch, channels, height, _ = conv.expected.shape
+    theta, coords = draw.uniform((batch, 2, 3)), draw.uniform((batch, 1, channels, height), 0, 0)
+    nodes = [
+        conv.node("features"),
+        helper.make_node("Shape", ["features"], ["size"]),
+        helper.make_node("AffineGrid", ["theta", "size"], ["grid"], domain="gsrewrite"),
+        helper.make_node("grid_sampler", ["features", "grid"], ["moved"], domain="mmdeploy"),
+        helper.make_node("Relu", ["moved"], ["positive"]),
+        helper.make_node("GridSampler", ["positive", "grid"], ["volume"], paddingmode=1),
+        helper.make_node("CorrSampler", ["volume", "coords"], ["y"], domain="gsrewrite", radius=0),
+    ]
+    grid = torch_affine(theta, conv.expected.shape, False)
+    volume = torch_sample(np.maximum(torch_sample(conv.expected, grid), 0), grid, padding=1)
+    expected = volume[:, None, :, :, 3]
+
+    feeds = conv.feeds | {"theta": theta, "coords": coords + 3}
+    inputs = {
+        name: (value.dtype, ["n", *value.shape[1:]] if dynamic else value.shape)
+        for name, value in feeds.items()
+    }
+    outputs = {"y": (np.float32, [None] * 4)}
+    model = make_model(nodes, inputs, outputs, opset=13, constants={"w": conv.inputs["w"]})
+    assert_gives(rewritten(model, target), feeds, expected)
+
+
+def test_attention_feeds_a_second_attention():
+    """The first one's queries are the second one's values, which takes NVIDIA's rank of 4."""
+    first, second = case("attention-nvidia-constant"), case("attention-one-level")
+    feeds = first.feeds | {"at": second.inputs["locations"], "by": second.inputs["weights"]}
+    constants = {name: first.inputs[name] for name in first.constants}
+    constants |= {"row": np.array([[1, 5]]), "zero": np.array([0])}
+    names = {"value": "mid", "shapes": "row", "starts": "zero", "locations": "at", "weights": "by"}
+    nodes = [first.node("mid", "first"), second.node("y", "second", **names)]
+    model = make_model(nodes, feeds, {"y": (np.float32, [None] * 3)}, constants=constants)
+
+    images = first.expected.transpose(0, 2, 3, 1).reshape(4, 4, 1, 5)
+    points = feeds["at"].transpose(0, 2, 1, 3, 4, 5).reshape(4, 5, 2, 2)
+    sampled = torch_sample(images, 2 * points - 1).reshape(2, 2, 4, 5, 2)
+    expected = np.einsum("nmdqp,nqmp->nqmd", sampled, feeds["by"][:, :, :, 0]).reshape(2, 5, 8)
+    assert_gives(rewritten(model), feeds, expected)
+
+
+def test_one_int_stands_for_a_pair():
+    conv = case("conv-mmcv-old")
+    x, w, offset = conv.inputs["x"], conv.inputs["w"], Draw().uniform((2, 36, 6, 8), -2, 2)
+    attributes = MMCV | {"stride": 1, "padding": 1, "dilation": 1}
+    node = helper.make_node("MMCVDeformConv2d", ["x", "offset", "w"], ["y"], **attributes)
+    meaning = GROUPED | {"strides": [1, 1], "pads": [1] * 4, "dilations": [1, 1]}
+    expected = native_deform_conv(x, w, offset, None, None, **meaning)
+    feeds = {"x": x, "offset": offset, "w": w}
+    assert_gives(rewritten(make_model([node], feeds, {"y": expected})), feeds, expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "attributes", "op_type"),
+    [
+        ("grid-mmdeploy-5d", {}, "Unrelated"),
+        ("grid-microsoft", {}, "Gelu"),
+        ("grid-fallback", {"operator": "erfinv"}, "ATen"),
+    ],
+)
+def test_a_domain_stays_while_another_node_needs_it(name, attributes, op_type):
+    model = case(name).model()
+    domain = model.graph.node[0].domain
+    other = helper.make_node(op_type, ["y"], ["z"], "other", domain=domain, **attributes)
+    model.graph.node.append(other)
+    model.graph.output[0].name = "z"
+    result = gsrewrite.rewrite(model)
+    assert [node for node in result.graph.node if node.domain] == [other]
+    assert result.opset_import == model.opset_import
+
+
+@cache
+def backend_cases():
+    """onnx's own cases. Importing their modules records them, as the package ships no data."""
+    registry = importlib.import_module("onnx.backend.test.case.node")
+    for module in ("affinegrid", "deformconv"):
+        importlib.import_module(f"{registry.__name__}.{module}")
+    return registry._NodeTestCases
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("op_type", ["AffineGrid", "DeformConv"])
+def test_onnxs_backend_cases(op_type, target):
+    found = [each for each in backend_cases() if op_types(each.model) == {op_type}]
+    assert len(found) >= 4
+    for each in found:
+        model = rewritten(each.model, target)
+        for inputs, (expected,) in each.data_sets:
+            feeds = {info.name: value for info, value in zip(model.graph.input, inputs)}
+            assert_gives(model, feeds, expected)
+
+
+@pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
+@pytest.mark.parametrize("name", ONE_OF_EACH)
+def test_tensorrt_builds_only_the_rewrite(name, dynamic):
+    model = case(name).model(20)
+    shapes = {}
+    if dynamic:
+        for info in [*model.graph.input, *model.graph.output]:
+            info.type.tensor_type.shape.dim[0].dim_param = "batch"
+        for key, value in case(name).feeds.items():
+            shapes[key] = [(batch, *value.shape[1:]) for batch in (1, 2, 4)]
+    assert not build_engine(model, shapes)
+    assert build_engine(rewritten(model, "tensorrt"), shapes)
+
+
+def test_tensorrt_builds_attention_with_level_shapes_as_inputs():
+    assert build_engine(rewritten(case("attention-nvidia").model(), "tensorrt"))

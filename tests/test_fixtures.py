@@ -1,0 +1,83 @@
+"""Real PyTorch exports, rewritten, give the outputs that PyTorch gave."""
+
+import numpy as np
+import onnx
+import pytest
+
+import gsrewrite
+from tests.support import FIXTURES, build_engine, op_types, run
+
+NAMES = (
+    "attention_dynamo",
+    "attention_legacy",
+    "bev_shift",
+    "flow_warp_fp16",
+    "raft_lookup",
+    "raft_lookup_height1",
+    "tps_rectifier",
+    "volume_warp",
+)
+TARGETS = ("generic", "tensorrt", "onnxruntime")
+
+
+def load(name):
+    """The model, its inputs by name, and its one expected output."""
+    with np.load(FIXTURES / f"{name}.npz") as feeds:
+        inputs = dict(feeds)
+    with np.load(FIXTURES / f"{name}.expected.npz") as outputs:
+        (expected,) = outputs.values()
+    return onnx.load(FIXTURES / f"{name}.onnx"), inputs, expected
+
+
+def assert_gives(model, feeds, expected):
+    (actual,) = run(model, feeds)
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+    tolerance = 2e-3 if expected.dtype == np.float16 else 1e-4
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance)
+
+
+def test_every_fixture_is_tested():
+    assert sorted(path.stem for path in FIXTURES.glob("*.onnx")) == list(NAMES)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_the_export_holds_a_sampler_and_gives_pytorchs_output(name):
+    model, feeds, expected = load(name)
+    assert "GridSample" in op_types(model)
+    assert_gives(model, feeds, expected)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_the_export_holds_no_stack_trace(name):
+    content = (FIXTURES / f"{name}.onnx").read_bytes()
+    assert b"export.py" not in content
+    assert b"site-packages" not in content
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("name", NAMES)
+def test_the_rewrite_gives_pytorchs_output(name, target):
+    model, feeds, expected = load(name)
+    rewritten = gsrewrite.rewrite(model, target=target)
+    onnx.checker.check_model(rewritten, full_check=True)
+    assert "GridSample" not in op_types(rewritten)
+    assert rewritten.opset_import == model.opset_import
+    assert rewritten.graph.input == model.graph.input
+    assert rewritten.graph.output == model.graph.output
+    assert_gives(rewritten, feeds, expected)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("rows", [[1], [2, 0, 1, 1, 0]], ids=["one", "five"])
+def test_a_dynamic_batch_stays_dynamic(rows, target):
+    model, feeds, expected = load("tps_rectifier")
+    rewritten = gsrewrite.rewrite(model, target=target)
+    assert_gives(rewritten, {"image": feeds["image"][rows]}, expected[rows])
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_tensorrt_builds_the_rewrite(name):
+    model, _, _ = load(name)
+    batches = {"image": [(batch, 1, 12, 32) for batch in (1, 2, 8)]}
+    shapes = batches if name == "tps_rectifier" else None
+    assert build_engine(gsrewrite.rewrite(model, target="tensorrt"), shapes)
