@@ -199,11 +199,12 @@ def deform_conv(op, order, attributes, draw, meaning=GROUPED, kernel=(3, 2), fed
     padded = size + np.reshape(meaning.get("pads", [0] * 4), (2, 2)).sum(axis=0)
     out = (padded - reach) // meaning.get("strides", 1) + 1
     taps = meaning.get("offset_group", 1) * math.prod(kernel)
+    stored = Draw(0, draw.dtype)  # the same in both variants, as one model holds them
     arrays = {
         "x": draw.uniform((batch, 6, *size)),
-        "w": draw.uniform((12, 6 // meaning.get("group", 1), *kernel), -0.3, 0.3),
+        "w": stored.uniform((12, 6 // meaning.get("group", 1), *kernel), -0.3, 0.3),
         "offset": draw.uniform((batch, 2 * taps, *out), -2.5, 2.5),
-        "bias": draw.uniform(12) if "bias" in order else None,
+        "bias": stored.uniform(12) if "bias" in order else None,
         "mask": draw.uniform((batch, taps, *out), 0, 1) if "mask" in order else None,
     }
     inputs = {name: arrays.get(name) for name in order}

@@ -1,0 +1,107 @@
+"""The samplers that are measured, and the contenders that compute them."""
+
+import itertools
+
+import numpy as np
+from onnx import TensorProto, helper
+
+import gsrewrite
+from tests.support import make_model, sampler_model
+
+# name: (X, the grid's points)
+WORKLOADS = {
+    "text": ((16, 1, 32, 100), (32, 100)),
+    "bev": ((1, 100, 100, 100), (100, 100)),
+    "decoder": ((8, 32, 80, 80), (300, 4)),
+    "encoder": ((8, 32, 64, 64), (5376, 4)),
+    "flow": ((2852, 1, 46, 62), (9, 9)),
+    "stereo": ((19200, 1, 1, 160), (1, 9)),
+    "frame": ((1, 3, 720, 1280), (720, 1280)),
+    "portrait": ((1, 32, 16, 64, 64), (16, 64, 64)),
+    "volume": ((1, 1, 96, 96, 96), (96, 96, 96)),
+}
+# The same families at sizes that played no part in tuning.
+OTHER_SIZES = {
+    "text": ((8, 3, 48, 160), (32, 128)),
+    "bev": ((1, 64, 128, 128), (128, 128)),
+    "decoder": ((16, 32, 40, 40), (500, 4)),
+    "encoder": ((8, 32, 48, 80), (5040, 4)),
+    "flow": ((4096, 1, 32, 32), (7, 7)),
+    "stereo": ((30720, 1, 1, 96), (1, 9)),
+    "frame": ((1, 4, 540, 960), (540, 960)),
+    "portrait": ((1, 16, 16, 48, 48), (16, 48, 48)),
+    "volume": ((1, 2, 64, 80, 112), (64, 80, 112)),
+}
+
+
+def draw(shape, points):
+    """A warp moves each pixel a little. Any other grid is uniform, and reaches just outside."""
+    rng, size = np.random.default_rng(0), (shape[0], *points, len(points))
+    if shape[2:] == points:
+        centres = np.meshgrid(*((2 * np.arange(n) + 1) / n - 1 for n in points), indexing="ij")
+        grid = np.stack(centres[::-1], -1) + rng.normal(0, 0.02, size)
+    else:
+        grid = rng.uniform(-1.05, 1.05, size)
+    return {"x": rng.standard_normal(shape, np.float32), "grid": grid.astype(np.float32)}
+
+
+def native(feeds, mode="linear", padding="zeros", dynamic=()):
+    opset = 16 if feeds["x"].ndim == 4 else 20
+    return sampler_model(feeds["x"], feeds["grid"], mode, padding, opset=opset, dynamic=dynamic)
+
+
+def contenders(feeds, target, mode="linear", padding="zeros", peers=True):
+    model = native(feeds, mode, padding)
+    models = {"native": model, "gsrewrite": gsrewrite.rewrite(model, target=target)}
+    if peers:
+        dynamic = native(feeds, mode, padding, dynamic=[0])
+        models["dynamic"] = gsrewrite.rewrite(dynamic, target=target)
+        models["mmcv"] = mmcv_form(feeds)
+        if feeds["x"].ndim == 4:
+            models["onnxsim"] = onnxsim_form(model)
+    return models
+
+
+def onnxsim_form(model):
+    import onnxsim
+
+    simplified, _ = onnxsim.simplify(model, extra_optimizers=["rewrite_gridsample_to_gather"])
+    assert all(node.op_type != "GridSample" for node in simplified.graph.node)
+    return simplified
+
+
+def mmcv_form(feeds):
+    """The usual workaround, for linear mode and zeros: Pad, then GatherElements per corner."""
+    (batch, channels, *sizes), points = feeds["x"].shape, feeds["grid"].shape[1:-1]
+    nodes, constants, rank = [], {}, len(sizes)
+
+    def op(kind, *inputs, **attributes):
+        names = []
+        for each in inputs:
+            names.append(each if isinstance(each, str) else f"c{len(constants)}")
+            if not isinstance(each, str):
+                constants[names[-1]] = np.array(each, np.float32 if isinstance(each, float) else np.int64)
+        nodes.append(helper.make_node(kind, names, [f"t{len(nodes)}"], **attributes))
+        return nodes[-1].output[0]
+
+    table = op("Reshape", op("Pad", "x", ([0, 0] + [1] * rank) * 2), [batch, channels, -1])
+    axes = []
+    for axis, size in enumerate(sizes):
+        g = op("Reshape", op("Gather", "grid", rank - 1 - axis, axis=-1), [batch, 1, -1])
+        position = op("Add", op("Mul", g, size / 2), (size - 1) / 2)
+        low = op("Floor", position)
+        upper = op("Sub", position, low)
+        stride, taps = int(np.prod([s + 2 for s in sizes[axis + 1 :]])), []
+        for shift, weight in ((1.0, op("Sub", 1.0, upper)), (2.0, upper)):
+            pixel = op("Clip", op("Add", low, shift), 0.0, size + 1.0)
+            taps.append((op("Mul", op("Cast", pixel, to=TensorProto.INT64), stride), weight))
+        axes.append(taps)
+    total = None
+    for (index, weight), *others in itertools.product(*axes):
+        for other_index, other_weight in others:
+            index, weight = op("Add", index, other_index), op("Mul", weight, other_weight)
+        pixels = op("GatherElements", table, op("Expand", index, [1, channels, 1]), axis=2)
+        term = op("Mul", pixels, weight)
+        total = op("Add", total, term) if total else term
+    shape = [batch, channels, *points]
+    return make_model(nodes, feeds, {op("Reshape", total, shape): (np.float32, shape)}, constants=constants)
