@@ -1,0 +1,112 @@
+"""One small model of each family besides GridSample. Each takes the batch size of every run."""
+
+import numpy as np
+from onnx import helper
+
+from gsrewrite.verification import reference
+from tests.conformance.judge import Run
+from tests.conformance.samplers import case_of
+
+LEVELS, STARTS, PIXELS = np.array([(6, 8), (3, 4)]), np.array([0, 48]), 60
+QUERIES, HEADS, HEAD_SIZE, POINTS = 5, 2, 32, 4
+
+
+def uniform(shape, low=-1.0, high=1.0):
+    return np.random.default_rng(shape).uniform(low, high, shape).astype(np.float32)
+
+
+def affine_grid(batches, opset, sizes=(4, 6)):
+    """The size is a constant if static. Otherwise it is an image's shape, as exporters write it."""
+    runs, rank = [], len(sizes)
+    for batch in batches:
+        theta, size = uniform((batch, rank, rank + 1)), (batch, 3, *sizes)
+        feed = {"theta": theta} | ({"image": uniform(size)} if len(batches) > 1 else {})
+        runs.append(Run(feed, {"y": reference.affine_grid(theta, size, False)}))
+    node = helper.make_node("AffineGrid", ["theta", "size"], ["y"], "affine")
+    if len(batches) == 1:
+        return case_of([node], runs, opset, {"size": np.array(size)})
+    return case_of([helper.make_node("Shape", ["image"], ["size"]), node], runs, opset)
+
+
+def corr_sampler(batches, opset):
+    runs = []
+    for batch in batches:
+        feed = {"volume": uniform((batch, 3, 5, 11)), "coords": uniform((batch, 1, 3, 5), -6, 16)}
+        runs.append(Run(feed, {"y": reference.correlation_lookup(*feed.values(), 4)}))
+    node = helper.make_node("CorrSampler", list(feed), ["y"], "corr", domain="gsrewrite", radius=4)
+    return case_of([node], runs, opset)
+
+
+def _attention_run(batch, queries=QUERIES):
+    shape = (batch, queries, HEADS, len(LEVELS), POINTS)
+    value = uniform((batch, PIXELS, HEADS, HEAD_SIZE))
+    locations, weights = uniform((*shape, 2), -0.3, 1.3), uniform(shape, 0, 0.25)
+    y = reference.deformable_attention(value, LEVELS, STARTS, locations, weights)
+    return value, locations, weights, y
+
+
+def attention_node(batches, opset, queries=QUERIES):
+    runs = []
+    for batch in batches:
+        value, locations, weights, y = _attention_run(batch, queries)
+        feed = {"value": value, "locations": locations, "weights": weights}
+        runs.append(Run(feed, {"y": y.reshape(batch, queries, -1)}))
+    inputs = ["value", "shapes", "starts", "locations", "weights"]
+    op = "MMCVMultiScaleDeformableAttention"
+    node = helper.make_node(op, inputs, ["y"], "attention", domain="mmdeploy")
+    return case_of([node], runs, opset, {"shapes": LEVELS, "starts": STARTS})
+
+
+def attention_block(batches, opset):
+    """Deformable attention as PyTorch exports it: split by level, sample, stack, weigh and sum."""
+    runs = []
+    for batch in batches:
+        value, locations, weights, y = _attention_run(batch)
+        images = batch * HEADS
+        grids = (2 * locations - 1).transpose(3, 0, 2, 1, 4, 5).reshape(-1, images, QUERIES, 4, 2)
+        feed = {"value": value} | {f"grid{level}": grid for level, grid in enumerate(grids)}
+        feed["weights"] = weights.swapaxes(1, 2).reshape(images, 1, QUERIES, -1)
+        runs.append(Run(feed, {"y": y.transpose(0, 2, 3, 1).reshape(images, HEAD_SIZE, QUERIES)}))
+
+    nodes, constants = [], {}
+
+    def op(kind, *inputs, count=1, **attributes):
+        """Lists are constant inputs. Before opset 13, `axes` and `split` are attributes."""
+        moved = [attributes.pop(k) for k in ("axes", "split") if k in attributes and opset >= 13]
+        names = []
+        for item in (*inputs, *moved):
+            names.append(item if isinstance(item, str) else f"constant{len(constants)}")
+            constants.update({} if isinstance(item, str) else {names[-1]: np.array(item)})
+        outputs = [f"{kind}{len(nodes)}_{index}" for index in range(count)]
+        nodes.append(helper.make_node(kind, names, outputs, outputs[0], **attributes))
+        return outputs if count > 1 else outputs[0]
+
+    batch, images = (batch, images) if len(batches) == 1 else (-1, -1)
+    parts = op("Split", "value", count=len(LEVELS), axis=1, split=LEVELS.prod(axis=1).tolist())
+    sampled = []
+    for level, (part, (height, width)) in enumerate(zip(parts, LEVELS.tolist())):
+        rows = op("Reshape", part, [batch, height * width, HEADS * HEAD_SIZE])
+        planes = op("Transpose", rows, perm=[0, 2, 1])
+        image = op("Reshape", planes, [images, HEAD_SIZE, height, width])
+        sampled.append(op("Unsqueeze", op("GridSample", image, f"grid{level}"), axes=[3]))
+    stacked = op("Concat", *sampled, axis=3)
+    samples = op("Reshape", stacked, [images, HEAD_SIZE, QUERIES, len(LEVELS) * POINTS])
+    op("ReduceSum", op("Mul", samples, "weights"), axes=[3], keepdims=0)
+    nodes[-1].output[0] = "y"
+    return case_of(nodes, runs, opset, constants)
+
+
+def deform_conv(batches, opset, groups=2):
+    geometry = {"strides": [2, 1], "pads": [1, 2, 1, 2], "dilations": [1, 2]}
+    constants = {"w": uniform((4, 6 // groups, 3, 2), -0.3, 0.3), "bias": uniform((4,))}
+    runs = []
+    for batch in batches:
+        x, mask = uniform((batch, 6, 6, 7)), uniform((batch, 18, 3, 9), 0, 1)
+        offset = uniform((batch, 36, 3, 9), -2.5, 2.5)
+        operands = (x, constants["w"], offset, constants["bias"], mask)
+        y = reference.deform_conv(*operands, **geometry, groups=groups, offset_groups=3)
+        runs.append(Run({"x": x, "offset": offset, "mask": mask}, {"y": y}))
+    inputs = ["x", "w", "offset", "bias", "mask"]
+    options = geometry | {"kernel_shape": [3, 2], "group": groups, "offset_group": 3}
+    node = helper.make_node("DeformConv", inputs, ["y"], "conv", **options)
+    return case_of([node], runs, opset, constants)

@@ -1,0 +1,87 @@
+"""GridSample cases. Each model holds two nodes, one for each value of align_corners."""
+
+import numpy as np
+from onnx import helper
+
+from gsrewrite.verification import reference
+from tests.conformance.judge import Case, Run
+from tests.support import make_model
+
+OUTPUTS = {"unaligned": False, "aligned": True}
+FAR = [-1000.25, -7.375, -3, 3, 6.125, 500.5]
+HOSTILE = [np.nan, np.inf, -np.inf, 1e30, -1e30]
+
+
+def sampler_case(sizes, mode, padding, opset, hostile=True):
+    """`sizes` holds (X's shape, the grid's points) for each run."""
+    runs = [_run(shape, points, mode, padding, hostile) for shape, points in sizes]
+    return _with_samplers(runs, mode, padding, opset)
+
+
+def spoiled_edges(shape, points, mode, opset):
+    """With zeros padding, a point outside gives 0 even if no edge pixel is finite."""
+    x = np.resize(np.float32([np.nan, np.inf, -np.inf]), shape)
+    grid = make_grid(np.random.default_rng(0), (shape[0], *points, len(points)), hostile=False)
+    outside = (np.abs(grid) >= 3).any(axis=-1)[:, None].repeat(shape[1], axis=1)
+    expected = dict.fromkeys(OUTPUTS, np.where(outside, 0, np.nan))
+    return _with_samplers([Run({"x": x, "grid": grid}, expected)], mode, "zeros", opset)
+
+
+def _with_samplers(runs, mode, padding, opset):
+    spelling = mode if opset >= 20 or mode == "nearest" else f"bi{mode}"
+    options = {"mode": spelling, "padding_mode": padding}
+    nodes = [
+        helper.make_node("GridSample", ["x", "grid"], [y], y, align_corners=int(aligned), **options)
+        for y, aligned in OUTPUTS.items()
+    ]
+    return case_of(nodes, runs, opset)
+
+
+def case_of(nodes, runs, opset, constants=None):
+    """Build the model, dynamic on each axis that differs between the runs.
+
+    Axes that have the same size in every run share a name, as an exporter would have it.
+    """
+
+    def declare(arrays, dtype):
+        axes = zip(*(array.shape for array in arrays))
+        return dtype, [s[0] if len(set(s)) == 1 else "d" + "_".join(map(str, s)) for s in axes]
+
+    inputs = {k: declare([r.feed[k] for r in runs], v.dtype) for k, v in runs[0].feed.items()}
+    outputs = {k: declare([r.expected[k] for r in runs], np.float32) for k in runs[0].expected}
+    return Case(make_model(nodes, inputs, outputs, opset=opset, constants=constants), runs)
+
+
+def make_grid(rng, shape, hostile):
+    """Points inside, on edges, on ties and far outside, in random places.
+
+    All are multiples of 1/1024, so that pixel positions are exact in float32 and nearest mode has
+    one right answer.
+    """
+    grid = rng.integers(-1400, 1400, shape) / 1024
+    values = grid.reshape(-1)
+    special = [*FAR, *HOSTILE * hostile, *np.arange(-12, 13) / 8]
+    special = np.resize(special, values.size // 3)
+    values[rng.permutation(values.size)[: len(special)]] = special
+    return grid.astype(np.float32)
+
+
+def _run(shape, points, mode, padding, hostile):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-1, 1, shape).astype(np.float32)
+    grid = make_grid(rng, (shape[0], *points, len(points)), hostile)
+    # What a point that is not finite gives is left open. So is the reflection of 1e30.
+    defined = (np.abs(grid) < (1e29 if padding == "reflection" else np.inf)).all(axis=-1)
+    expected, ties = {}, {}
+    for name, aligned in OUTPUTS.items():
+        answer = reference.grid_sample(x, grid, mode, padding, aligned)
+        expected[name] = np.where(defined[:, None], answer, np.nan)
+        if mode == "nearest":
+            ties[name] = _on_a_tie(grid, np.array(shape[:1:-1]), aligned)[:, None]
+    return Run({"x": x, "grid": grid}, expected, ties)
+
+
+def _on_a_tie(grid, sizes, aligned):
+    with np.errstate(invalid="ignore"):
+        position = (grid + 1) / 2 * (sizes - 1) if aligned else ((grid + 1) * sizes - 1) / 2
+        return (position % 1 == 0.5).any(axis=-1)
