@@ -83,20 +83,12 @@ class Value:
         )
         return b.node("Where", [condition, self, zero], self.dtype)[0]
 
-    # In comparisons with NaN, OpenVINO gets Greater wrong and MNN gets Less wrong. `positive` uses
-    # one and `short_of` the other, so a value that passes through both is free of NaN everywhere.
-
     def positive(self) -> Value:
         """max(self, 0), and 0 for NaN."""
         if self.builder.has("ThresholdedRelu", self.dtype):
             return self.builder.op("ThresholdedRelu", self, alpha=0.0)
-        return self.only(self > 0)
-
-    def short_of(self, limit: float) -> Value:
-        """max(limit - self, 0), and 0 for NaN."""
-        if self.builder.has("ThresholdedRelu", self.dtype):
-            return (limit - self).positive()
-        return (limit - self).only(self < limit)
+        # With NaN, OpenVINO gets Greater wrong and MNN gets Less wrong.
+        return self.only(self.builder.op("Equal", self, abs(self), dtype=BOOL))
 
     def at_least(self, low: Operand) -> Value:
         if self.builder.has("Max", self.dtype):

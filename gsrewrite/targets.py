@@ -63,7 +63,7 @@ def _ops(names: str, types: Iterable[int], since: int = OLDEST_OPSET) -> dict[tu
 
 _ANY, _INDEX = TensorProto.DataType.values(), (INT32, INT64)
 _EXACT = "Add Sub Mul Div Greater Less Where"
-_REAL = f"{_EXACT} Abs Floor Ceil Min Max MatMul"
+_REAL = f"{_EXACT} Equal Abs Floor Ceil Min Max MatMul"
 
 _STATIC = (
     _ops("Cast Concat Expand Gather Reshape Slice Split Transpose", _ANY)
@@ -82,7 +82,7 @@ def _only(op: str, verdict: Verdict = "rejected") -> Gap:
 
 
 def _only_4d(verdict: Verdict, when: str = "") -> Gap:
-    return Gap(verdict, f"a GridSample that is not 4-D{when}", lambda use: use.rank != 4)
+    return Gap(verdict, f"a sampler that is not 4-D{when}", lambda use: use.rank != 4)
 
 
 def _other_types(verdict: Verdict, named: str, *types: int) -> Gap:
@@ -92,6 +92,11 @@ def _other_types(verdict: Verdict, named: str, *types: int) -> Gap:
     return Gap(verdict, f"inputs that are not {named}", applies)
 
 
+_REFLECTED_TIES = Gap(
+    "wrong",
+    "nearest mode with reflection, midway between two pixels",
+    lambda use: (use.mode, use.padding) == ("nearest", "reflection"),
+)
 _FLOAT32_OR_16 = ("all float32 or all float16", FLOAT32, FLOAT16)
 
 _TENSORRT = Target(
@@ -149,6 +154,7 @@ _PROFILES = (
                 lambda use: FLOAT64 in use.types and use.opset < 20,
             ),
             _other_types("rejected", "all of one float type", FLOAT16, FLOAT32, FLOAT64),
+            _REFLECTED_TIES,
         ),
         domains=("", "com.microsoft"),
         form="planes",
@@ -169,6 +175,7 @@ _PROFILES = (
             _only_4d("cpu", ", before 1.25"),
             _other_types("cpu", "float32", FLOAT32),
             Gap("cpu", "GridSample from opset 20 on, before 1.25", lambda use: use.opset >= 20),
+            _REFLECTED_TIES,
         ),
         domains=("", "com.microsoft"),
         index_bits=63,
@@ -179,9 +186,9 @@ _PROFILES = (
         "run",
         _DYNAMIC | _ROUND | _PAD,
         (
-            _only("GridSample", "unproven"),
             _only_4d("rejected"),
             _other_types("unproven", *_FLOAT32_OR_16),
+            _REFLECTED_TIES,
         ),
         rows_from=16,
         fuses_from=16,
@@ -201,6 +208,7 @@ _PROFILES = (
         "run",
         _DYNAMIC,
         (
+            Gap("rejected", "DeformConv", lambda use: use.op == "DeformConv"),
             _only("GridSample", "unproven"),
             Gap("rejected", "cubic mode", lambda use: use.mode == "cubic"),
             Gap("rejected", "reflection padding", lambda use: use.padding == "reflection"),
@@ -223,6 +231,7 @@ _PROFILES = (
             _only_4d("cpu"),
             _other_types("unproven", "float32", FLOAT32),
             Gap("cpu", "GridSample from opset 20 on", lambda use: use.opset >= 20),
+            _REFLECTED_TIES,
         ),
         rows_from=16,
     ),

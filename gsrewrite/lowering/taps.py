@@ -138,7 +138,7 @@ def _reflect(axis: Axis, position: Value) -> Value:
 
 def _coverage(wanted: Value, clamped: Value, reach: int = 1) -> Value:
     """`reach` inside the image, falling to 0 at `reach` pixels outside."""
-    return abs(wanted - clamped).short_of(reach)
+    return (reach - abs(wanted - clamped)).positive()
 
 
 def _index(axis: Axis, pixel: Value, index_type: int) -> Value:
