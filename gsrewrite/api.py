@@ -6,13 +6,11 @@ from typing import Any, overload
 import onnx_graphsurgeon as gs
 from onnx import ModelProto
 
-from gsrewrite import jobs, pipeline
-from gsrewrite.errors import InputError
+from gsrewrite import jobs
 from gsrewrite.files.read import PathLike
 from gsrewrite.graph import surgeon
 from gsrewrite.report import Report, Verification
-from gsrewrite.targets import find_target
-from gsrewrite.verification import gate
+from gsrewrite.verification.gate import Request
 from gsrewrite.verification.inputs import Given, Shapes
 
 
@@ -79,9 +77,7 @@ def rewrite_file(
 
 def check(model: jobs.Model, *, target: str = "generic") -> Report:
     """Find the samplers. The report's `ok` says whether the target runs them all as they are."""
-    profile, source = find_target(target), jobs.source_of(model)
-    own = source.copy() if source.model.functions else source
-    return pipeline.check(own.model, profile, source.content)
+    return jobs.check(model, target)
 
 
 def verify(
@@ -98,12 +94,9 @@ def verify(
 ) -> Verification:
     """Compare the models' outputs, and each replacement alone with a NumPy reference.
 
-    `inputs` is a dict of arrays, the path of an .npz file, or a list of those. Without it the inputs
-    are seeded random numbers, and `shapes` sets the shapes of dynamic ones. `atol` and `rtol` apply
-    to the models' outputs. A difference is not an error: read the result's `passed`.
+    `inputs` is a dict of arrays, the path of an .npz file, or a list of those. Without it the
+    inputs are seeded random numbers, and `shapes` sets the shapes of dynamic ones. `atol` and
+    `rtol` apply to the models' outputs. A difference is not an error: read the result's `passed`.
     """
-    if not all(bound is None or 0 <= bound < float("inf") for bound in (atol, rtol)):
-        raise InputError("--atol and --rtol must be finite numbers, 0 or above")
-    options = jobs.options(target, False, None, assume_rank)
-    request = gate.Request(inputs, shapes or {}, atol, rtol, time, assume_rank)
-    return gate.verify(jobs.source_of(original), jobs.source_of(rewritten), options.target, request)
+    request = Request(inputs, shapes or {}, atol, rtol, time, assume_rank)
+    return jobs.verify(original, rewritten, target, request)

@@ -9,8 +9,9 @@ from typing import Any, NoReturn
 
 import click
 
-from gsrewrite import api, jobs, terminal
+from gsrewrite import jobs, terminal
 from gsrewrite.errors import GsrewriteError, InputError, RewriteError, printable
+from gsrewrite.pipeline import Progress, silent
 from gsrewrite.report import SCHEMA_VERSION
 from gsrewrite.targets import TARGETS, find_target
 from gsrewrite.verification.gate import Request
@@ -61,20 +62,20 @@ def check(models: Sequence[str], target: str, as_json: bool) -> None:
 
     Writes nothing and needs no runtime. For target generic, any sampler fails.
     """
+    results, status = [], 0
     with _failing_clearly(as_json):
         find_target(target)
-    results, status = [], 0
-    for path in models:
-        try:
-            report = api.check(path, target=target)
-        except InputError as error:
-            _say([f"Error: {error}"], err=True)
-            results.append({"path": path, "ok": False, "error": str(error)})
-            status = 2
-            continue
-        results.append({"path": path, **report.to_dict(), "fix": terminal.fix(report, path)})
-        status = max(status, int(not report.ok))
-        _say([] if as_json else terminal.checked(report, path))
+        for path in models:
+            try:
+                report = jobs.check(path, target)
+            except InputError as error:  # the other models are still checked
+                _say([f"Error: {error}" if path in str(error) else f"Error: {path}: {error}"], True)
+                results.append({"path": path, "ok": False, "error": str(error)})
+                status = 2
+                continue
+            results.append({"path": path, **report.to_dict(), "fix": terminal.fix(report, path)})
+            status = max(status, int(not report.ok))
+            _say([] if as_json else terminal.checked(report, path))
     if as_json:
         _dump({"ok": not status, "models": results})
     sys.exit(status)
@@ -91,12 +92,12 @@ def check(models: Sequence[str], target: str, as_json: bool) -> None:
 @click.option("--time", is_flag=True, help="Also measure the latency before and after.")
 @_rank
 @_json
-def verify(original: str, rewritten: str, as_json: bool, **options: Any) -> None:
+def verify(original: str, rewritten: str, target: str, as_json: bool, **request: Any) -> None:
     """Compare two models' outputs, and each replacement alone with a NumPy reference."""
-    with _failing_clearly(as_json):
-        result = api.verify(original, rewritten, **options)
+    with _failing_clearly(as_json), _status_line() as progress:
+        result = jobs.verify(original, rewritten, target, Request(**request), progress)
     if as_json:
-        _dump(result.to_dict())
+        _dump({"ok": result.passed, **result.to_dict()})
     else:
         _say(terminal.verified(result))
     sys.exit(int(not result.passed))
@@ -121,7 +122,7 @@ class _Main(click.Command):
         return super().main(words, "gsrewrite", *rest, **options)
 
 
-@click.command("gsrewrite", cls=_Main, context_settings=_SETTINGS, no_args_is_help=True)
+@click.command("gsrewrite", cls=_Main, context_settings=_SETTINGS)
 @click.argument("source", metavar="IN")
 @click.argument("destination", metavar="OUT")
 @_target
@@ -158,8 +159,7 @@ def main(
     be read or written. On 1 or 2, OUT is as it was.
     """
     request = Request(inputs, shapes) if verify or inputs or shapes else None
-    with _failing_clearly(as_json):
-        progress = (lambda items, _: items) if quiet else _progress
+    with _failing_clearly(as_json), _status_line(quiet) as progress:
         report = jobs.rewrite_file(source, destination, jobs.options(**options), request, progress)
     if as_json:
         _dump(report.to_dict())
@@ -182,17 +182,35 @@ def _fail(error: GsrewriteError, as_json: bool) -> NoReturn:
     if as_json:
         _dump({**({} if report is None else report.to_dict()), "ok": False, "error": str(error)})
     elif report is not None and report.verification is not None:
-        _say([*terminal.verified(report.verification)][:-1] + ["FAILED"])
+        _say(terminal.compared(report.verification))
     _say(f"Error: {error}".split("\n"), err=True)
     sys.exit(1 if isinstance(error, RewriteError) else 2)
 
 
-def _progress(items: Sequence[Any], label: str) -> Iterator[Any]:
-    if len(items) < 4 or not sys.stderr.isatty():
-        yield from items
+@contextmanager
+def _status_line(quiet: bool = False) -> Iterator[Progress]:
+    """On a terminal, one line says what is going on, and is wiped at the end."""
+    if quiet or not sys.stderr.isatty():
+        yield silent
         return
-    with click.progressbar(items, label=label, file=sys.stderr) as bar:
-        yield from bar
+
+    def show(text: str) -> None:
+        click.echo(f"\r{text:40}\r", nl=False, err=True)
+
+    def count(items: Sequence[Any], label: str) -> Iterator[Any]:
+        for number, item in enumerate(items, 1):
+            show(f"{label} {number}/{len(items)}")
+            yield item
+
+    def progress(items: Sequence[Any], label: str) -> Iterator[Any]:
+        show(label)  # at once, since a step with no items is never iterated
+        return count(items, label)
+
+    try:
+        show("Reading")
+        yield progress
+    finally:
+        show("")
 
 
 def _say(lines: Iterable[str], err: bool = False) -> None:

@@ -1,10 +1,14 @@
 """The errors that callers see, and the refusal that the passes raise among themselves."""
 
-from typing import Any
+from gsrewrite.report import Report
 
 
 class GsrewriteError(Exception):
     """Base class of every error that gsrewrite raises on purpose."""
+
+    def __init__(self, message: str) -> None:
+        # Messages quote names from the model. Only an indented list may start new lines.
+        super().__init__("\n  ".join(map(printable, message.split("\n  "))))
 
 
 class InputError(GsrewriteError):
@@ -17,7 +21,7 @@ class RewriteError(GsrewriteError):
     `report` is the Report as far as the work got, or None.
     """
 
-    def __init__(self, message: str, report: Any = None) -> None:
+    def __init__(self, message: str, report: Report | None = None) -> None:
         super().__init__(message)
         self.report = report
 

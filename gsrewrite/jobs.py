@@ -1,8 +1,10 @@
 """Whole jobs, from opening a model to writing it. The API and the command both come here."""
 
+import math
 import os
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeAlias
 
 import onnx_graphsurgeon as gs
 from onnx import ModelProto
@@ -13,11 +15,11 @@ from gsrewrite.files.read import PathLike, Source, open_model
 from gsrewrite.files.write import check_destination, writing
 from gsrewrite.graph import surgeon
 from gsrewrite.pipeline import Options, Progress, silent
-from gsrewrite.report import Report
+from gsrewrite.report import Report, Verification
 from gsrewrite.targets import find_target
 from gsrewrite.verification import gate
 
-Model = ModelProto | gs.Graph | PathLike
+Model: TypeAlias = ModelProto | gs.Graph | PathLike
 
 
 def options(target: str, keep_native: bool, opset: int | None, assume_rank: int | None) -> Options:
@@ -62,12 +64,32 @@ def rewrite_file(
     check_destination(source, Path(destination))
     size, report = source.size, pipeline.rewrite(source.model, options, source.content, progress)
     unchanged = options.opset is None and all(s.action == "kept" for s in report.samplers)
+    progress((), "Writing")
     with writing(source, Path(destination), unchanged) as staged:
         report = replace(report, bytes_before=size, bytes_after=staged.size)
         if request or options.opset is not None:
             models = open_model(path), open_model(staged.path)
             report = _gate(report, *models, options, request or gate.Request(), progress)
     return report
+
+
+def check(model: Model, target: str) -> Report:
+    profile, source = find_target(target), source_of(model)
+    own = source.copy() if source.model.functions else source  # only those may be edited
+    return pipeline.check(own.model, profile, source.content)
+
+
+def verify(
+    original: Model,
+    rewritten: Model,
+    target: str,
+    request: gate.Request,
+    progress: Progress = silent,
+) -> Verification:
+    if not all(bound is None or 0 <= bound < math.inf for bound in (request.atol, request.rtol)):
+        raise InputError("--atol and --rtol must be finite numbers, 0 or above")
+    profile = options(target, False, None, request.assume_rank).target
+    return gate.verify(source_of(original), source_of(rewritten), profile, request, progress)
 
 
 def _gate(
@@ -82,5 +104,6 @@ def _gate(
     result = gate.verify(original, rewritten, options.target, request, progress)
     report = replace(report, ok=result.passed, verification=result)
     if not result.passed:
-        raise RewriteError(f"verification failed: {result.diagnosis}", report)
+        task = "verification" if options.opset is None else f"verification at opset {options.opset}"
+        raise RewriteError(f"{task} failed: {result.diagnosis}", report)
     return report

@@ -1,9 +1,11 @@
 """Lower the opset of everything that the rewrite leaves."""
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import replace
 
 import onnx
-from onnx import ModelProto
+from onnx import ModelProto, NodeProto
 
 from gsrewrite.errors import InputError, Refusal, RewriteError, printable
 from gsrewrite.graph import walk
@@ -12,15 +14,23 @@ from gsrewrite.graph.functions import standard_opset
 from gsrewrite.graph.scope import Scope
 from gsrewrite.graph.splice import Edit
 from gsrewrite.limits import OLDEST_OPSET
-from gsrewrite.operation import domain_of
+from gsrewrite.operation import Operation, domain_of
+from gsrewrite.tensors import Tensor
+
+_MALFORMED = LookupError, TypeError, ValueError  # what a node that breaks its schema raises
 
 
 def check_request(model: ModelProto, opset: int) -> None:
-    current = standard_opset(model.opset_import, opset)
+    current, newest = standard_opset(model.opset_import, opset), onnx.defs.onnx_opset_version()
     if not isinstance(opset, int) or not OLDEST_OPSET <= opset <= current:
         raise InputError(
-            f"--opset only lowers the opset: choose one from {OLDEST_OPSET} to the model's "
-            f"{current}, not {opset}"
+            f"--opset only lowers the opset, to {OLDEST_OPSET} at least: the model's is {current}, "
+            f"so it cannot be {opset!r}"
+        )
+    if current > newest:
+        raise InputError(
+            f"the installed onnx knows opsets up to {newest}, so it cannot tell what changed in "
+            f"{current}: pip install --upgrade onnx"
         )
 
 
@@ -33,17 +43,29 @@ def downgrades(
         for index, node in enumerate(scope.body.node):
             if (scope, index) in skip or domain_of(node.domain):
                 continue
+            results = tuple(scope.tensors.get(name) or Tensor(name) for name in node.output)
+            op = replace(scope.operation(node), outputs=results)
             try:
-                if (nodes := downgrade(node, scope.operation(node), opset, unique)) is not None:
+                if (nodes := downgrade(node, op, opset, unique)) is not None:
                     edits.append(Edit(scope, index, nodes))
-            except (Refusal, LookupError, TypeError, ValueError) as reason:  # the last: malformed
-                blockers.append(printable(f"'{walk.label(node)}': {reason}"))
+            except (Refusal, *_MALFORMED) as reason:
+                blockers.append((node, op, reason))
     if blockers:
+        lowest = max(_lowest(node, op, opset) for node, op, _ in blockers)
+        lines = [printable(f"'{walk.label(node)}': {reason}") for node, _, reason in blockers]
         raise RewriteError(
-            f"these nodes cannot be written at opset {opset}; choose a higher --opset, or export "
-            "at a lower one with gsrewrite.pytorch.export:\n  " + "\n  ".join(blockers)
+            f"these nodes cannot be written at opset {opset}; choose --opset {lowest} or above, or "
+            "export at a lower one with gsrewrite.pytorch.export:\n  " + "\n  ".join(lines)
         )
     return edits
+
+
+def _lowest(node: NodeProto, op: Operation, above: int) -> int:
+    for opset in range(above + 1, op.opset):
+        with suppress(Refusal, *_MALFORMED):
+            downgrade(node, op, opset, str)
+            return opset
+    return op.opset
 
 
 def declare(model: ModelProto, opset: int) -> None:
@@ -54,7 +76,7 @@ def declare(model: ModelProto, opset: int) -> None:
         return
     for entry in standard:
         entry.version = min(entry.version, opset)
-    needs = [onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)])]
+    needs = [onnx.helper.find_min_ir_version_for(entries, ignore_unknown=True)]
     for function in model.functions:
         needs.append(10 if function.overload else 9 if function.attribute_proto else 8)
     model.ir_version = min(model.ir_version, max(needs))

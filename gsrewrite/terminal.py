@@ -1,39 +1,31 @@
 """Reports as lines of text. Every line is made printable before it is shown."""
 
+import os
 import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
 
 from gsrewrite.errors import printable
 from gsrewrite.limits import OLDEST_OPSET
-from gsrewrite.report import Comparison, Report, Verification
+from gsrewrite.report import Comparison, CustomNode, Report, Sampler, Verification
 from gsrewrite.targets import Target
 from gsrewrite.tensors import type_name
 
 
 def rewritten(report: Report, destination: str) -> Iterator[str]:
-    kinds: dict[tuple[str, str, str], list[int | None]] = defaultdict(list)
+    kinds: dict[tuple[str, str], list[int | None]] = defaultdict(list)
     for s in report.samplers:
         method = {"kept": "kept", "fused": f"fused attention: {s.method}"}.get(s.action, s.method)
-        kinds[s.op, s.kind, method].append(s.largest_intermediate_bytes)
+        kinds[f"{s.op} {s.kind}", method].append(s.largest_intermediate_bytes)
     if kinds:
-        rows = [
-            (
-                f"{op} {kind}",
-                len(sizes),
-                method,
-                "" if None in sizes else _bytes(max(filter(None, sizes), default=0)),
-            )
-            for (op, kind, method), sizes in kinds.items()
-        ]
+        rows = [(kind, len(sizes), how, _largest(sizes)) for (kind, how), sizes in kinds.items()]
         yield from _table(("Sampler", "Count", "Replaced by", "Largest tensor"), rows)
         yield ""
         yield f"Nodes  {report.nodes_before:,} -> {report.nodes_after:,}"
         yield f"Size   {_bytes(report.bytes_before or 0)} -> {_bytes(report.bytes_after or 0)}"
     else:
         yield "No samplers found, so there is nothing to replace."
-    yield from _remarks(report)
+    yield from _remarks(report, report.custom_nodes)
     if report.verification is not None:
         yield ""
         yield from verified(report.verification)
@@ -41,31 +33,38 @@ def rewritten(report: Report, destination: str) -> Iterator[str]:
 
 
 def checked(report: Report, path: str) -> Iterator[str]:
-    failing = [s for s in report.samplers if s.native != "runs"]
-    count = len(report.samplers)
-    if report.ok:
-        yield f"PASSED {path}: " + (
-            f"{report.target} runs all {count} samplers" if count else "no samplers"
-        )
-    else:
+    if not report.ok:
         yield f"FAILED {path} for target {report.target}"
-    for s in failing:
-        yield f"  {s.op} '{s.name}'{f' in {s.scope}' * bool(s.scope)} ({s.kind}): {s.reason}"
+    elif report.samplers:
+        yield f"PASSED {path}: target {report.target} runs its {_samplers(len(report.samplers))}"
+    else:
+        yield f"PASSED {path}: no samplers"
+    yield from (f"  {_place(s)} ({s.kind}): {s.reason}" for s in _failing(report))
+    yield from (f"  {_place(n)}: {n.advice}" for n in report.custom_nodes if n.sampler_like)
     if command := fix(report, path):
         yield f"  Fix: {command}"
-    yield from (f"  {line}" for line in _remarks(report))
+    others = [node for node in report.custom_nodes if not node.sampler_like]
+    yield from (f"  {line}" for line in _remarks(report, others))
 
 
 def fix(report: Report, path: str) -> str | None:
-    """The command that mends what `check` found."""
-    if all(s.native == "runs" for s in report.samplers):
+    """The command that mends what `check` found, unless the rewrite would refuse too."""
+    refusals = [s.reason for s in report.samplers if s.action == "refused"]
+    if not _failing(report) or not all("--assume-rank" in reason for reason in refusals):
         return None
-    out = str(Path(path).with_suffix(".rewritten.onnx"))
-    rank = ["--assume-rank", "4"] * any("--assume-rank" in s.reason for s in report.samplers)
+    if path.startswith("-") or path in ("check", "verify", "targets"):
+        path = os.path.join(os.curdir, path)
+    out = f"{os.path.splitext(path)[0]}.rewritten.onnx"
+    rank = ["--assume-rank", "4"] if refusals else []
     return shlex.join(["gsrewrite", path, out, "--target", report.target, *rank])
 
 
 def verified(result: Verification) -> Iterator[str]:
+    yield from compared(result)
+    yield "PASSED" if result.passed else f"FAILED: {result.diagnosis}"
+
+
+def compared(result: Verification) -> Iterator[str]:
     groups: dict[tuple[str, str, str], list[Comparison]] = defaultdict(list)
     for c in result.comparisons:  # samplers that pass share a row
         alone = c.kind == "output" or not c.passed
@@ -73,17 +72,16 @@ def verified(result: Verification) -> Iterator[str]:
     rows = []
     for (title, ran, against), group in groups.items():
         c = max(group, key=lambda each: each.error or 0)
-        title = title or f"{len(group)} sampler{'s' * (len(group) > 1)} alone"
+        title = title or f"{_samplers(len(group))} alone"
         error = "-" if c.error is None else f"{c.error:.2g}"
-        tolerance = f"{c.atol:.2g}" + f" + {c.rtol:.2g}|x|" * bool(c.rtol)
+        tolerance = f"{c.atol:.2g} + {c.rtol:.2g}|x|" if c.rtol else f"{c.atol:.2g}"
         rows.append((title, ran, against, error, tolerance, c.detail or "ok"))
     if rows:
         yield from _table(("Compared", "Ran on", "Against", "Error", "Tolerance", "Result"), rows)
     if result.milliseconds_after is not None:
-        before = result.milliseconds_before
-        yield f"Latency  {'-' if before is None else f'{before:.3f} ms'} -> {result.milliseconds_after:.3f} ms"
+        times = result.milliseconds_before, result.milliseconds_after
+        yield "Latency  " + " -> ".join("-" if ms is None else f"{ms:.3f} ms" for ms in times)
     yield from (f"Note: {note}." for note in result.notes)
-    yield "PASSED" if result.passed else f"FAILED: {result.diagnosis}"
 
 
 def overview(targets: Iterable[Target]) -> Iterator[str]:
@@ -96,12 +94,10 @@ def overview(targets: Iterable[Target]) -> Iterator[str]:
 def profile(target: Target) -> Iterator[str]:
     yield f"{target.name}: {target.versions} ({target.evidence})"
     wide = "int32, or int64 where a table may pass 2^31 entries"
-    yield "Indices: " + (
-        wide if target.index_bits > 31 else f"int32, up to 2^{target.index_bits} entries"
-    )
-    yield f"Form: {target.form}" + f"; rows from {target.rows_from} channels" * bool(
-        target.rows_from
-    )
+    narrow = f"int32, up to 2^{target.index_bits} entries"
+    yield f"Indices: {wide if target.index_bits > 31 else narrow}"
+    rows = f"; rows from {target.rows_from} channels" if target.rows_from else ""
+    yield f"Form: {target.form}{rows}"
     yield "Operators:"
     types: dict[tuple[str, int], list[str]] = defaultdict(list)
     for (op, dtype), since in sorted(target.operators.items()):
@@ -111,18 +107,34 @@ def profile(target: Target) -> Iterator[str]:
         kinds = "any type" if len(names) > 8 else ", ".join(names)
         groups[kinds + f" from opset {since}" * (since > OLDEST_OPSET)].append(op)
     yield from (f"  {kinds}: {' '.join(ops)}" for kinds, ops in groups.items())
-    yield "Standard samplers run correctly as they are, except:"
+    yield "Standard samplers run correctly as they are, and --keep-native leaves them, except:"
     yield from (f"  {gap.verdict}: {gap.reason}" for gap in target.gaps)
 
 
-def _remarks(report: Report) -> Iterator[str]:
+def _failing(report: Report) -> list[Sampler]:
+    return [sampler for sampler in report.samplers if sampler.native != "runs"]
+
+
+def _place(node: Sampler | CustomNode) -> str:
+    return f"{node.op} '{node.name}'" + (f" in {node.scope}" if node.scope else "")
+
+
+def _samplers(count: int) -> str:
+    return "1 sampler" if count == 1 else f"{count} samplers"
+
+
+def _largest(sizes: Sequence[int | None]) -> str:
+    return "" if None in sizes else _bytes(max(size or 0 for size in sizes))
+
+
+def _remarks(report: Report, custom_nodes: Iterable[CustomNode]) -> Iterator[str]:
     names: dict[str, list[str]] = defaultdict(list)
     for sampler in report.samplers:
         for note in sampler.notes:
             names[note].append(sampler.name)
     for note, (first, *rest) in names.items():
         yield f"Warning: '{first}'{f' and {len(rest)} more' * bool(rest)}: {note}."
-    for (op, advice), count in Counter((n.op, n.advice) for n in report.custom_nodes).items():
+    for (op, advice), count in Counter((n.op, n.advice) for n in custom_nodes).items():
         yield f"Warning: {count} {op} left as {'it is' if count == 1 else 'they are'}: {advice}."
     yield from (f"Note: {note}." for note in report.notes)
 

@@ -5,17 +5,20 @@ versions of an operator only add types, add attributes, or turn an attribute int
 two schemas show all of that. The rest is listed here.
 """
 
+import copy
 from collections.abc import Callable
 
 import numpy as np
-import onnx
-from onnx import NodeProto, helper, numpy_helper
+from onnx import AttributeProto, NodeProto, TensorProto, helper, numpy_helper
 from onnx.defs import OpSchema
 
 from gsrewrite.errors import Refusal
+from gsrewrite.graph import walk
 from gsrewrite.graph.shapes import find_schema
 from gsrewrite.operation import Operation
-from gsrewrite.tensors import Tensor, type_name
+from gsrewrite.tensors import Array, Tensor, type_name
+
+Test = Callable[[Operation], bool]
 
 
 def _last_axis(op: Operation) -> bool:
@@ -23,35 +26,57 @@ def _last_axis(op: Operation) -> bool:
     return op.attribute("axis", -1) in (-1, rank and rank - 1)
 
 
-def _is_not(name: str, *values: str) -> Callable[[Operation], bool]:
+def _is_not(name: str, *values: str) -> Test:
     return lambda op: op.attribute(name) not in values
 
 
-# (operator, the opset that changed its meaning, whether this node means the same before it)
-_CHANGES: list[tuple[str, int, Callable[[Operation], bool]]] = [
-    *((op, 13, _last_axis) for op in ("Softmax", "LogSoftmax", "Hardmax")),
-    *((op, 18, _is_not("reduction", "min", "max")) for op in ("ScatterND", "ScatterElements")),
-    (
-        "RoiAlign",
-        16,
-        lambda op: op.attribute("coordinate_transformation_mode") == "output_half_pixel",
-    ),
-    ("Resize", 19, _is_not("coordinate_transformation_mode", "half_pixel_symmetric")),
-    ("Pad", 19, _is_not("mode", "wrap")),
-    ("DFT", 20, lambda op: False),
-    ("GridSample", 20, lambda op: False),
-    ("GroupNormalization", 21, lambda op: False),
-    ("QuantizeLinear", 13, lambda op: (op.input(1) or Tensor("")).shape == ()),
-    ("DequantizeLinear", 13, lambda op: (op.input(1) or Tensor("")).shape == ()),
-]
+def _old_pixels(op: Operation) -> bool:
+    return bool(op.attribute("coordinate_transformation_mode") == "output_half_pixel")
+
+
+def _one_scale(op: Operation) -> bool:
+    return (op.input(1) or Tensor("")).shape == ()
+
+
+def _no_zero(op: Operation) -> bool:
+    """A size that only the runtime knows is 0 only for an empty tensor."""
+    shape = op.input(1)
+    return shape is not None and (shape.content is None or 0 not in shape.content.tolist())
+
+
+def _divides(op: Operation) -> bool:
+    size = (op.input(0) or Tensor("")).static(op.attribute("axis", 0))
+    return size is not None and size % len(op.outputs) == 0
+
+
+_QUANTIZERS = "QuantizeLinear", "DequantizeLinear"
+
+# operator -> (the opset that changed its meaning, whether a node means the same before it)
+_CHANGES: dict[str, tuple[int, Test]] = {
+    **dict.fromkeys(["Softmax", "LogSoftmax", "Hardmax"], (13, _last_axis)),
+    **dict.fromkeys(_QUANTIZERS, (13, _one_scale)),
+    **dict.fromkeys(["ScatterND", "ScatterElements"], (18, _is_not("reduction", "min", "max"))),
+    "RoiAlign": (16, _old_pixels),
+    "Resize": (19, _is_not("coordinate_transformation_mode", "half_pixel_symmetric")),
+    "Pad": (19, _is_not("mode", "wrap")),
+    "DFT": (20, lambda op: False),
+    "GridSample": (20, lambda op: False),
+    "GroupNormalization": (21, lambda op: False),
+}
 
 # New attributes that can go although they do not hold their default.
-_HARMLESS: dict[tuple[str, str], Callable[[Operation], bool]] = {
-    ("Reshape", "allowzero"): lambda op: _no_zero(op.input(1)),
-    ("Split", "num_outputs"): lambda op: _divides(op),
-    ("RoiAlign", "coordinate_transformation_mode"): lambda op: True,
-    ("QuantizeLinear", "axis"): lambda op: True,
-    ("DequantizeLinear", "axis"): lambda op: True,
+_HARMLESS: dict[str, Test] = {
+    "allowzero": _no_zero,  # Reshape
+    "num_outputs": _divides,  # Split
+    "coordinate_transformation_mode": _old_pixels,  # RoiAlign
+    "axis": lambda op: op.op in _QUANTIZERS and _one_scale(op),
+    "dilations": lambda op: set(op.attribute("dilations")) == {1},  # AveragePool, LpPool
+    "noop_with_empty_axes": lambda op: bool(op.numbers("axes", 1)),  # the reductions
+}
+
+_NUMBERS: dict[str, type] = {
+    **dict.fromkeys(["value_int", "value_ints"], np.int64),
+    **dict.fromkeys(["value_float", "value_floats"], np.float32),
 }
 
 
@@ -64,22 +89,25 @@ def downgrade(
         return None
     if old is None or old.deprecated:
         raise Refusal(f"{op.op} does not exist at opset {opset}")
-    for name, changed, same in _CHANGES:
-        if name == op.op and opset < changed <= op.opset and not same(op):
-            raise Refusal(f"this {op.op} means something else before opset {changed}")
-    _check_types(op, old)
-    if op.op in ("If", "Loop", "Scan"):
+    # In a function, each call may pass another value.
+    unbound = {attribute.name for attribute in node.attribute} - op.attributes.keys()
+    if op.op in _CHANGES:
+        changed, same = _CHANGES[op.op]
+        if opset < changed <= op.opset and (unbound or not same(op)):
+            raise Refusal(f"this {op.op} may mean something else before opset {changed}")
+    if lacking := unbound - old.attributes.keys():
+        raise Refusal(f"{op.op} has no attribute {min(lacking)} at opset {opset}")
+    _check_types(op, old, opset)
+    if any(walk.subgraphs(node)):  # a copy would miss the edits inside
         return None
-    lowered = NodeProto()
-    lowered.CopyFrom(node)
 
-    def constant(array: np.ndarray) -> NodeProto:
-        name = unique(f"{node.name or node.output[0]}/gsrewrite/Constant")
+    def constant(array: Array) -> NodeProto:
+        name = unique(f"{walk.label(node)}/gsrewrite/Constant")
         return helper.make_node("Constant", [], [name], name, value=numpy_helper.from_array(array))
 
-    before, after = [], []
+    lowered, before, after = copy.deepcopy(node), [], []
     if op.op == "Shape" and op.attributes and opset < 15:
-        bounds = op.attribute("start", 0), op.attribute("end", 2**31)
+        bounds = op.attribute("start", 0), op.attribute("end", 2**31 - 1)
         before = [constant(np.array([bound], np.int64)) for bound in bounds]
         lowered.output[0] = unique(f"{node.output[0]}/gsrewrite/whole")
         inputs = [lowered.output[0], *(bound.output[0] for bound in before)]
@@ -88,75 +116,55 @@ def downgrade(
     elif op.op == "Resize" and opset < 13:  # roi and scales were not optional
         before = [constant(np.zeros(0, np.float32))]
         lowered.input[1:3] = [name or before[0].output[0] for name in node.input[1:3]]
-    elif op.op == "Constant" and opset < 12 and op.attributes.keys() & {"value_int", "value_ints"}:
-        lowered.attribute[0].CopyFrom(_as_tensor(op, np.int64))
-    elif (
-        op.op == "Constant"
-        and opset < 12
-        and op.attributes.keys() & {"value_float", "value_floats"}
-    ):
-        lowered.attribute[0].CopyFrom(_as_tensor(op, np.float32))
-    _attributes(lowered, op, new, old)
-    _inputs(lowered, op, new, old)
+    elif op.op == "Constant" and opset < 12 and (kind := node.attribute[0].name) in _NUMBERS:
+        value = numpy_helper.from_array(np.array(op.attribute(kind), _NUMBERS[kind]))
+        lowered.attribute[0].CopyFrom(helper.make_attribute("value", value))
+    _attributes(lowered, op, new, old, opset)
+    _inputs(lowered, op, new, old, opset)
     return None if lowered == node else [*before, lowered, *after]
 
 
-def _as_tensor(op: Operation, dtype: type) -> onnx.AttributeProto:
-    value = np.array(op.attribute(next(iter(op.attributes))), dtype)
-    return helper.make_attribute("value", numpy_helper.from_array(value))
-
-
-def _attributes(node: NodeProto, op: Operation, new: OpSchema, old: OpSchema) -> None:
-    for index, attribute in reversed(list(enumerate(node.attribute))):
-        name = attribute.name
+def _attributes(node: NodeProto, op: Operation, new: OpSchema, old: OpSchema, opset: int) -> None:
+    """Drop the new attributes, and spell out the defaults that were others before."""
+    defaults = {k: a.default_value for k, a in new.attributes.items() if a.default_value.type}
+    given = {attribute.name for attribute in node.attribute}
+    for index, name in reversed(list(enumerate(a.name for a in node.attribute))):
         if name not in old.attributes:
-            default = new.attributes[name].default_value if name in new.attributes else None
-            usual = default and default.type and _value(default) == _value(attribute)
-            harmless = _HARMLESS.get((op.op, name), lambda op: False)
-            if attribute.ref_attr_name or not (usual or harmless(op)):
-                raise Refusal(f"{op.op} has no attribute {name} at opset {old.since_version}")
+            usual = name in defaults and _value(defaults[name]) == _value(op.attributes[name])
+            if not (usual or (name in _HARMLESS and _HARMLESS[name](op))):
+                raise Refusal(f"{op.op} has no attribute {name} at opset {opset}")
             del node.attribute[index]
-    for name in sorted(new.attributes.keys() & old.attributes.keys() - op.attributes.keys()):
-        default = new.attributes[name].default_value
-        if default.type and default != old.attributes[name].default_value:
-            node.attribute.append(default)
+    for name in sorted(defaults.keys() & old.attributes.keys() - given):
+        if defaults[name] != old.attributes[name].default_value:
+            node.attribute.append(defaults[name])
 
 
-def _inputs(node: NodeProto, op: Operation, new: OpSchema, old: OpSchema) -> None:
+def _inputs(node: NodeProto, op: Operation, new: OpSchema, old: OpSchema, opset: int) -> None:
+    """Turn the new inputs back into attributes."""
     for index in reversed(range(old.max_input, len(node.input))):
         name = new.inputs[min(index, len(new.inputs) - 1)].name
         if node.input[index]:
             values = op.numbers(name, index)
             if values is None or name not in old.attributes:
-                raise Refusal(f"{op.op} cannot take its input {name} at opset {old.since_version}")
+                raise Refusal(f"{op.op} cannot take its input {name} at opset {opset}")
             if values:
                 many = old.attributes[name].type == OpSchema.AttrType.INTS
                 node.attribute.append(helper.make_attribute(name, values if many else values[0]))
         del node.input[index]
     if len(node.output) > old.max_output:
-        raise Refusal(f"{op.op} has fewer outputs at opset {old.since_version}")
+        raise Refusal(f"{op.op} has fewer outputs at opset {opset}")
 
 
-def _check_types(op: Operation, old: OpSchema) -> None:
-    for index, tensor in enumerate(op.inputs[: old.max_input]):
-        formal = old.inputs[min(index, len(old.inputs) - 1)]
-        if tensor is not None and tensor.dtype:
-            name = onnx.TensorProto.DataType.Name(tensor.dtype).lower()
-            if f"tensor({name})" not in formal.types:
-                kind = type_name(tensor.dtype)
-                raise Refusal(f"{op.op} does not take {kind} at opset {old.since_version}")
+def _check_types(op: Operation, old: OpSchema, opset: int) -> None:
+    ends = (op.inputs[: old.max_input], old.inputs), (op.outputs[: old.max_output], old.outputs)
+    for tensors, formals in ends:
+        for index, tensor in enumerate(tensors):
+            allowed = formals[min(index, len(formals) - 1)].types
+            if tensor is not None and tensor.dtype:
+                name = TensorProto.DataType.Name(tensor.dtype).lower()
+                if f"tensor({name})" not in allowed:
+                    raise Refusal(f"{op.op} has no {type_name(tensor.dtype)} at opset {opset}")
 
 
-def _value(attribute: onnx.AttributeProto) -> object:
+def _value(attribute: AttributeProto) -> object:
     return helper.get_attribute_value(attribute)
-
-
-def _no_zero(shape: Tensor | None) -> bool:
-    """A size that is known only by name may be 0 for an empty tensor, which fails loudly."""
-    return shape is not None and shape.content is not None and all(shape.content.tolist())
-
-
-def _divides(op: Operation) -> bool:
-    x = op.input(0)
-    size = x.static(op.attribute("axis", 0)) if x else None
-    return size is not None and size % len(op.outputs) == 0

@@ -1,11 +1,15 @@
 """Compare two arrays within a tolerance."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from gsrewrite.tensors import Array
+from gsrewrite.tensors import BFLOAT16, FLOAT16
+
+ROUNDING: dict[int, float] = {FLOAT16: 2e-3, BFLOAT16: 2e-2}  # relative, of one result
+_BLANK = "no finite value to compare"
 
 
 @dataclass(frozen=True)
@@ -15,6 +19,11 @@ class Difference:
     rtol: float
     count: int  # of the numbers that were compared
     fault: str = ""  # empty if they agree
+
+    @property
+    def blank(self) -> bool:
+        """Whether both hold the same, but nothing finite."""
+        return self.fault == _BLANK
 
 
 def difference(actual: Any, expected: Any, atol: float, rtol: float) -> Difference:
@@ -27,19 +36,17 @@ def difference(actual: Any, expected: Any, atol: float, rtol: float) -> Differen
     got, want = actual.astype(np.float64), expected.astype(np.float64)
     finite = np.isfinite(got) & np.isfinite(want)
     errors = np.abs(got[finite] - want[finite])
-    beyond = int(np.sum(errors > atol + rtol * np.abs(want[finite])))
-    fault = f"{beyond} of {want.size} values are beyond the tolerance" if beyond else ""
     if not np.array_equal(got[~finite], want[~finite], equal_nan=True):
         fault = "NaN or infinite values in other places"
+    elif beyond := int(np.sum(errors > atol + rtol * np.abs(want[finite]))):
+        fault = f"{beyond} of {want.size} values are beyond the tolerance"
+    else:
+        fault = _BLANK if want.size and not errors.size else ""
     return Difference(float(errors.max()) if errors.size else None, atol, rtol, errors.size, fault)
 
 
-def typical(expected: Array) -> float:
-    """The size of an output's larger values. A few huge ones must not loosen a tolerance."""
-    sizes = np.abs(expected.astype(np.float64))
-    sizes = sizes[(sizes > 0) & (sizes < 1e30)]
-    return float(np.quantile(sizes, 0.9)) if sizes.size else 1e-3
+def worst(differences: Iterable[Difference]) -> Difference:
+    def badness(each: Difference) -> tuple[bool, bool, float]:
+        return bool(each.fault), each.count > 0, each.error or 0
 
-
-def worst(differences: list[Difference]) -> Difference:
-    return max(differences, key=lambda each: (bool(each.fault), each.count > 0, each.error or 0))
+    return max(differences, key=badness, default=Difference(None, 0, 0, 0))

@@ -66,18 +66,15 @@ def load(path: Path, assume_rank: int | None) -> Callable[[Mapping[str, Array]],
 
 
 def _normalise(model: ModelProto) -> None:
-    """The evaluator wants sorted nodes, one spelling of the domain, and no overloads or defaults."""
+    """The evaluator wants sorted nodes, one spelling of the domain, no overloads or defaults."""
     defaults = {functions.key_of(f): list(f.attribute_proto) for f in model.functions}
     for node in walk.nodes(model):
         given = {attribute.name for attribute in node.attribute}
         node.attribute.extend(
             a for a in defaults.get(functions.key_of(node), ()) if a.name not in given
         )
-        node.domain, node.op_type, node.overload = (
-            domain_of(node.domain),
-            node.op_type + node.overload,
-            "",
-        )
+        node.domain = domain_of(node.domain)
+        node.op_type, node.overload = node.op_type + node.overload, ""
     for function in model.functions:
         function.name, function.overload = function.name + function.overload, ""
         function.attribute.extend(default.name for default in function.attribute_proto)

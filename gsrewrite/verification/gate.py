@@ -1,17 +1,13 @@
 """Decide whether a rewritten model passes, and say what ran where."""
 
-import statistics
 import tempfile
-import time
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-
+from gsrewrite import native
 from gsrewrite.errors import Refusal, printable
 from gsrewrite.files.read import Source
 from gsrewrite.files.write import writing
@@ -20,14 +16,10 @@ from gsrewrite.pipeline import Progress, silent
 from gsrewrite.report import Comparison, Verification
 from gsrewrite.survey import Survey, survey
 from gsrewrite.targets import Target
-from gsrewrite.tensors import INTEGERS
-from gsrewrite.verification import probes, runtimes
+from gsrewrite.verification import divergence, outputs, probes, runtimes
+from gsrewrite.verification.compare import Difference
 from gsrewrite.verification.inputs import Given, Shapes, prepare
-from gsrewrite.verification.compare import Difference, difference, typical, worst
-from gsrewrite.verification.runtimes import Feeds, Loader, Session
-
-# These turn a rounding error into a jump.
-_STEPS = {"TopK", "ArgMax", "ArgMin", "NonMaxSuppression", "NonZero", "QuantizeLinear", "Round"}
+from gsrewrite.verification.runtimes import Feeds, Loader
 
 
 @dataclass(frozen=True)
@@ -38,6 +30,36 @@ class Request:
     rtol: float | None = None
     time: bool = False
     assume_rank: int | None = None
+
+
+@dataclass(frozen=True)
+class _Trial:
+    """What the checks share, and what they have found so far."""
+
+    original: Source
+    rewritten: Source
+    samples: list[Feeds]
+    own: list[Loader]  # the target's runtime, if it is installed
+    portable: list[Loader]  # in order of preference; the last is the reference evaluator
+    progress: Progress
+    comparisons: list[Comparison] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    faults: list[str] = field(default_factory=list)
+
+    def record(self, kind: str, name: str, ran: str, against: str, found: Difference) -> None:
+        self.comparisons.append(
+            Comparison(
+                kind=kind,
+                name=name,
+                ran=ran,
+                against=against,
+                error=found.error,
+                atol=found.atol,
+                rtol=found.rtol,
+                passed=not found.fault,
+                detail=found.fault or ("" if found.count else "empty"),
+            )
+        )
 
 
 def verify(
@@ -52,55 +74,144 @@ def verify(
         survey(source.copy().model, source.content, request.assume_rank)
         for source in (original, rewritten)
     )
-    anywhere: list[Loader] = [partial(runtimes.reference, assume_rank=request.assume_rank)]
-    if runtimes.installed("onnxruntime"):
-        anywhere.insert(0, runtimes.onnxruntime)
-    module, own = runtimes.OWN.get(target.name, ("", None))
-    loaders = [own] if own and runtimes.installed(module) else anywhere
-    notes, faults, comparisons = [], [], []
-    if loaders is anywhere and target.name not in ("generic", "tensorrt"):
-        notes.append(f"the model did not run on {target.name} itself, only where it says below")
+    own, portable = runtimes.own(target.name), runtimes.portable(request.assume_rank)
+    trial = _Trial(original, rewritten, samples, own, portable, progress)
+    if not own and target.name not in ("generic", "tensorrt"):
+        trial.notes.append(f"the model did not run on {target.name} itself")
+    _check_remaining(trial, after, target)
+    replacements = list(probes.replacements(before, after))
+    _check_samplers(trial, before, replacements)
 
-    for item in progress(list(probes.replacements(before, after)), "Verifying"):
-        try:
-            result = _first(loaders, partial(probes.run_probe, item, rewritten))
-        except Refusal as error:
-            result = "nothing", Difference(None, 0, 0, 0, f"it does not run: {error}")
-        if result is None:
-            notes.append(f"the replacement of '{item.name}' was not found, so not compared alone")
-        else:
-            comparisons.append(
-                _entry("sampler", item.name, result[0], "NumPy reference", result[1])
-            )
-
-    timing: list[float | None] = [None, None]
+    times: Sequence[float | None] = None, None
     with ExitStack() as stack:
         old, new = (_on_disk(source, stack) for source in (original, rewritten))
         try:
-            base, expected = _run("original", anywhere, old, samples)
-            if loaders is anywhere and "ONNX Runtime" in base.where:
-                loaders = anywhere[:1]  # what ran the original must run its rewrite
-            session, actual = _run("rewritten", loaders, new, samples)
-            pairs = _outputs(original, rewritten, actual, expected, request, before)
-            comparisons += [_entry("output", n, session.where, base.where, d) for n, d in pairs]
-            if not any(each.count for _, each in pairs):
-                faults.append("no output has a finite value to compare: pass real --inputs")
+            tolerance = outputs.tolerance(before, request.atol, request.rtol)
+            actual = _check_outputs(trial, old, new, tolerance, replacements)
             if request.time:
-                timing = _time(loaders, old, session, samples[0], notes)
+                times = _time(trial, old, actual)
             if target.name == "tensorrt":
-                notes.append(runtimes.build_engine(new, samples))
+                progress((), "Building an engine")
+                trial.notes.append(runtimes.build_engine(new, samples))
         except Refusal as error:
-            faults.append(str(error))
-
-    diagnosis = "; ".join(_diagnose(comparisons, before) + faults)
+            trial.faults.append(str(error))
     return Verification(
-        passed=not diagnosis,
-        comparisons=tuple(comparisons),
-        diagnosis=printable(diagnosis),
-        notes=tuple(notes),
-        milliseconds_before=timing[0],
-        milliseconds_after=timing[1],
+        passed=not trial.faults,
+        comparisons=tuple(trial.comparisons),
+        diagnosis=printable("; ".join(trial.faults)),
+        notes=tuple(trial.notes),
+        milliseconds_before=times[0],
+        milliseconds_after=times[1],
     )
+
+
+def _check_remaining(trial: _Trial, after: Survey, target: Target) -> None:
+    """A sampler that is still there may be right here, and wrong on the target."""
+    for site in after.sites:
+        verdict, reason = native.judge(target, site)
+        if verdict in ("wrong", "rejected", "cpu"):
+            trial.faults.append(f"the sampler '{walk.label(site.node)}' is still there: {reason}")
+            return
+
+
+def _check_samplers(trial: _Trial, before: Survey, items: list[probes.Replacement]) -> None:
+    lost = [walk.label(site.node) for site in before.sites if site.reading is None]
+    wrong, broken = [], []
+    for item in trial.progress(items, "Verifying samplers"):
+        attempt = partial(probes.run_probe, item, trial.rewritten)
+        try:
+            result, _ = runtimes.first(trial.own or trial.portable, attempt)
+        except Refusal as error:
+            result = "nothing", Difference(None, 0, 0, 0, str(error))
+            broken.append(item.name)
+        else:
+            if result is None:
+                lost.append(item.name)
+                continue
+            if result[1].fault:
+                wrong.append(item.name)
+        trial.record("sampler", item.name, result[0], "NumPy reference", result[1])
+    for names, fault in ((wrong, "differs from the reference"), (broken, "does not run")):
+        if names:
+            trial.faults.append(f"a sampler is at fault: the replacement of {_some(names)} {fault}")
+    if lost:
+        trial.notes.append(
+            f"not compared alone, for want of a replacement to cut out: {_some(lost)}"
+        )
+
+
+def _check_outputs(
+    trial: _Trial,
+    old: Path,
+    new: Path,
+    tolerance: outputs.Tolerance,
+    replacements: list[probes.Replacement],
+) -> outputs.Run:
+    """Compare the whole models, and return the run of the rewritten one."""
+    outputs.check_interface(trial.original.model.graph, trial.rewritten.model.graph)
+    expected = _run(trial, "original", trial.portable, old)
+    # What ran the original must run its rewrite.
+    able = trial.portable if expected.load is trial.portable[-1] else [expected.load]
+    actual = _run(trial, "rewritten", trial.own or able, new)
+    if actual.passed_over:
+        trial.notes.append(f"ONNX Runtime cannot run the rewritten model: {actual.passed_over}")
+    found = outputs.compare(actual, expected, tolerance)
+
+    differing = [name for name, each in found.items() if each.fault and not each.blank]
+    if differing and not trial.faults:
+        trial.progress((), "Finding the first difference")
+        models = trial.original, trial.rewritten
+        node = divergence.first_node(*models, [expected.load], able, trial.samples, tolerance)
+        samples = node is not None and divergence.may_sample(node, replacements)
+        # The baseline may be the odd one out: a runtime's own sampler can stray from PyTorch's, and
+        # two runtimes round differently.
+        judges = trial.portable[-1:] if samples else trial.own if node is None else []
+        with suppress(Refusal):
+            second = _run(trial, "original", [j for j in judges if j is not expected.load], old)
+            again = outputs.compare(actual, second, tolerance)
+            if not any(each.fault for each in again.values()):
+                trial.notes.append(
+                    f"the original itself gives another {_some(differing)} on "
+                    f"{expected.session.where} than on {second.session.where}"
+                )
+                expected, found, differing = second, again, []
+        if differing:
+            cause = divergence.explain(node, samples, actual, expected)
+            trial.faults.append(f"the output {_some(differing)} differs: {cause}")
+
+    for name, each in found.items():
+        trial.record("output", name, actual.session.where, expected.session.where, each)
+    blank = [name for name, each in found.items() if each.blank]
+    if not trial.faults and (blank or not any(each.count for each in found.values())):
+        names = _some(blank or list(found))
+        trial.faults.append(
+            f"the output {names} has no finite value to compare: pass real --inputs"
+        )
+    return actual
+
+
+def _run(trial: _Trial, which: str, loaders: Sequence[Loader], path: Path) -> outputs.Run:
+    trial.progress((), f"Running the {which} model")
+    graph = (trial.original if which == "original" else trial.rewritten).model.graph
+    try:
+        return outputs.run(loaders, path, walk.output_names(graph), trial.samples)
+    except Refusal as error:
+        hint = " (if made-up inputs are the cause, pass --inputs or --shape)"
+        raise Refusal(
+            f"the {which} model does not run, so no output was compared"
+            f"{hint if which == 'original' else ''}: {error}"
+        ) from None
+
+
+def _time(trial: _Trial, old: Path, after: outputs.Run) -> Sequence[float | None]:
+    where, feeds = after.session.where, trial.samples[0]
+    try:
+        before = _run(trial, "original", [after.load], old)
+    except Refusal:
+        trial.notes.append(f"timed on {where}, which cannot run the original")
+        return None, *runtimes.milliseconds([after.session], feeds)
+    trial.notes.append(f"timed on {where}")
+    return runtimes.milliseconds([before.session, after.session], feeds)
 
 
 def _on_disk(source: Source, stack: ExitStack) -> Path:
@@ -112,120 +223,6 @@ def _on_disk(source: Source, stack: ExitStack) -> Path:
         return path
 
 
-def _first(loaders: Sequence[Loader], attempt: Any) -> Any:
-    """The result of the first runtime that gives one."""
-    causes = []
-    for load in loaders:
-        try:
-            return attempt(load)
-        except Exception as error:  # each runtime has its own
-            causes.append(" ".join(str(error).split())[:300] or type(error).__name__)
-    raise Refusal(causes[0])
-
-
-def _run(
-    which: str, loaders: Sequence[Loader], path: Path, samples: list[Feeds]
-) -> tuple[Session, list[list[Any]]]:
-    def attempt(load: Loader) -> tuple[Session, list[list[Any]]]:
-        session = load(path)
-        return session, [session.run(feeds) for feeds in samples]
-
-    try:
-        return _first(loaders, attempt)  # type: ignore[no-any-return]
-    except Refusal as error:
-        raise Refusal(
-            f"the {which} model does not run, so no output was compared (if made-up inputs are "
-            f"the cause, pass --inputs or --shape): {error}"
-        ) from None
-
-
-def _outputs(
-    original: Source,
-    rewritten: Source,
-    actual: list[list[Any]],
-    expected: list[list[Any]],
-    request: Request,
-    found: Survey,
-) -> list[tuple[str, Difference]]:
-    names, now = (walk.output_names(source.model.graph) for source in (original, rewritten))
-    if sorted(names) != sorted(now):
-        raise Refusal(f"the outputs are {', '.join(now)}, but were {', '.join(names)}")
-    types = {site.reading.description.result[0] for site in found.sites if site.reading}
-    precision = max([1e-3, *(5 * probes.ROUNDING.get(dtype, 0) for dtype in types)])
-
-    def compare(got: Any, want: Any) -> Iterator[Difference]:
-        if isinstance(want, list) and isinstance(got, list) and len(want) == len(got):
-            yield difference([], [], 0, 0)
-            yield from (each for pair in zip(got, want) for each in compare(*pair))
-            return
-        want = np.asarray(want)
-        if want.dtype.kind in "fV":
-            rtol = max(precision, 1e-2 * (want.dtype.itemsize == 2))
-            atol = rtol * typical(want)
-        else:  # an integer image is truncated, so it may be off by one
-            atol, rtol = float(bool(types & INTEGERS)), 0.0
-        atol = atol if request.atol is None else request.atol
-        yield difference(got, want, atol, rtol if request.rtol is None else request.rtol)
-
-    return [
-        (
-            name,
-            worst([d for a, e in zip(actual, expected) for d in compare(a[now.index(name)], e[i])]),
-        )
-        for i, name in enumerate(names)
-    ]
-
-
-def _entry(kind: str, name: str, ran: str, against: str, found: Difference) -> Comparison:
-    entry = Comparison(
-        kind=kind,
-        name=name,
-        ran=ran,
-        against=against,
-        error=found.error,
-        atol=found.atol,
-        rtol=found.rtol,
-        passed=not found.fault,
-        detail=found.fault,
-    )
-    return entry if found.count or found.fault else replace(entry, detail="no finite value")
-
-
-def _diagnose(comparisons: list[Comparison], found: Survey) -> list[str]:
-    def failed(kind: str) -> str:
-        return ", ".join(f"'{c.name}'" for c in comparisons if c.kind == kind and not c.passed)
-
-    if samplers := failed("sampler"):
-        return [f"a sampler is at fault: the replacement of {samplers} differs from the reference"]
-    if not (outputs := failed("output")):
-        return []
-    if not any(comparison.kind == "sampler" for comparison in comparisons):
-        return [f"the output {outputs} differs"]
-    steps = sorted({node.op_type for scope in found.scopes for node in scope.body.node} & _STEPS)
-    suspects = f", such as {' or '.join(steps)}, which can magnify a rounding error" * bool(steps)
-    return [
-        f"the output {outputs} differs, but each sampler compared alone is right, so the cause is "
-        f"another node{suspects}; try real --inputs, or `gsrewrite verify` with --atol"
-    ]
-
-
-def _time(
-    loaders: Sequence[Loader], original: Path, after: Session, feeds: Feeds, notes: list[str]
-) -> list[float | None]:
-    """Medians of interleaved runs on one runtime, for about a second."""
-    sessions: list[Session | None] = [None, after]
-    try:
-        before, _ = _run("original", loaders, original, [feeds])
-        sessions[0] = before if before.where == after.where else None
-    except Refusal:
-        pass
-    notes.append(f"timed on {after.where}" + ", which cannot run the original" * (not sessions[0]))
-    laps: list[list[float]] = [[], []]
-    deadline = time.perf_counter() + 1
-    while len(laps[1]) < 5 or (time.perf_counter() < deadline and len(laps[1]) < 1000):
-        for session, own in zip(sessions, laps):
-            if session:
-                start = time.perf_counter()
-                session.run(feeds)
-                own.append(1000 * (time.perf_counter() - start))
-    return [statistics.median(own) if own else None for own in laps]
+def _some(names: Sequence[str]) -> str:
+    shown = ", ".join(f"'{name}'" for name in names[:3])
+    return f"{shown} and {len(names) - 3} more" if len(names) > 3 else shown

@@ -2,62 +2,64 @@
 
 import os
 import zipfile
-import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from onnx import GraphProto, ValueInfoProto
 from onnx.helper import tensor_dtype_to_np_dtype
 
-from gsrewrite.errors import InputError, printable
+from gsrewrite.errors import InputError
 from gsrewrite.files.read import PathLike
 from gsrewrite.tensors import BOOL, BYTES, FLOATS, INTEGERS, Array, type_name
 from gsrewrite.verification.runtimes import Feeds
 
 Given = Mapping[str, Any] | PathLike
 Shapes = Mapping[str, Sequence[int]]
+Inputs = Mapping[str, ValueInfoProto]
+
+_ANONYMOUS = {"?", "-1", "None", "none", "unk", "dynamic"}
+_NUMBERS = FLOATS | INTEGERS | {BOOL}
 
 
 def prepare(
     graph: GraphProto, given: Given | Sequence[Given] | None, shapes: Shapes
 ) -> list[Feeds]:
-    declared = {info.name: info for info in graph.input}
+    """One set of inputs for each that is given, or else one random set."""
     optional = {tensor.name for tensor in graph.initializer}
-    if isinstance(given, Mapping | str | os.PathLike):
-        given = [given]
-    if given and shapes:
+    required = {info.name: info for info in graph.input if info.name not in optional}
+    sets = [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
+    if sets and shapes:
         raise InputError("--shape is for random inputs: leave it out, or leave out --inputs")
-    if not given:
-        required = [info for name, info in declared.items() if name not in optional]
-        for name, shape in shapes.items():
-            if name not in declared or not _fits(declared[name], shape):
-                raise _mismatch(
-                    f"--shape {name}={'x'.join(map(str, shape))} does not fit", required
-                )
-        return [_random(required, shapes)]
-    return [_checked(each, declared, optional) for each in given]
+    for name, shape in shapes.items():
+        if name not in required or not _fits(required[name], shape):
+            raise _mismatch(f"--shape gives '{name}' the shape {list(shape)}", required.values())
+    declared = {info.name: info for info in graph.input}
+    return [_checked(each, declared, required) for each in sets] or [_random(required, shapes)]
 
 
-def _checked(given: Given, declared: dict[str, ValueInfoProto], optional: set[str]) -> Feeds:
-    title = "the inputs" if isinstance(given, Mapping) else os.fspath(given)
-    feeds = (
-        {k: np.asarray(v) for k, v in given.items()} if isinstance(given, Mapping) else _load(title)
-    )
-    required = [info for name, info in declared.items() if name not in optional]
-    if feeds.keys() - declared.keys() or any(info.name not in feeds for info in required):
-        raise _mismatch(f"{title}: found the names {', '.join(feeds) or '(none)'}", required)
+def _checked(given: object, declared: Inputs, required: Inputs) -> Feeds:
+    if isinstance(given, Mapping):
+        title, feeds = "the dict", {name: np.asarray(value) for name, value in given.items()}
+    elif isinstance(given, str | os.PathLike):
+        title, feeds = os.fspath(given), _load(given)
+    else:
+        raise _mismatch(
+            f"inputs are dicts of arrays or .npz files; here is a {type(given).__name__}",
+            required.values(),
+        )
+    if not required.keys() <= feeds.keys() <= declared.keys():
+        raise _mismatch(f"{title} has the names {list(feeds)}", required.values())
     for name, array in feeds.items():
         dtype = declared[name].type.tensor_type.elem_type
-        same_type = dtype not in FLOATS | INTEGERS | {
-            BOOL
-        } or array.dtype == tensor_dtype_to_np_dtype(dtype)
-        if not same_type or not _fits(declared[name], array.shape):
-            raise _mismatch(f"{title}: '{name}' is {array.dtype} {list(array.shape)}", required)
+        other_type = dtype in _NUMBERS and array.dtype != tensor_dtype_to_np_dtype(dtype)
+        if other_type or not _fits(declared[name], array.shape):
+            found = f"{title} has '{name}' {array.dtype} {list(array.shape)}"
+            raise _mismatch(found, [declared[name]])
     return feeds
 
 
-def _load(path: str) -> dict[str, Array]:
+def _load(path: PathLike) -> dict[str, Array]:
     try:
         with open(path, "rb") as stream:
             if not zipfile.is_zipfile(stream):
@@ -65,16 +67,12 @@ def _load(path: str) -> dict[str, Array]:
             stream.seek(0)
             with np.load(stream, allow_pickle=False) as archive:
                 return {name: np.asarray(archive[name]) for name in archive.files}
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        cause = (
-            "it holds Python objects, which are never unpickled"
-            if "pickle" in str(error)
-            else error
-        )
+    except Exception as error:  # a damaged archive raises many kinds
+        cause = getattr(error, "strerror", None) or str(error)
+        if "allow_pickle" in cause:
+            cause = "it holds Python objects, which are never unpickled"
         raise InputError(
-            printable(
-                f"cannot read {path}: {cause}; save arrays with numpy.savez(path, name=array)"
-            )
+            f"cannot read {path}: {cause}; save the inputs with numpy.savez(path, name=array)"
         ) from None
 
 
@@ -91,41 +89,45 @@ def _sizes(info: ValueInfoProto) -> list[int | str] | None:
 def _fits(info: ValueInfoProto, shape: Sequence[int]) -> bool:
     if (sizes := _sizes(info)) is None:
         return True
-    return len(sizes) == len(shape) and all(
-        a == b or not isinstance(a, int) for a, b in zip(sizes, shape)
-    )
+    same = (a == b or isinstance(a, str) for a, b in zip(sizes, shape))
+    return len(sizes) == len(shape) and all(same)
 
 
-def _mismatch(fault: str, inputs: Sequence[ValueInfoProto]) -> InputError:
-    wanted = (
-        f"'{info.name}' {type_name(info.type.tensor_type.elem_type)} {_sizes(info) or ''}".strip()
-        for info in inputs
-    )
-    return InputError(printable(f"{fault}, but the model expects {'; '.join(wanted)}"))
+def _mismatch(fault: str, inputs: Iterable[ValueInfoProto]) -> InputError:
+    def describe(info: ValueInfoProto) -> str:
+        sizes = _sizes(info)
+        shape = "of any shape" if sizes is None else f"[{', '.join(map(str, sizes))}]"
+        return f"'{info.name}' {type_name(info.type.tensor_type.elem_type)} {shape}"
+
+    wanted = " and ".join(map(describe, inputs)) or "no inputs"
+    return InputError(f"{fault}, but the model expects {wanted}")
 
 
-def _random(inputs: Sequence[ValueInfoProto], shapes: Shapes) -> Feeds:
+def _random(inputs: Inputs, shapes: Shapes) -> Feeds:
     """Floats reach just past ±1, in case one is a grid. Wide integers, such as masks, are 1."""
     named: dict[int | str, int] = {}
-    for info in inputs:
-        named |= {a: b for a, b in zip(_sizes(info) or (), shapes.get(info.name, ())) if a != "?"}
+    for name, shape in shapes.items():
+        named.update(zip(_sizes(inputs[name]) or (), shape))
     rng, feeds = np.random.default_rng(0), {}
-    for info in inputs:
-        dtype, sizes, shape = info.type.tensor_type.elem_type, _sizes(info), shapes.get(info.name)
-        if dtype not in FLOATS | INTEGERS | {BOOL} or (shape is None and sizes is None):
-            raise InputError(
-                printable(f"cannot make up the input '{info.name}': pass --shape or --inputs")
-            )
-        if shape is None and sizes is not None:
-            usual = [2] + [64 if len(sizes) < 5 else 16] * len(sizes)
-            shape = [
-                size
-                if isinstance(size, int)
-                else guess
-                if size == "?"
-                else named.setdefault(size, guess)
-                for size, guess in zip(sizes, usual)
-            ]
+    for name, info in inputs.items():
+        dtype, sizes = info.type.tensor_type.elem_type, _sizes(info)
+        if dtype not in _NUMBERS or (name not in shapes and sizes is None):
+            raise InputError(f"cannot make up the input '{name}': pass --shape or --inputs")
+        shape = shapes[name] if name in shapes else _guess(sizes or [], named)
         low, high = (-1.1, 1.1) if dtype in FLOATS else (0, 128) if dtype in BYTES else (1, 1)
-        feeds[info.name] = rng.uniform(low, high, shape).astype(tensor_dtype_to_np_dtype(dtype))
+        try:
+            feeds[name] = rng.uniform(low, high, shape).astype(tensor_dtype_to_np_dtype(dtype))
+        except (ValueError, TypeError, MemoryError) as error:
+            raise InputError(f"cannot make up '{name}' of shape {list(shape)}: {error}") from None
     return feeds
+
+
+def _guess(sizes: list[int | str], named: dict[int | str, int]) -> list[int]:
+    """Fill in the open sizes. Those of one name are equal, and `named` keeps them."""
+    shape = []
+    for axis, size in enumerate(sizes):
+        usual = 2 if axis == 0 else 64 if len(sizes) < 5 else 16
+        if isinstance(size, str):
+            size = usual if size in _ANONYMOUS else named.setdefault(size, usual)
+        shape.append(size)
+    return shape

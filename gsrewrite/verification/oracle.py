@@ -1,6 +1,7 @@
 """What a description should give for some inputs, by the NumPy reference."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +16,7 @@ def evaluate(op: d.Description, feeds: Mapping[str, Array]) -> Array:
         case d.GridSample():
             x, grid = feeds[op.image.name], np.moveaxis(feeds[op.grid.name], op.grid_axis, -1)
             narrow = op.mode == "nearest" and np.float64 not in (x.dtype, grid.dtype)
-            precision = np.float32 if narrow else np.float64
+            precision: Any = np.float32 if narrow else np.float64
             grid = grid.astype(precision) / precision(op.grid_span)
             return reference.grid_sample(x, grid, op.mode, op.padding, op.aligned, precision)
         case d.AffineGrid():

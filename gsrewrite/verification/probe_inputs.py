@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import Literal
 
 import numpy as np
 from onnx.helper import tensor_dtype_to_np_dtype
@@ -10,16 +9,14 @@ from onnx.helper import tensor_dtype_to_np_dtype
 from gsrewrite import description as d
 from gsrewrite.tensors import BOOL, FLOAT32, INT64, INTEGERS, Array, Tensor, static_size
 
-Region = Literal["inside", "edges", "outside"]
-REGIONS: tuple[Region, ...] = ("inside", "edges", "outside")
 _SIZES = (5, 7, 6, 4, 3, 2)
 
 
 class Probe:
-    """Draws the inputs of one run."""
+    """Draws the inputs of one run, with points inside, on the edges and outside."""
 
-    def __init__(self, op: d.Description, region: Region) -> None:
-        self.region, self.rng = region, np.random.default_rng(REGIONS.index(region))
+    def __init__(self, op: d.Description, seed: int) -> None:
+        self.rng = np.random.default_rng(seed)
         self.feeds: dict[str, Array] = {}
         self.longest = 1  # of the axes that are sampled
         match op:
@@ -38,9 +35,10 @@ class Probe:
             case d.DeformConv():
                 self._convolution(op)
 
-    def _put(self, tensor: Tensor, content: object, otherwise: int = FLOAT32) -> Array:
+    def _put(self, tensor: Tensor, content: object, otherwise: int = FLOAT32) -> None:
         dtype = tensor_dtype_to_np_dtype(tensor.dtype or otherwise)
-        return self.feeds.setdefault(tensor.name, np.ascontiguousarray(content).astype(dtype))
+        content = content if tensor.constant is None else tensor.constant  # it may be baked in
+        self.feeds.setdefault(tensor.name, np.ascontiguousarray(content).astype(dtype))
 
     def _values(self, tensor: Tensor, shape: Sequence[int]) -> None:
         low, high = (0, 100) if tensor.dtype in INTEGERS else (-1, 1)
@@ -50,10 +48,12 @@ class Probe:
     def _fractions(self, size: int, shape: Sequence[int]) -> Array:
         """Places on an axis, with 0 and 1 at its outer edges."""
         self.longest = max(self.longest, size)
-        if self.region == "edges":
-            pixels = self.rng.choice([-1, -0.75, -0.25, 0, 0.25, 0.5, 0.75, 1.25], shape) / size
-            return np.where(self.rng.random(shape) < 0.5, pixels, 1 - pixels)
-        return self.rng.uniform(*((0, 1) if self.region == "inside" else (-0.7, 1.7)), shape)
+        edge = self.rng.choice([-1, -0.75, -0.25, 0, 0.25, 0.5, 0.75, 1.25], shape) / size
+        inside = self.rng.random(shape)
+        return self._mix(inside, inside, edge, 1 - edge, 3 * inside - 1)
+
+    def _mix(self, *kinds: Array) -> Array:
+        return np.asarray(np.choose(self.rng.integers(len(kinds), size=kinds[0].shape), kinds))
 
     def _points(self, sizes: Sequence[int], shape: Sequence[int]) -> Array:
         return np.stack([self._fractions(size, shape) for size in reversed(sizes)], -1)
@@ -64,13 +64,11 @@ class Probe:
         points = [_size(4 + axis, (op.grid, axis)) for axis in op.point_axes]
         self._values(op.image, shape)
         grid = (2 * self._points(shape[2:], [batch, *points]) - 1) * op.grid_span
-        if (
-            op.mode == "nearest"
-        ):  # a tie may fall either way, so move those points to the first pixel
+        if op.mode == "nearest":  # a tie may fall either way, so move those to the first pixel
             stored = grid.astype(tensor_dtype_to_np_dtype(op.grid.dtype or FLOAT32)).astype(float)
             sizes = np.array(shape[:1:-1])
             position = stored / op.grid_span * (sizes - op.aligned) / 2 + (sizes - 1) / 2
-            tie = np.abs(position % 1 - 0.5) < 1e-5 * (sizes + 10)
+            tie = np.abs(position % 1 - 0.5) < np.minimum(1e-6 * (sizes + 100), 0.25)
             grid = np.where(tie, op.grid_span * (-1 if op.aligned else -1 + 1 / sizes), grid)
         self._put(op.grid, np.moveaxis(grid, -1, op.grid_axis))
 
@@ -120,8 +118,8 @@ class Probe:
         self.longest = max(image[2:])
         self._values(op.image, image)
         self._put(op.filters, self.rng.uniform(-1, 1, filters) / math.sqrt(math.prod(filters[1:])))
-        moves = self.rng.uniform(-1, 1, offset) * (self.longest if self.region == "outside" else 1)
-        self._put(op.offset, moves.round() if self.region == "edges" else moves)
+        moves = self.rng.uniform(-1, 1, offset)
+        self._put(op.offset, self._mix(moves, moves.round(), moves * self.longest))
         if op.mask:
             self._values(op.mask, [batch, taps, *offset[2:]])
         if op.bias:

@@ -1,10 +1,13 @@
 """Cut each replacement out of the rewritten model, and hold it alone to the NumPy reference."""
 
+import itertools
 import tempfile
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
 import onnx
 from onnx import GraphProto, ModelProto, helper
 
@@ -14,13 +17,13 @@ from gsrewrite.fusion import find_fusions
 from gsrewrite.graph import walk
 from gsrewrite.graph.scope import Scope
 from gsrewrite.survey import Survey
-from gsrewrite.tensors import BFLOAT16, FLOAT16, INTEGERS, Array
-from gsrewrite.verification.compare import Difference, difference, worst
+from gsrewrite.tensors import INTEGERS, Array
+from gsrewrite.verification.compare import ROUNDING, Difference, difference, worst
 from gsrewrite.verification.oracle import as_type, evaluate
-from gsrewrite.verification.probe_inputs import REGIONS, Probe
+from gsrewrite.verification.probe_inputs import Probe
 from gsrewrite.verification.runtimes import Loader
 
-ROUNDING = {FLOAT16: 2e-3, BFLOAT16: 2e-2}  # relative, of one result of that type
+_ENOUGH_VALUES, _MOST_RUNS = 4096, 32  # a small sampler is run again on other points
 
 
 @dataclass(frozen=True)
@@ -33,47 +36,57 @@ class Replacement:
 
 def replacements(before: Survey, after: Survey) -> Iterator[Replacement]:
     """Pair each sampler, or each fused block, with the scope that now computes it."""
-    homes = {
-        (scope.path, name): scope
-        for scope in after.scopes
-        for node in scope.body.node
-        for name in node.output
-    }
+    places, homes = _places(before), {place: scope for scope, place in _places(after).items()}
     for scope, samplers in before.descriptions().items():
-        nodes, pending = scope.body.node, dict(samplers)
+        nodes, pending, home = scope.body.node, dict(samplers), homes.get(places[scope])
+        written = home.producers if home else {}
         for fusion in find_fusions(scope, samplers, 0)[0]:
-            if (scope.path, nodes[fusion.samplers[0]].output[0]) not in homes:
+            if nodes[fusion.samplers[0]].output[0] not in written:
                 pending = {i: op for i, op in pending.items() if i not in fusion.samplers}
                 pending[fusion.root] = fusion.block
         for index, op in pending.items():
             output = nodes[index].output[0]
-            yield Replacement(walk.label(nodes[index]), op, output, homes.get((scope.path, output)))
+            yield Replacement(
+                walk.label(nodes[index]), op, output, home if output in written else None
+            )
+
+
+def _places(found: Survey) -> dict[Scope, Hashable]:
+    """Nodes may share a name, and so their bodies a path. Those are told apart by their order."""
+    counts: dict[Hashable, Iterator[int]] = defaultdict(itertools.count)
+    return {scope: (scope.path, next(counts[scope.path])) for scope in found.scopes}
 
 
 def run_probe(item: Replacement, source: Source, load: Loader) -> tuple[str, Difference] | None:
     """Return where it ran and how it did, or None if the replacement cannot be cut out."""
-    op, differences, session = item.description, [], None
+    op, dtype = item.description, item.description.result[0]
+    probe = Probe(op, 0)
+    if (model := _cut_out(item, probe.feeds, source)) is None:
+        return None
+    differences: list[Difference] = []
     with tempfile.TemporaryDirectory() as folder:
-        for region in REGIONS:
-            probe = Probe(op, region)
-            if session is None:
-                if (model := _cut_out(item, probe.feeds, source)) is None:
-                    return None
-                onnx.save(model, path := Path(folder, "probe.onnx"))
-                session, names = load(path), [info.name for info in model.graph.input]
-            (actual,) = session.run({name: probe.feeds[name] for name in names})
-            dtype = op.result[0]
-            expected = as_type(evaluate(op, probe.feeds), helper.tensor_dtype_to_np_dtype(dtype))
-            # Positions are float32, so their error grows with the axis. Integers are truncated.
-            rounding = ROUNDING.get(dtype, 0)
-            atol = 1 if dtype in INTEGERS else 1e-4 + 2e-6 * probe.longest + rounding
-            differences.append(difference(actual, expected, atol, rounding))
-    assert session is not None
+        onnx.save(model, path := Path(folder, "probe.onnx"))
+        session = load(path)
+        for seed in range(_MOST_RUNS):
+            feeds = Probe(op, seed).feeds if seed else probe.feeds
+            (actual,) = session.run({info.name: feeds[info.name] for info in model.graph.input})
+            expected = as_type(evaluate(op, feeds), helper.tensor_dtype_to_np_dtype(dtype))
+            differences.append(difference(actual, expected, *_bounds(expected, dtype, probe)))
+            if len(differences) * expected.size >= _ENOUGH_VALUES:
+                break
     return session.where, worst(differences)
 
 
+def _bounds(expected: Array, dtype: int, probe: Probe) -> tuple[float, float]:
+    """Positions are float32, so their error grows with the axis. Integers are truncated."""
+    sizes, rtol = np.abs(expected.astype(np.float64)), ROUNDING.get(dtype, 0)
+    scale = float(sizes.max(initial=1, where=np.isfinite(sizes)))
+    return (1e-4 + 2e-6 * probe.longest + rtol) * scale + (dtype in INTEGERS), rtol
+
+
 def _cut_out(item: Replacement, feeds: dict[str, Array], source: Source) -> ModelProto | None:
-    if (scope := item.scope) is None:
+    scope, data = item.scope, [name for name, array in feeds.items() if array.dtype.kind != "i"]
+    if scope is None or not all(name in scope.tensors for name in data):  # folded by another tool
         return None
     body, wanted = scope.body, scope.ancestors([item.output], stop=feeds)
     nodes = []
@@ -108,4 +121,4 @@ def _cut_out(item: Replacement, feeds: dict[str, Array], source: Source) -> Mode
         opset_imports=[standard, *others],
         ir_version=max(source.model.ir_version, 4),
     )
-    return Source(model, source.path, source.files).load_weights()
+    return replace(source, model=model).load_weights()

@@ -2,11 +2,17 @@
 
 import importlib
 import io
-from collections.abc import Callable, Mapping
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import redirect_stdout
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -15,7 +21,13 @@ from gsrewrite.files.read import open_model
 from gsrewrite.tensors import Array
 from gsrewrite.verification import evaluator
 
+T = TypeVar("T")
 Feeds = Mapping[str, Array]
+
+_OPENCV_READS = """
+import sys, cv2, numpy
+cv2.dnn.readNetFromONNX(numpy.frombuffer(sys.stdin.buffer.read(), numpy.uint8))
+"""
 
 
 @dataclass(frozen=True)
@@ -31,7 +43,7 @@ def installed(module: str) -> Any:
     """The module, or None."""
     try:
         return importlib.import_module(module)
-    except (ImportError, OSError):
+    except Exception:  # a broken install raises anything
         return None
 
 
@@ -69,24 +81,67 @@ def openvino(path: Path, threads: int = 0) -> Session:
 
 def opencv(path: Path) -> Session:
     cv2, model = importlib.import_module("cv2"), open_model(path).load_weights()
-    net = cv2.dnn.readNetFromONNX(np.frombuffer(model.SerializeToString(), np.uint8))
-    names = [output.name for output in model.graph.output]
+    data, outputs = model.SerializeToString(), model.graph.output
+    # Its reader crashes on some models, so another process goes first.
+    with tempfile.TemporaryDirectory() as empty:  # `-c` imports from the working folder
+        scout = subprocess.run(
+            [sys.executable, "-c", _OPENCV_READS], input=data, capture_output=True, cwd=empty
+        )
+    if scout.returncode not in (0, 1):
+        raise Refusal(f"OpenCV {cv2.__version__} crashes while it reads the model")
+    net = cv2.dnn.readNetFromONNX(np.frombuffer(data, np.uint8))
 
     def run(feeds: Feeds) -> list[Any]:
         for name, array in feeds.items():
             net.setInput(array, name)
-        return [array.copy() for array in net.forward(names)]
+        arrays = net.forward([output.name for output in outputs])
+        ranks = [len(output.type.tensor_type.shape.dim) for output in outputs]
+        # It has no arrays of fewer than two axes.
+        return [a.reshape([-1] * n if n < 2 else a.shape).copy() for a, n in zip(arrays, ranks)]
 
     return Session(f"OpenCV {cv2.__version__}, CPU", run)
 
 
 # Each target's own runtime: the module that must be installed, and how to load a model.
-OWN: dict[str, tuple[str, Loader]] = {
+_OWN: dict[str, tuple[str, Loader]] = {
     "onnxruntime": ("onnxruntime", onnxruntime),
-    "cuda": ("onnxruntime", lambda path: onnxruntime(path, cuda=True)),
+    "cuda": ("onnxruntime", partial(onnxruntime, cuda=True)),
     "openvino": ("openvino", openvino),
     "opencv": ("cv2", opencv),
 }
+
+
+def own(target: str) -> list[Loader]:
+    """The target's own runtime, if it can be run here."""
+    return [_OWN[target][1]] if target in _OWN and installed(_OWN[target][0]) else []
+
+
+def portable(assume_rank: int | None) -> list[Loader]:
+    """What stands in for any target, best first."""
+    return [*own("onnxruntime"), partial(reference, assume_rank=assume_rank)]
+
+
+def first(loaders: Sequence[Loader], attempt: Callable[[Loader], T]) -> tuple[T, str]:
+    """The result of the first runtime that gives one, and why those before it gave none."""
+    causes: list[str] = []
+    for load in loaders:
+        try:
+            return attempt(load), "; then ".join(causes)
+        except Exception as error:  # each runtime has its own
+            causes.append(" ".join(str(error).split())[:300] or type(error).__name__)
+    raise Refusal("; then ".join(causes))
+
+
+def milliseconds(sessions: Sequence[Session], feeds: Feeds) -> list[float]:
+    """Medians of interleaved runs: five at least, and more for about a second."""
+    laps: list[list[float]] = [[] for _ in sessions]
+    deadline = time.perf_counter() + 1
+    while len(laps[0]) < 5 or (time.perf_counter() < deadline and len(laps[0]) < 1000):
+        for session, times in zip(sessions, laps):
+            start = time.perf_counter()
+            session.run(feeds)
+            times.append(1000 * (time.perf_counter() - start))
+    return list(map(statistics.median, laps))
 
 
 def build_engine(path: Path, samples: list[Feeds]) -> str:

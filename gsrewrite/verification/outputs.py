@@ -1,0 +1,97 @@
+"""Run a whole model, and compare what two runs give."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from onnx import GraphProto
+
+from gsrewrite.description import GridSample
+from gsrewrite.errors import Refusal
+from gsrewrite.survey import Survey
+from gsrewrite.tensors import INTEGERS, Array, type_name
+from gsrewrite.verification import runtimes
+from gsrewrite.verification.compare import ROUNDING, Difference, difference, worst
+from gsrewrite.verification.runtimes import Feeds, Loader, Session
+
+
+@dataclass(frozen=True)
+class Run:
+    load: Loader
+    session: Session
+    results: dict[str, list[Any]]  # each output's value for each set of inputs
+    passed_over: str  # why a preferred runtime could not do it
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """The user's bounds, and what the defaults depend on."""
+
+    atol: float | None
+    rtol: float | None
+    precision: float  # relative, of the coarsest sampler
+    truncates: bool  # a sampler interpolates integers, so a result may be off by one
+
+    def bounds(self, expected: Array) -> tuple[float, float]:
+        if expected.dtype.kind in "fV":  # NumPy does not know bfloat16 as a float
+            rtol = max(self.precision, 1e-2 if expected.dtype.itemsize == 2 else 0)
+            atol = rtol * _typical(expected)
+        else:
+            atol, rtol = float(self.truncates and expected.dtype.kind != "b"), 0.0
+        return atol if self.atol is None else self.atol, rtol if self.rtol is None else self.rtol
+
+
+def tolerance(found: Survey, atol: float | None, rtol: float | None) -> Tolerance:
+    samplers = [site.reading.description for site in found.sites if site.reading]
+    types = {
+        op.result[0] for op in samplers if not (isinstance(op, GridSample) and op.mode == "nearest")
+    }
+    precision = max([1e-3, *(5 * ROUNDING.get(dtype, 0) for dtype in types)])
+    return Tolerance(atol, rtol, precision, bool(types & INTEGERS))
+
+
+def check_interface(original: GraphProto, rewritten: GraphProto) -> None:
+    old, new = (
+        sorted(f"'{out.name}' {type_name(out.type.tensor_type.elem_type)}" for out in graph.output)
+        for graph in (original, rewritten)
+    )
+    if old != new:
+        raise Refusal(f"the outputs are {', '.join(new)}, but were {', '.join(old)}")
+
+
+def run(loaders: Sequence[Loader], path: Path, names: list[str], samples: list[Feeds]) -> Run:
+    """Run the model, whose outputs have these names, on the first runtime that can."""
+
+    def attempt(load: Loader) -> tuple[Loader, Session, dict[str, list[Any]]]:
+        session = load(path)
+        values = zip(*(session.run(feeds) for feeds in samples))
+        return load, session, dict(zip(names, map(list, values), strict=True))
+
+    result, passed_over = runtimes.first(loaders, attempt)
+    return Run(*result, passed_over)
+
+
+def compare(actual: Run, expected: Run, tolerance: Tolerance) -> dict[str, Difference]:
+    """The worst difference of each output."""
+
+    def differences(got: Any, want: Any) -> Iterator[Difference]:
+        if not isinstance(want, list):
+            yield difference(got, want, *tolerance.bounds(np.asarray(want)))
+        elif not isinstance(got, list) or len(got) != len(want):
+            yield Difference(None, 0, 0, 0, f"not a sequence of {len(want)} tensors")
+        else:
+            yield from (each for pair in zip(got, want) for each in differences(*pair))
+
+    return {
+        name: worst(differences(actual.results[name], values))
+        for name, values in expected.results.items()
+    }
+
+
+def _typical(expected: Array) -> float:
+    """The size of an output's larger values. A few huge ones must not loosen a tolerance."""
+    sizes = np.abs(expected.astype(np.float64))
+    sizes = sizes[(sizes > 0) & (sizes < 1e30)]
+    return float(np.quantile(sizes, 0.9, method="lower")) if sizes.size else 1e-3
