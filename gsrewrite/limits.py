@@ -6,5 +6,10 @@ KERNEL_TAPS = 4096  # of a deformable convolution
 RADIUS = 1024  # of a correlation lookup
 LEVELS = 32  # of deformable attention
 NESTING = 64  # subgraphs and function calls inside one another
+INLINED_NODES = 1_000_000  # that function calls add, counted as if each were inlined
+VISITS = 16  # of the average node, while the shapes in loops settle
+
+# Past these nothing is refused: the fact is left for the runtime to work out.
 FOLDED_ENTRIES = 256  # in a tensor whose content is worked out ahead of time
-REVISITS = 100_000  # nodes visited for loops and calls, beyond ten times the model's own
+RANK = 64  # of any tensor
+FACTORS = 16  # in a size that is a product of dynamic ones

@@ -11,6 +11,7 @@ from gsrewrite import native, opset
 from gsrewrite.errors import RewriteError, printable
 from gsrewrite.graph import walk
 from gsrewrite.graph.declarations import refresh_declarations
+from gsrewrite.graph.functions import drop_clones
 from gsrewrite.graph.infer import Reader
 from gsrewrite.graph.splice import Edit, splice
 from gsrewrite.operation import qualified
@@ -38,7 +39,7 @@ def rewrite(
     model: ModelProto, options: Options, read: Reader, progress: Progress = silent
 ) -> Report:
     """Edit the model. Every replacement is built and validated before the first one goes in."""
-    target, nodes_before = options.target, _count(model)
+    target, nodes_before, functions = options.target, _count(model), len(model.functions)
     if options.opset is not None:
         opset.check_request(model, options.opset)
     found, unique = survey(model, read, options.assume_rank), walk.namer(model)
@@ -60,7 +61,9 @@ def rewrite(
         edits += opset.downgrades(found.scopes, edits, options.opset, unique)
 
     notes = _hints(found, options)
-    if edits and (stale := refresh_declarations(found.scopes, reads)):
+    if not edits:
+        drop_clones(model, functions)
+    elif stale := refresh_declarations(found.scopes, reads):
         notes.append(f"corrected {stale} declared shapes that contradicted the model's inputs")
     splice(model, found.scopes, edits)
     if options.opset is not None:
@@ -122,5 +125,6 @@ def _hints(found: Survey, options: Options) -> list[str]:
     count = sum(
         native.keeping(options.target, site, options.opset) is not None for site in found.sites
     )
-    hint = f"{options.target.name} runs {count} of these natively: --keep-native would leave that to it"
+    name = options.target.name
+    hint = f"{name} runs {count} of these natively: --keep-native would leave that to it"
     return [hint] if count and not options.keep_native else []

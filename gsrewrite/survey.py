@@ -70,6 +70,7 @@ def survey(model: ModelProto, read: Reader, assume_rank: int | None = None) -> S
             op = scope.operation(node) if dialects.may_be_sampler(node) else None
             if op and (dialect := dialects.find_dialect(op)):
                 try:
+                    _require_defined(scope, op)
                     sites.append(Site(scope, index, dialects.read(dialect, op, assume_rank)))
                 except Refusal as refusal:
                     sites.append(Site(scope, index, None, str(refusal)))
@@ -78,14 +79,18 @@ def survey(model: ModelProto, read: Reader, assume_rank: int | None = None) -> S
     return Survey(scopes, sites, tuple(others))
 
 
+def _require_defined(scope: Scope, op: Operation) -> None:
+    for tensor in filter(None, op.inputs):
+        if tensor.name not in scope.tensors:
+            raise Refusal(f"its input '{tensor.name}' is defined nowhere; export the model again")
+
+
 def quantization_warning(op: Description) -> tuple[str, ...]:
     """A quantized grid moves every point, with or without a rewrite."""
     if not isinstance(op, GridSample) or op.grid.step is None:
         return ()
-    sizes, step = (
-        [op.image.static(2 + axis) for axis in range(op.rank)],
-        op.grid.step / op.grid_span,
-    )
+    sizes = [op.image.static(2 + axis) for axis in range(op.rank)]
+    step = op.grid.step / op.grid_span
     if math.isnan(step):
         amount = "a step that is set at run time"
     elif None in sizes:

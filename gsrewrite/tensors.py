@@ -12,6 +12,8 @@ from typing import Any
 from numpy.typing import NDArray
 from onnx import TensorProto, TypeProto
 
+from gsrewrite import limits
+
 Array = NDArray[Any]
 
 UNKNOWN, BOOL = TensorProto.UNDEFINED, TensorProto.BOOL
@@ -23,6 +25,7 @@ BYTES = frozenset({TensorProto.INT8, TensorProto.UINT8})
 SHORTS = frozenset({TensorProto.INT16, TensorProto.UINT16})
 LONGS = frozenset({TensorProto.UINT32, TensorProto.UINT64, INT64})
 INTEGERS = BYTES | SHORTS | {INT32} | LONGS
+NUMPY_TYPES = INTEGERS | {BOOL, FLOAT16, FLOAT32, FLOAT64}  # every onnx reads these as they are
 
 
 def type_name(dtype: int) -> str:
@@ -57,6 +60,8 @@ def product(dims: Iterable[Dim]) -> Dim:
     dims = list(dims)
     factor = math.prod(d if isinstance(d, int) else d.factor for d in dims)
     names = sorted(name for d in dims if isinstance(d, Symbolic) for name in d.names)
+    if factor >= 2**63 or len(names) > limits.FACTORS:
+        return unknown_size()
     return Symbolic(tuple(names), factor) if names and factor else factor
 
 

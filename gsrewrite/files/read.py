@@ -11,10 +11,14 @@ from onnx import ModelProto, TensorProto, numpy_helper
 from gsrewrite.errors import InputError, printable
 from gsrewrite.files import weights
 from gsrewrite.files.sniff import not_a_model
-from gsrewrite.tensors import BOOL, FLOAT16, FLOAT32, FLOAT64, INTEGERS, Array
+from gsrewrite.tensors import NUMPY_TYPES, Array
 
 PathLike = str | os.PathLike[str]
 LARGEST_PROTOBUF = 2**31 - 1
+
+_DAMAGED = "truncated or damaged: export or download it again"
+_TOO_LARGE = "over 2 GB, which no ONNX reader takes: export it with external data"
+_TOO_DEEP = "nested deeper than protobuf reads: export it with fewer subgraphs inside one another"
 
 
 @dataclass(frozen=True)
@@ -39,7 +43,7 @@ class Source:
 
     def content(self, tensor: TensorProto) -> Array | None:
         """The numbers in a small tensor, if they can be had."""
-        if tensor.data_type not in INTEGERS | {BOOL, FLOAT16, FLOAT32, FLOAT64}:
+        if tensor.data_type not in NUMPY_TYPES:
             return None
         if weights.is_external(tensor):
             if not self.files or (span := self.span(tensor)).length > 2**16:
@@ -74,29 +78,37 @@ class Source:
 
 def open_model(name: PathLike) -> Source:
     path = Path(name)
-    shown = printable(path)
-    try:
-        if path.is_dir():
-            raise InputError(f"{shown} is a folder: pass the .onnx file in it")
-        if path.exists() and not path.is_file():
-            raise InputError(f"{shown} is not an ordinary file: save the model to one first")
-        with path.open("rb") as stream:  # what is too large cannot parse, but it can be named
-            data = stream.read(64 if path.stat().st_size > LARGEST_PROTOBUF else -1)
-    except (OSError, ValueError) as error:
-        cause = getattr(error, "strerror", None) or error
-        raise InputError(
-            f"cannot read {shown}: {cause}; check the path and its permissions"
-        ) from None
-    try:
-        model = ModelProto.FromString(data)
-    except (DecodeError, UnicodeDecodeError):
-        model = ModelProto()
-    # The opsets follow the graph in a file, so one that is cut just there has none.
-    if not model.HasField("graph") or not (model.opset_import or 0 < model.ir_version < 3):
-        raise InputError(f"{shown} is {not_a_model(data[:64])}")
+    model = _parse(path)
     files: dict[str, Path] = {}
     for tensor in filter(weights.is_external, weights.stored_tensors(model)):
         if (location := weights.location(tensor)) not in files:
             files[location] = weights.find_file(path, location)
         weights.find_span(tensor, files[location])
     return Source(model, path, files)
+
+
+def _parse(path: Path) -> ModelProto:
+    shown = printable(path)
+    try:
+        if path.is_dir():
+            raise InputError(f"{shown} is a folder: pass the .onnx file in it")
+        if path.exists() and not path.is_file():
+            raise InputError(f"{shown} is not an ordinary file: save the model to one first")
+        with path.open("rb") as stream:
+            head = stream.read(64)
+        too_large = path.stat().st_size > LARGEST_PROTOBUF
+        data = b"" if too_large else path.read_bytes()
+    except (OSError, ValueError) as error:
+        why = getattr(error, "strerror", None) or error
+        raise InputError(
+            f"cannot read {shown}: {why}; check the path and its permissions"
+        ) from None
+    cause = _TOO_LARGE if too_large else _DAMAGED
+    try:
+        model = ModelProto.FromString(data)
+        # The opsets follow the graph in a file, so one that is cut just there has none.
+        if model.HasField("graph") and (model.opset_import or 0 < model.ir_version < 3):
+            return model
+    except (DecodeError, UnicodeDecodeError) as error:
+        cause = _TOO_DEEP if "depth" in str(error).lower() else cause
+    raise InputError(f"{shown} is {not_a_model(head, cause)}")

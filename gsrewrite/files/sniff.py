@@ -13,8 +13,8 @@ def stand_in(head: bytes) -> str | None:
     return _HTML if page else None
 
 
-def not_a_model(head: bytes) -> str:
-    """Why a file that starts like this did not parse."""
+def not_a_model(head: bytes, cause: str) -> str:
+    """Why a file that starts like this did not parse. `cause` is for one that starts well."""
     if not head:
         return "empty: export or download it again"
     if head[4:8] == b"ORTM":
@@ -22,5 +22,5 @@ def not_a_model(head: bytes) -> str:
     if head.startswith((b"PK\x03\x04", b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")):
         return _TORCH
     if head.startswith(b"\x08"):
-        return "truncated or damaged: export or download it again"
+        return cause
     return stand_in(head) or "not an ONNX model: pass the binary .onnx file that an exporter wrote"

@@ -32,6 +32,10 @@ class Span:
             raise InputError(printable(f"cannot read {self.file}: {error.strerror}")) from None
 
 
+def whole(file: Path) -> Span:
+    return Span(file, 0, file.stat().st_size)
+
+
 def stored_tensors(model: ModelProto) -> Iterator[TensorProto]:
     training = [
         graph for info in model.training_info for graph in (info.initialization, info.algorithm)
@@ -74,8 +78,7 @@ def find_file(model_path: Path, name: str) -> Path:
         raise InputError(f"{where} is a link out of the model's folder: put a copy in its place")
     if not file or not os.path.isfile(file):
         raise InputError(f"{where} is missing: put it beside the model")
-    head = b"".join(Span(file, 0, min(64, file.stat().st_size)).chunks())
-    if kind := stand_in(head):
+    if kind := stand_in(next(whole(file).chunks(64), b"")):
         raise InputError(f"{where} is {kind}")
     return file
 
@@ -84,7 +87,7 @@ def find_span(tensor: TensorProto, file: Path) -> Span:
     entries, size = {entry.key: entry.value for entry in tensor.external_data}, file.stat().st_size
     needed = -(-math.prod(tensor.dims) * bits(tensor.data_type) // 8)
     try:
-        offset, length = int(entries.get("offset") or 0), int(entries.get("length") or needed)
+        offset, length = int(entries.get("offset") or 0), int(entries.get("length") or 0) or needed
     except ValueError:
         offset = length = -1
     if offset < 0 or length < max(needed, 0):

@@ -4,6 +4,7 @@ import filecmp
 import hashlib
 import math
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -17,9 +18,12 @@ from onnx import ModelProto, TensorProto, numpy_helper
 from gsrewrite.errors import InputError, printable
 from gsrewrite.files import read, weights
 from gsrewrite.files.read import Source
+from gsrewrite.tensors import NUMPY_TYPES
 
 _PAGE = 4096  # large tensors start on one, so that runtimes can map them
 _WORTH_MOVING = 1024  # elements
+_GROWTH = 300  # the most bytes that a tensor's new location adds to the model
+_DATA_FIELDS = ("raw_data", "float_data", "double_data", "int32_data", "int64_data", "uint64_data")
 
 
 @dataclass(frozen=True)
@@ -36,7 +40,7 @@ def check_destination(source: Source, destination: Path) -> None:
         raise InputError(f"cannot write {shown}: its folder does not exist; create it first")
     if not os.path.exists(destination) or _is_source(source, destination):
         return
-    if not destination.is_file():
+    if not destination.is_file() or destination.parent == Path("/dev"):  # /dev/stdout is a link
         raise InputError(f"cannot write {shown}: it is a folder or a device; name a file")
     in_use = any(destination.samefile(file) for file in source.files.values())
     if in_use or destination.name.lower().endswith((".data", "_data")):
@@ -49,25 +53,14 @@ def writing(source: Source, destination: Path, unchanged: bool = False) -> Itera
     try:
         with tempfile.TemporaryDirectory(".tmp", ".gsrewrite-", destination.parent) as name:
             folder = Path(name)
-            # In place, the weights stay where they are, and the model must lie beside them.
-            in_place = (
-                bool(source.files) and _is_source(source, destination) and not source.has_links
-            )
-            model_file = folder.with_suffix(".onnx") if in_place else folder / "model.onnx"
             try:
-                if unchanged and source.path and (in_place or not source.files):
-                    _write(
-                        model_file,
-                        weights.Span(source.path, 0, source.path.stat().st_size).chunks(),
-                    )
-                    data_file = None
-                else:
-                    data_file = _stage(source, model_file, folder, destination, in_place)
-                files = [model_file, data_file, *(source.files.values() if in_place else ())]
-                yield Staged(model_file, sum(file.stat().st_size for file in set(files) if file))
+                model_file, data_file = _stage(source, folder, destination, unchanged)
+                in_use = source.files.values() if model_file.parent != folder else [data_file]
+                files = {model_file, *filter(None, in_use)}
+                yield Staged(model_file, sum(file.stat().st_size for file in files))
                 _publish(model_file, data_file, destination)
             finally:
-                model_file.unlink(missing_ok=True)
+                folder.with_suffix(".onnx").unlink(missing_ok=True)
     except OSError as error:
         raise InputError(
             printable(
@@ -88,38 +81,42 @@ def _is_source(source: Source, destination: Path) -> bool:
 
 
 def _stage(
-    source: Source, model_file: Path, folder: Path, destination: Path, in_place: bool
-) -> Path | None:
-    """Write the model, and return its new weight file if it needs one."""
+    source: Source, folder: Path, destination: Path, unchanged: bool
+) -> tuple[Path, Path | None]:
+    """Write the model. Return its file, and its new weight file if it needs one."""
+    # In place, the weights stay where they are, and the model must lie beside them.
+    in_place = bool(source.files) and _is_source(source, destination) and not source.has_links
+    model_file = folder.with_suffix(".onnx") if in_place else folder / "model.onnx"
+    if unchanged and source.path and (in_place or not source.files):
+        return _write(model_file, weights.whole(source.path).chunks()), None
+
     tensors = list(weights.stored_tensors(source.model))
-    moved = [] if in_place else list(filter(weights.is_external, tensors))
-    data = _serialize(source.model)
-    if data is None:
-        large = [t for t in tensors if _is_large(t) and not weights.is_external(t)]
-        moved = [*filter(weights.is_external, tensors), *large]
-    data_file = None
-    if moved:
-        _write(folder / "weights", _gather(source, moved))
-        data_file = folder / _free_name(folder / "weights", destination)
-        (folder / "weights").rename(data_file)
-        for tensor in moved:
-            tensor.external_data[0].value = data_file.name
-        data = _serialize(source.model)
-    if data is None:
+    moved = list(filter(weights.is_external, tensors))
+    if (data := _serialize(source.model, _GROWTH * len(moved))) is None:
+        moved += filter(_is_large_inline, tensors)
+    elif in_place or not moved:
+        return _write(model_file, [data]), None
+    del data
+
+    gathered = _write(folder / "weights", _gather(source, moved))
+    data_file = gathered.rename(folder / _free_name(gathered, destination))
+    for tensor in moved:
+        tensor.external_data[0].value = data_file.name
+    if (data := _serialize(source.model)) is None:
         raise InputError("the model passes 2 GB even without its weights: split it, or prune it")
-    _write(model_file, [data])
-    return data_file
+    return _write(folder / "model.onnx", [data]), data_file
 
 
-def _serialize(model: ModelProto) -> bytes | None:
+def _serialize(model: ModelProto, reserve: int = 0) -> bytes | None:
     with suppress(EncodeError, ValueError):
-        if len(data := model.SerializeToString()) <= read.LARGEST_PROTOBUF:
+        if len(data := model.SerializeToString()) + reserve <= read.LARGEST_PROTOBUF:
             return bytes(data)
     return None
 
 
-def _is_large(tensor: TensorProto) -> bool:
-    return math.prod(tensor.dims) >= _WORTH_MOVING and tensor.data_type != TensorProto.STRING
+def _is_large_inline(tensor: TensorProto) -> bool:
+    has_bytes = tensor.HasField("raw_data") or tensor.data_type in NUMPY_TYPES
+    return has_bytes and not weights.is_external(tensor) and math.prod(tensor.dims) >= _WORTH_MOVING
 
 
 def _gather(source: Source, tensors: list[TensorProto]) -> Iterator[bytes]:
@@ -141,20 +138,8 @@ def _gather(source: Source, tensors: list[TensorProto]) -> Iterator[bytes]:
 
 
 def _take_bytes(tensor: TensorProto) -> bytes:
-    raw = (
-        tensor
-        if tensor.HasField("raw_data")
-        else numpy_helper.from_array(numpy_helper.to_array(tensor))
-    )
-    data = raw.raw_data
-    for name in (
-        "raw_data",
-        "float_data",
-        "double_data",
-        "int32_data",
-        "int64_data",
-        "uint64_data",
-    ):
+    data = tensor.raw_data or numpy_helper.from_array(numpy_helper.to_array(tensor)).raw_data
+    for name in _DATA_FIELDS:
         tensor.ClearField(name)
     return data
 
@@ -164,10 +149,11 @@ def _free_name(staged: Path, destination: Path) -> str:
 
     def names() -> Iterator[str]:
         stem = destination.name.encode(errors="replace")[:200].decode(errors="ignore")
-        stem = stem.replace("..", ".").rstrip(".")  # onnx takes any two dots for a way out
+        # Readers take two dots, a backslash or a drive's colon for a way out of the folder.
+        stem = re.sub(r"[.\\:]+", ".", stem).rstrip(".")
         yield f"{stem}.data"
         digest = hashlib.sha256()
-        for chunk in weights.Span(staged, 0, staged.stat().st_size).chunks():
+        for chunk in weights.whole(staged).chunks():
             digest.update(chunk)
         while True:
             yield f"{stem}.{digest.hexdigest()[:8]}.data"
@@ -182,11 +168,12 @@ def _free_name(staged: Path, destination: Path) -> str:
     return next(name for name in names() if usable(destination.with_name(name)))
 
 
-def _write(path: Path, chunks: Iterable[bytes]) -> None:
+def _write(path: Path, chunks: Iterable[bytes]) -> Path:
     with path.open("xb") as stream:
         stream.writelines(chunks)
         stream.flush()
         os.fsync(stream.fileno())
+    return path
 
 
 def _publish(model_file: Path, data_file: Path | None, destination: Path) -> None:

@@ -6,7 +6,7 @@ needs a sorted graph.
 """
 
 from collections import ChainMap, defaultdict
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from functools import reduce
 
@@ -38,21 +38,25 @@ def infer(
     node and its calls differ in attributes, types or ranks, each kind gets a copy of it.
     """
     state = _Inference(model, rule, read)
-    state.enter(model.graph, (), _main_inputs(model.graph), None, {}, record=True)
+    state.enter(
+        Scope(model.graph, (), state.opset, {}, ChainMap()), _main_inputs(model.graph), True
+    )
 
     holders: set[functions.Key] = set()
     callees = functions.callees_first(state.functions)
     for key, called in callees.items():
         if called & holders or any(map(wanted, walk.nodes(state.functions[key]))):
             holders.add(key)
+    taken = {f.name for f in model.functions} | {node.op_type for node in walk.nodes(model)}
     for key in reversed(callees):
         kinds: dict[Hashable, list[Call]] = defaultdict(list)
         for node, op in state.calls.pop(key, []):
             ranks = tuple(tensor and (tensor.dtype, tensor.rank) for tensor in op.inputs)
-            kinds[(ranks, _attribute_key(op)) if key in holders else ()].append((node, op))
+            options = sorted((n, a.SerializeToString()) for n, a in op.attributes.items())
+            kinds[(*ranks, *options) if key in holders else ()].append((node, op))
         groups = list(kinds.values()) or [[]]
         original = state.functions[key]
-        copies = [functions.clone(model, original, (n for n, _ in group)) for group in groups[1:]]
+        copies = [functions.clone(model, original, (n for n, _ in g), taken) for g in groups[1:]]
         for function, group in zip([original, *copies], groups):
             state.functions[functions.key_of(function)] = function
             state.call(function, [op for _, op in group], record=True)
@@ -79,8 +83,22 @@ def _main_inputs(graph: GraphProto) -> list[Tensor]:
     return [from_type(info.name, info.type, named) for info in graph.input]
 
 
-def _attribute_key(op: Operation) -> Hashable:
-    return tuple(sorted((name, a.SerializeToString()) for name, a in op.attributes.items()))
+def _as_declared(op: Operation, function: FunctionProto) -> Operation:
+    """A call with all the function's inputs, and with its defaults filled in."""
+    defaults = {default.name: default for default in function.attribute_proto}
+    inputs = tuple(map(op.input, range(len(function.input))))
+    return replace(op, inputs=inputs, attributes={**defaults, **op.attributes})
+
+
+def _common_arguments(calls: Sequence[Operation]) -> dict[str, AttributeProto]:
+    """An attribute on which the calls disagree stays a reference."""
+    given = {name: attribute for op in calls for name, attribute in op.attributes.items()}
+    return {
+        name: attribute
+        if all(op.attributes.get(name) == attribute for op in calls)
+        else AttributeProto(name=name, ref_attr_name=name)
+        for name, attribute in given.items()
+    }
 
 
 class _Inference:
@@ -88,76 +106,62 @@ class _Inference:
         self.rule, self.read = rule, read
         self.opset = functions.standard_opset(model.opset_import, functions.DEFAULT_OPSET)
         self.functions = {functions.key_of(function): function for function in model.functions}
-        functions.callees_first(self.functions)  # refuses recursion
         self.scopes: list[Scope] = []
         self.calls: dict[functions.Key, list[Call]] = defaultdict(list)
-        self.depth, self.visits = 0, limits.REVISITS + 10 * sum(1 for _ in walk.nodes(model))
+        self.visits = limits.VISITS * (1000 + functions.inlined_size(model, self.functions))
 
-    def enter(
-        self,
-        body: walk.Body,
-        path: tuple[str, ...],
-        inputs: Sequence[Tensor | None],
-        outer: Scope | None,
-        arguments: Mapping[str, AttributeProto],
-        record: bool,
-    ) -> list[Tensor]:
-        """Infer one body and return its outputs. A trial leaves `record` off."""
-        self._spend(len(body.node) + 1)
-        opset = outer.opset if outer else self.opset
-        if isinstance(body, FunctionProto):
-            opset = functions.standard_opset(body.opset_import, opset)
-        scope = Scope(
-            body, path, opset, arguments, outer.tensors.new_child() if outer else ChainMap()
-        )
+    def enter(self, scope: Scope, inputs: Sequence[Tensor | None], record: bool) -> list[Tensor]:
+        """Fill an empty scope and return its outputs. A trial leaves `record` off."""
+        body = scope.body
+        self.visits -= len(body.node) + 1
+        if self.visits < 0:
+            raise InputError(
+                "too many loops inside one another change the shape of their state: export the "
+                "model with the inner loops unrolled"
+            )
         if isinstance(body, GraphProto):
             for stored in body.initializer:
                 scope.tensors[stored.name] = self._stored(stored.name, stored)
             for sparse in body.sparse_initializer:
-                values = sparse.values
-                scope.tensors[values.name] = Tensor(
-                    values.name, values.data_type, tuple(sparse.dims)
+                name = sparse.values.name
+                scope.tensors[name] = Tensor(
+                    name, sparse.values.data_type, _stored_shape(sparse.dims)
                 )
-        names = [item if isinstance(item, str) else item.name for item in body.input]
+        names = walk.names(body.input)
         _bind(scope, names, inputs)  # an initializer that is also an input is no constant
-
-        self.depth += 1
         for index in scope.order:
             node = body.node[index]
             _bind(scope, node.output, self._node(scope, node, record))
-        self.depth -= 1
         if record:
             self.scopes.append(scope)
         return [scope.tensors.get(name) or Tensor(name) for name in walk.output_names(body)]
 
     def call(self, function: FunctionProto, calls: list[Operation], record: bool) -> list[Tensor]:
-        inputs = [
-            reduce(join, [op.input(i) or Tensor("") for op in calls] or [Tensor("")])
-            for i in range(len(function.input))
-        ]
-        arguments = {default.name: default for default in function.attribute_proto}
-        if len({_attribute_key(op) for op in calls}) > 1:
-            arguments = {}
-        elif calls:
-            arguments.update(calls[0].attributes)
-        return self.enter(function, (functions.title(function),), inputs, None, arguments, record)
-
-    def _spend(self, visits: int) -> None:
-        self.visits -= visits
-        if self.depth > limits.NESTING or self.visits < 0:
-            raise InputError(
-                f"subgraphs and functions nest over {limits.NESTING} deep, or repeat too often to "
-                "follow: inline the functions with onnx.inliner, or export without them"
-            )
+        """Infer a function's body from what these calls have in common."""
+        given = dict(zip(function.input, zip(*(op.inputs for op in calls))))
+        inputs = [reduce(join, [t or Tensor("") for t in each]) for each in given.values()]
+        defaults = {default.name: default for default in function.attribute_proto}
+        scope = Scope(
+            function,
+            (functions.title(function),),
+            functions.standard_opset(function.opset_import, self.opset),
+            _common_arguments(calls) if calls else defaults,
+            ChainMap(),
+            frozenset(name for name, each in given.items() if not any(each)),
+        )
+        return self.enter(scope, inputs, record)
 
     def _node(self, scope: Scope, node: NodeProto, record: bool) -> Sequence[Tensor | None]:
         op = scope.operation(node)
         if (key := functions.key_of(node)) in self.functions:
+            op = _as_declared(op, self.functions[key])
             if record:
                 self.calls[key].append((node, op))
             return self.call(self.functions[key], [op], record=False)
         if branches := dict(walk.subgraphs(node)):
             return self._control_flow(scope, node, op, branches, record)
+        if not _resolved(op):
+            return []
         if (result := self.rule(op)) is not None:
             return [result]
         if op.op == "DequantizeLinear" and op.outputs:
@@ -167,9 +171,7 @@ class _Inference:
         return [self._constant(op)] if op.op == "Constant" else infer_outputs(op)
 
     def _stored(self, name: str, stored: TensorProto) -> Tensor:
-        shape = tuple(stored.dims)
-        if min(shape, default=0) < 0:
-            return Tensor(name, stored.data_type)
+        shape = _stored_shape(stored.dims)
         return Tensor(name, stored.data_type, shape, self.read(stored) if is_small(shape) else None)
 
     def _constant(self, op: Operation) -> Tensor | None:
@@ -194,7 +196,8 @@ class _Inference:
     ) -> Sequence[Tensor]:
         def enter(name: str, inputs: Sequence[Tensor], record: bool = record) -> list[Tensor]:
             path = (*scope.path, f"{walk.label(node)}.{name}")
-            return self.enter(graphs[name], path, inputs, scope, scope.arguments, record)
+            inner = replace(scope, body=graphs[name], path=path, tensors=scope.tensors.new_child())
+            return self.enter(inner, inputs, record)
 
         inputs = [tensor or Tensor("") for tensor in op.inputs]
         kind = (op.domain, op.op, *sorted(graphs))
@@ -208,8 +211,8 @@ class _Inference:
             return self._iterate(
                 lambda state, r: enter("body", counters + state, r)[1:], inputs[2:], [], record
             )
-        if kind == ("", "Scan", "body") and op.opset >= 9 and "num_scan_inputs" in op.attributes:
-            carried = len(inputs) - op.attributes["num_scan_inputs"].i
+        if kind == ("", "Scan", "body") and op.opset >= 9 and _resolved(op):
+            carried = len(inputs) - op.attributes.get("num_scan_inputs", AttributeProto()).i
             axes = {n: list(a.ints) for n, a in op.attributes.items()}
             pairs = zip(inputs[carried:], axes.get("scan_input_axes") or [0] * len(inputs))
             slices = [_without_axis(tensor, axis) for tensor, axis in pairs]
@@ -250,6 +253,14 @@ class _Inference:
         stacks = zip(outputs[len(state) :], stack_axes or [0] * len(outputs))
         finals = [replace(join(a, b), dtype=a.dtype, content=None) for a, b in zip(first, state)]
         return finals + [_with_axis(tensor, axis) for tensor, axis in stacks]
+
+
+def _resolved(op: Operation) -> bool:
+    return not any(attribute.ref_attr_name for attribute in op.attributes.values())
+
+
+def _stored_shape(dims: Sequence[int]) -> tuple[int, ...] | None:
+    return tuple(dims) if len(dims) <= limits.RANK and min(dims, default=0) >= 0 else None
 
 
 def _bind(scope: Scope, names: Sequence[str], found: Sequence[Tensor | None]) -> None:

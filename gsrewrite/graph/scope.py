@@ -5,9 +5,9 @@ from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from onnx import AttributeProto, GraphProto, NodeProto, ValueInfoProto
+from onnx import AttributeProto, NodeProto, ValueInfoProto
 
-from gsrewrite.graph.walk import Body, execution_order, producers, reads
+from gsrewrite.graph.walk import Body, declarations, execution_order, producers, reads
 from gsrewrite.operation import Operation, domain_of
 from gsrewrite.tensors import Tensor, unknown_size
 
@@ -19,6 +19,7 @@ class Scope:
     opset: int
     arguments: Mapping[str, AttributeProto]  # the attributes of the enclosing function's call
     tensors: ChainMap[str, Tensor]
+    omitted: frozenset[str] = frozenset()  # the inputs that this function's calls leave out
 
     @cached_property
     def order(self) -> list[int]:
@@ -33,19 +34,15 @@ class Scope:
         found, pending = set(), list(names)
         while pending:
             name = pending.pop()
-            if (
-                name not in stop
-                and (index := self.producers.get(name, -1)) >= 0
-                and index not in found
-            ):
+            index = None if name in stop else self.producers.get(name)
+            if index is not None and index not in found:
                 found.add(index)
                 pending.extend(reads(self.body.node[index]))
         return found
 
     @cached_property
     def declarations(self) -> dict[str, ValueInfoProto]:
-        ends = [*self.body.input, *self.body.output] if isinstance(self.body, GraphProto) else []
-        return {info.name: info for info in [*self.body.value_info, *ends]}
+        return {info.name: info for info in declarations(self.body)}
 
     def declared(self, name: str) -> Tensor:
         """The type and rank that the file states. Its sizes go stale, so they are never used."""
@@ -64,11 +61,11 @@ class Scope:
                 attributes[attribute.name] = bound = AttributeProto()
                 bound.CopyFrom(self.arguments[attribute.ref_attr_name])
                 bound.name = attribute.name
+        inputs = [
+            self.tensors.get(name) or Tensor(name) if name and name not in self.omitted else None
+            for name in node.input
+        ]
+        outputs = tuple(map(self.declared, node.output))
         return Operation(
-            node.op_type,
-            domain_of(node.domain),
-            self.opset,
-            tuple(self.tensors.get(name) or Tensor(name) if name else None for name in node.input),
-            tuple(self.declared(name) for name in node.output),
-            attributes,
+            node.op_type, domain_of(node.domain), self.opset, tuple(inputs), outputs, attributes
         )

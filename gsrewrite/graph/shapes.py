@@ -1,7 +1,7 @@
 """The types and shapes of one standard node's outputs.
 
 onnx's own inference does most of it. The rules here add what follows from Symbolic content, and
-sizes that onnx forgets. Where neither knows, the answer is "unknown", never a guess.
+sizes that onnx forgets or gets wrong. Where neither knows, the answer is "unknown", never a guess.
 """
 
 import functools
@@ -9,10 +9,13 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
+import numpy as np
 import onnx
 from onnx import NodeProto, TypeProto, helper, numpy_helper, shape_inference
 
+from gsrewrite import limits
 from gsrewrite.graph.folding import fold, is_small
 from gsrewrite.operation import Operation
 from gsrewrite.tensors import UNKNOWN, Dim, Symbolic, Tensor, product, quotient, unknown_size
@@ -26,6 +29,7 @@ _STAND_INS = {
     "GroupNormalization": "Identity",
     "MeanVarianceNormalization": "Identity",
 }
+_SHAPE_INPUTS = {"Col2Im": 1, "ConstantOfShape": 0, "Expand": 1, "Reshape": 1}
 _MOVERS = {"Cast", "Gather", "Identity", "Reshape", "Slice", "Split", "Transpose", "Unsqueeze"}
 
 
@@ -46,7 +50,7 @@ def infer_outputs(op: Operation) -> list[Tensor]:
 def from_type(name: str, kind: TypeProto, named: Callable[[str], Dim | None]) -> Tensor:
     if not kind.HasField("tensor_type"):
         return Tensor(name, container=kind if kind.WhichOneof("value") else None)
-    if not kind.tensor_type.HasField("shape"):
+    if not kind.tensor_type.HasField("shape") or len(kind.tensor_type.shape.dim) > limits.RANK:
         return Tensor(name, kind.tensor_type.elem_type)
     sizes = [
         dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else named(dim.dim_param)
@@ -84,6 +88,9 @@ def _ask_onnx(op: Operation) -> list[Tensor]:
             shape = given[0].shape if op.op == "Cast" else (unknown_size(),)
             return [replace(tensor, dtype=dtype, shape=shape) for tensor in unknown]
         return unknown
+    sizes = op.input(_SHAPE_INPUTS[op.op]) if op.op in _SHAPE_INPUTS else None
+    if sizes and sizes.shape and (sizes.static(0) or 0) > limits.RANK:
+        return unknown  # onnx would list that many axes
     try:
         types = shape_inference.infer_node_outputs(
             schema,
@@ -101,20 +108,24 @@ def _ask_onnx(op: Operation) -> list[Tensor]:
 def _own_rule(op: Operation, first: Tensor) -> Shape:
     try:
         return _RULES[op.op](op, first)
-    except (AssertionError, LookupError, TypeError, ValueError):  # too little is known
-        return None
+    except (ArithmeticError, AssertionError, LookupError, TypeError, ValueError):
+        return None  # too little is known
 
 
 def _merge(ours: Sequence[Dim | None], theirs: Sequence[Dim] | None) -> tuple[Dim, ...]:
     if theirs is None or len(theirs) != len(ours):
-        theirs = [unknown_size() if size is None else size for size in ours]
-    merged = (b if a is None or isinstance(b, int) else a for a, b in zip(ours, theirs))
+        theirs = [size if isinstance(size, Symbolic) else unknown_size() for size in ours]
+    merged = [
+        a if isinstance(a, int) or (isinstance(a, Symbolic) and isinstance(b, Symbolic)) else b
+        for a, b in zip(ours, theirs)
+    ]
     return tuple(s if isinstance(s, Symbolic) or 0 <= s < 2**63 else unknown_size() for s in merged)
 
 
 def _entries(tensor: Tensor | None) -> list[Dim | None]:
     """A vector of sizes, with None for each entry that is unknown."""
-    assert tensor is not None and tensor.rank == 1 and is_small(tensor.shape)
+    assert tensor is not None and tensor.rank == 1 and (tensor.static(0) or 0) <= limits.RANK
+    assert is_small(tensor.shape)
     return [None] * (tensor.static(0) or 0) if tensor.content is None else tensor.content.tolist()
 
 
@@ -155,7 +166,30 @@ def _resize(op: Operation, x: Tensor) -> Shape:
     if op.input(3) is not None and (sizes := _entries(op.input(3))):
         return sizes
     assert op.attribute("coordinate_transformation_mode") != "tf_crop_and_resize"
-    return [size if scale == 1 else None for size, scale in zip(x.dims, _entries(op.input(2)))]
+
+    def scaled(size: Dim, scale: Any) -> Dim | None:
+        if scale == 1 or scale is None or isinstance(size, Symbolic):
+            return size if scale == 1 else None
+        return int(np.float32(size) * np.float32(scale))  # 10 × 0.7 is 7, where onnx finds 6
+
+    return list(map(scaled, x.dims, _entries(op.input(2))))
+
+
+def _pool(op: Operation, x: Tensor) -> Shape:
+    """PyTorch drops a last window that would start in the padding. onnx keeps it before opset 22."""
+    assert op.attribute("ceil_mode") and op.attribute("auto_pad", "NOTSET") == "NOTSET"
+    rank = len(x.dims) - 2
+    strides, dilations = (op.attribute(name, [1] * rank) for name in ("strides", "dilations"))
+    kernel, pads = op.attribute("kernel_shape"), op.attribute("pads", [0] * 2 * rank)
+
+    def windows(axis: int) -> int | None:
+        if (size := x.static(2 + axis)) is None:
+            return None
+        room = pads[axis] + size + pads[rank + axis] - dilations[axis] * (kernel[axis] - 1) - 1
+        last = -(-room // strides[axis])
+        return int(last + (last * strides[axis] < pads[axis] + size))
+
+    return [*x.dims[:2], *map(windows, range(rank))]
 
 
 def _flatten(op: Operation, x: Tensor) -> Shape:
@@ -168,6 +202,7 @@ def _tile(op: Operation, x: Tensor) -> Shape:
 
 
 _RULES: dict[str, Callable[[Operation, Tensor], Shape]] = {
+    **dict.fromkeys(["AveragePool", "LpPool", "MaxPool"], _pool),
     "ConstantOfShape": lambda _, x: _entries(x),
     "Expand": _expand,
     "Flatten": _flatten,

@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 
 import onnx_graphsurgeon as gs
-from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, helper
+from onnx import FunctionProto, ModelProto, NodeProto, helper
 from onnx_graphsurgeon.importers.onnx_importer import OnnxImporter
 
 from gsrewrite.errors import InputError
@@ -13,10 +13,13 @@ from gsrewrite.operation import domain_of
 
 
 def export(graph: gs.Graph) -> ModelProto:
+    imports = graph.import_domains and list(graph.import_domains)
     try:
         model: ModelProto = gs.export_onnx(graph, do_type_check=False)
     except Exception as error:  # of many kinds
         raise InputError(f"graphsurgeon cannot export this graph: {error}") from error
+    finally:
+        graph.import_domains = imports  # exporting fills them in, and they then outrank `opset`
     if all(domain_of(entry.domain) for entry in model.opset_import):
         model.opset_import.add(domain="", version=graph.opset)
     needed = helper.find_min_ir_version_for(model.opset_import, ignore_unknown=True)
@@ -28,6 +31,8 @@ def adopt(graph: gs.Graph, before: ModelProto, after: ModelProto) -> None:
     """Make the graph, which was exported as `before`, say what `after` says."""
     _adopt(graph, before.graph, after.graph, {})
     _imports(graph, after)
+    if after.ir_version < before.ir_version:
+        graph.ir_version = after.ir_version
     known = {(domain_of(f.domain), f.name): f for f in graph.functions}
     old = {key_of(function): function for function in before.functions}
     for function in after.functions:
@@ -48,43 +53,44 @@ def _imports(graph: gs.Graph, owner: ModelProto | FunctionProto) -> None:
 def _adopt(
     graph: gs.Graph, before: walk.Body, after: walk.Body, outer: dict[str, gs.Tensor]
 ) -> None:
-    own = [
-        *graph.inputs,
-        *graph.outputs,
-        *(t for n in graph.nodes for t in [*n.inputs, *n.outputs]),
-    ]
-    tensors = outer | {tensor.name: tensor for tensor in own}
-    unmatched = {_identity(proto): (node, proto) for node, proto in zip(graph.nodes, before.node)}
+    used = (tensor for node in graph.nodes for tensor in [*node.inputs, *node.outputs])
+    tensors = outer | {tensor.name: tensor for tensor in [*graph.inputs, *graph.outputs, *used]}
+    # A function has no initializers, so its gs.Constants were exported as leading nodes.
+    extra = len(before.node) - len(graph.nodes)
+    constants = set(map(_identity, before.node[:extra]))
+    unmatched = {_identity(p): (node, p) for node, p in zip(graph.nodes, before.node[extra:])}
     nodes = []
     for proto in after.node:
-        if (pair := unmatched.pop(_identity(proto), None)) is None:
+        if (identity := _identity(proto)) in constants:
+            continue
+        if (pair := unmatched.pop(identity, None)) is None:
             nodes.append(_new_node(proto, tensors))
             continue
-        nodes.append(pair[0])
-        for (name, old), (_, new) in zip(walk.subgraphs(pair[1]), walk.subgraphs(proto)):
+        node, old_proto = pair
+        node.op, node.domain = proto.op_type, proto.domain or None
+        nodes.append(node)
+        for (name, old), (_, new) in zip(walk.subgraphs(old_proto), walk.subgraphs(proto)):
             if old != new:
-                _adopt(pair[0].attrs[name], old, new, tensors)
+                _adopt(node.attrs[name], old, new, tensors)
     for node, _ in unmatched.values():
         node.inputs.clear()
         node.outputs.clear()
     graph.nodes = nodes
-    if isinstance(after, GraphProto) and isinstance(before, GraphProto):
-        declared = {info.name: info for info in [*before.value_info, *before.output]}
-        for info in [*after.value_info, *after.output]:
-            if info != declared.get(info.name) and isinstance(tensors.get(info.name), gs.Variable):
-                dims = info.type.tensor_type.shape.dim
-                sizes = [
-                    d.dim_value if d.HasField("dim_value") else d.dim_param or None for d in dims
-                ]
-                tensors[info.name].shape = sizes
+    declared = {info.name: info for info in walk.declarations(before)}
+    for info in walk.declarations(after):
+        if info != declared.get(info.name) and isinstance(tensors.get(info.name), gs.Variable):
+            tensors[info.name].shape = [
+                dim.dim_value if dim.HasField("dim_value") else dim.dim_param or None
+                for dim in info.type.tensor_type.shape.dim
+            ]
 
 
 def _identity(node: NodeProto) -> Hashable:
-    """Equal for a node before and after, unless the node itself was changed."""
+    """Equal for a node before and after, if no more than its operator's name was changed."""
     attributes = tuple(
         a.name if a.HasField("g") or a.HasField("t") else str(a) for a in node.attribute
     )
-    return node.op_type, node.domain, tuple(node.input), tuple(node.output), attributes
+    return tuple(node.input), tuple(node.output), attributes
 
 
 def _new_node(proto: NodeProto, tensors: dict[str, gs.Tensor]) -> gs.Node:

@@ -3,11 +3,11 @@
 import heapq
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
-from onnx import FunctionProto, GraphProto, ModelProto, NodeProto
+from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, ValueInfoProto
 
-from gsrewrite.errors import InputError
+from gsrewrite.errors import InputError, printable
 
 Body = GraphProto | FunctionProto
 
@@ -32,12 +32,22 @@ def nodes(root: ModelProto | Body) -> Iterator[NodeProto]:
     return (node for body in bodies(root) for node in body.node)
 
 
+def names(items: Iterable[str | ValueInfoProto]) -> list[str]:
+    """A graph declares its inputs and outputs, where a function only names them."""
+    return [item.name if isinstance(item, ValueInfoProto) else item for item in items]
+
+
 def output_names(body: Body) -> list[str]:
-    return [out if isinstance(out, str) else out.name for out in body.output]
+    return names(body.output)
+
+
+def declarations(body: Body) -> list[ValueInfoProto]:
+    ends = [*body.input, *body.output] if isinstance(body, GraphProto) else []
+    return [*body.value_info, *ends]
 
 
 def defined_names(body: Body) -> Iterator[str]:
-    yield from (item if isinstance(item, str) else item.name for item in body.input)
+    yield from names(body.input)
     if isinstance(body, GraphProto):
         yield from (tensor.name for tensor in body.initializer)
         yield from (tensor.values.name for tensor in body.sparse_initializer)
@@ -46,12 +56,12 @@ def defined_names(body: Body) -> Iterator[str]:
 
 def reads(node: NodeProto) -> list[str]:
     """The node's inputs, and what its subgraphs take from outside."""
-    names = [name for name in node.input if name]
+    found = [name for name in node.input if name]
     for _, graph in subgraphs(node):
         own = set(defined_names(graph))
         inner = itertools.chain(output_names(graph), *map(reads, graph.node))
-        names.extend(name for name in inner if name not in own)
-    return names
+        found.extend(name for name in inner if name not in own)
+    return found
 
 
 def label(node: NodeProto) -> str:
@@ -64,7 +74,7 @@ def producers(body: Body) -> dict[str, int]:
     for index, node in enumerate(body.node):
         for name in filter(None, node.output):
             if found.setdefault(name, index) != index:
-                raise InputError(f"two nodes write the tensor '{name}': export the model again")
+                raise InputError(f"two nodes write '{printable(name)}': export the model again")
     return found
 
 
@@ -84,8 +94,8 @@ def execution_order(body: Body) -> list[int]:
             if waiting[reader] == 0:
                 heapq.heappush(ready, reader)
     if len(order) < len(waiting):
-        stuck = next(node for node, count in zip(body.node, waiting) if count)
-        raise InputError(f"node '{label(stuck)}' waits on a cycle of nodes: export the model again")
+        stuck = printable(label(next(node for node, count in zip(body.node, waiting) if count)))
+        raise InputError(f"node '{stuck}' waits on a cycle of nodes: export the model again")
     return order
 
 
@@ -113,18 +123,17 @@ def namer(model: ModelProto) -> Callable[[str], str]:
 def check_names(model: ModelProto) -> None:
     """Protobuf hands over a name that is not UTF-8 as bytes, and cannot write it again."""
 
-    def names() -> Iterator[object]:
+    def every_name() -> Iterator[object]:
         for owner in (model, *model.functions):
             yield from (entry.domain for entry in owner.opset_import)
         for function in model.functions:
             yield from (function.name, function.domain, function.overload)
         for body in bodies(model):
-            yield from (item if not hasattr(item, "name") else item.name for item in body.input)
-            yield from (item if not hasattr(item, "name") else item.name for item in body.output)
+            yield from names([*body.input, *body.output])
             for node in body.node:
                 yield from (node.name, node.op_type, node.domain, node.overload)
                 yield from itertools.chain(node.input, node.output)
-                yield from (attribute.name for attribute in node.attribute)
+                yield from (a.name for a in node.attribute)
 
-    if not all(isinstance(name, str) for name in names()):
+    if not all(isinstance(name, str) for name in every_name()):
         raise InputError("a name in the model is not UTF-8, so it is damaged: export it again")
