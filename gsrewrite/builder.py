@@ -7,6 +7,7 @@ same operators, so one formula serves static and dynamic shapes, and static ones
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -104,9 +105,10 @@ class Value:
         return self if dtype == self.dtype else self.builder.op("Cast", self, dtype=dtype, to=dtype)
 
     def reshape(self, *shape: Size) -> Value:
-        b = self.builder
-        may_be_zero = not all(isinstance(size, int) for size in shape) and -1 not in shape
-        options = {"allowzero": 1} if may_be_zero and b.opset >= 14 else {}
+        b, dynamic = self.builder, sum(isinstance(size, Value) for size in shape)
+        if dynamic == 1:  # -1 needs no arithmetic, and may stand for 0 at any opset
+            return self.reshape(*(-1 if isinstance(size, Value) else size for size in shape))
+        options = {"allowzero": 1} if dynamic and b.opset >= 14 else {}
         return b.op("Reshape", self, b.vector(shape), **options)
 
     def expand(self, *shape: Size) -> Value:
@@ -118,7 +120,7 @@ class Value:
     def gather(self, index: Value, axis: int = 0) -> Value:
         return self.builder.op("Gather", self, index, axis=axis)
 
-    def slice(self, axis: int, start: int, stop: int) -> Value:
+    def slice(self, axis: int, start: Size, stop: Size) -> Value:
         b = self.builder
         return b.op("Slice", self, b.vector([start]), b.vector([stop]), b.vector([axis]))
 
@@ -126,9 +128,12 @@ class Value:
         b, count = self.builder, len(sizes)
         if count == 1:
             return [self]
-        if b.opset < 13:
+        if b.opset >= 13:
+            return b.node("Split", [self, b.vector(sizes)], self.dtype, count, axis=axis)
+        if all(isinstance(size, int) for size in sizes):
             return b.node("Split", [self], self.dtype, count, axis=axis, split=tuple(sizes))
-        return b.node("Split", [self, b.vector(sizes)], self.dtype, count, axis=axis)
+        bounds = itertools.pairwise([0, *itertools.accumulate(sizes)])
+        return [self.slice(axis, start, stop) for start, stop in bounds]
 
     def pad(self, widths: Sequence[int]) -> Value:
         """Add zeros to both ends of each axis."""

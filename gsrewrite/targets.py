@@ -48,7 +48,8 @@ class Target:
     form: Form = "flat"
     rows_from: int | None = None  # from this many channels on, gather channels-last rows
     fuses_from: int | None = None  # from this head size on, an attention block is one operation
-    tile: int | None = None  # output elements per tile that stay in a CPU's cache
+    tile: int | None = None  # elements per tile that stay in a CPU's cache
+    repeats_up_to: int = 0  # over rows of up to this many channels, broadcasting is slow
     margin: bool = False  # whether a zero border around a copy of X beats masking
     index_bits: int = 31  # a table has at most 2**index_bits entries
     broadcasts_where: bool = True  # onnx2tf turns a Where that broadcasts into a product
@@ -160,7 +161,8 @@ _PROFILES = (
         form="planes",
         rows_from=24,
         fuses_from=24,
-        tile=2**16,
+        tile=2**17,
+        repeats_up_to=80,
         margin=True,
         index_bits=63,
     ),
@@ -190,9 +192,10 @@ _PROFILES = (
             _other_types("unproven", *_FLOAT32_OR_16),
             _REFLECTED_TIES,
         ),
-        rows_from=16,
+        rows_from=24,
         fuses_from=16,
-        tile=2**18,
+        tile=2**17,
+        margin=True,
     ),
     Target(
         "opencv",

@@ -7,61 +7,54 @@ from gsrewrite.builder import Size, Value
 from gsrewrite.lowering.precision import index_type
 from gsrewrite.targets import Form
 
+Shape = tuple[Size, Size, Size]  # (N, C, pixels) of an image, or (N, C, P) of a read
+
 
 @dataclass(frozen=True)
 class Table:
-    """Indices and weights are (N, 1, P). A read is (N, C, P), or (N, 1, P, C) if channels_last."""
+    """Indices are (N, 1, P). A read is (N, C, P), or (N, 1, P, C) from rows."""
 
-    read: Callable[[Value, Size], Value]  # takes the index and P
+    read: Callable[[Value, Shape], Value]
     index_type: int
     starts: Value | int = 0  # (N, 1, 1): where each image begins, to be added to every index
-    channels_last: bool = False
 
 
-def flat(image: Value, batch: Size, channels: Size, pixels: Size) -> Table:
+def flat(image: Value, shape: Shape, merged: bool) -> Table:
     """Gather single elements from X as it lies in memory."""
-    b = image.builder
+    batch, channels, pixels = shape
     if batch == 1 or channels == 1:  # one index serves every channel
-        dtype, starts = _starts(image, batch, pixels)
-        table, offsets = image.reshape(channels, batch * pixels), None
-    else:
-        dtype, starts = _starts(image, batch, channels * pixels)
-        table = image.reshape(1, batch * channels * pixels)  # OpenCV has no tensors of rank 1
-        offsets = b.arange(channels, dtype, pixels).reshape(1, channels, 1)
-
-    def read(index: Value, points: Size) -> Value:
-        found = table.gather(index if offsets is None else index + offsets, axis=1)
-        return found.reshape(batch, channels, points)
-
-    return Table(read, dtype, starts)
-
-
-def planes(image: Value, batch: Size, channels: Size, pixels: Size) -> Table:
-    """GatherElements along each channel's plane. X is not moved, but each index is repeated."""
-    b = image.builder
-    if channels == 1:  # one long plane: ONNX Runtime pays for each
-        table = image.reshape(batch * pixels)
-
-        def read(index: Value, points: Size) -> Value:
-            found = b.op("GatherElements", table, index.reshape(batch * points), axis=0)
-            return found.reshape(batch, 1, points)
-
-        return Table(read, *_starts(image, batch, pixels))
-    table = image.reshape(batch, channels, pixels)
+        table = image.reshape(channels, batch * pixels)
+        return Table(
+            lambda index, out: table.gather(index, axis=1).reshape(*out),
+            *_starts(image, batch, pixels),
+        )
+    dtype, starts = _starts(image, batch, channels * pixels)
+    table = image.reshape(1, batch * channels * pixels)  # OpenCV has no tensors of rank 1
+    offsets = image.builder.arange(channels, dtype, pixels).reshape(1, channels, 1)
     return Table(
-        lambda index, p: b.op("GatherElements", table, index.expand(batch, channels, p), axis=2),
-        index_type(b.target, pixels),
+        lambda index, out: table.gather(index + offsets, axis=1).reshape(*out), dtype, starts
     )
 
 
-def rows(image: Value, batch: Size, channels: Size, pixels: Size) -> Table:
+def planes(image: Value, shape: Shape, merged: bool) -> Table:
+    """GatherElements along each channel's plane. X is not moved, but each index is repeated."""
+    b, (batch, channels, pixels) = image.builder, shape
+    table = image.reshape(1, 1, batch * pixels) if merged else image.reshape(*shape)
+
+    def read(index: Value, out: Shape) -> Value:
+        return b.op("GatherElements", table, index if channels == 1 else index.expand(*out), axis=2)
+
+    return Table(read, *_starts(image, batch if merged else 1, pixels))
+
+
+def rows(image: Value, shape: Shape, merged: bool) -> Table:
     """Gather whole rows from a channels-last copy of X."""
-    table = image.reshape(batch, channels, pixels).transpose(0, 2, 1)
-    table = table.reshape(batch * pixels, channels)
-    return Table(lambda index, _: table.gather(index), *_starts(image, batch, pixels), True)
+    batch, channels, pixels = shape
+    table = image.reshape(*shape).transpose(0, 2, 1).reshape(batch * pixels, channels)
+    return Table(lambda index, _: table.gather(index), *_starts(image, batch, pixels))
 
 
-FORMS: dict[Form, Callable[[Value, Size, Size, Size], Table]] = {
+FORMS: dict[Form, Callable[[Value, Shape, bool], Table]] = {
     "flat": flat,
     "planes": planes,
     "rows": rows,

@@ -16,10 +16,10 @@ def lower_grid_sample(b: Builder, op: GridSample) -> Lowered:
 
     grid = b.coordinates(op.grid).cast(real_type(b, op.image, op.grid)) / op.grid_span
     if op.grid_axis == 1:
-        xyz = grid.reshape(batch, op.rank, points).split(1, [1] * op.rank)
-    else:
-        xyz = grid.reshape(batch, points, op.rank).split(2, [1] * op.rank)
-        xyz = [coordinate.reshape(batch, 1, points) for coordinate in xyz]
+        grid = grid.reshape(batch, op.rank, points)
+    else:  # arithmetic over a last axis of 2 or 3 is slow
+        grid = grid.reshape(batch, points, op.rank).transpose(0, 2, 1)
+    xyz = grid.split(1, [1] * op.rank)
     axes = [_axis(op, size, coordinate) for size, coordinate in zip(sizes, reversed(xyz))]
 
     dtype = copy_type(b, op.image) if op.mode == "nearest" else real_type(b, op.image)

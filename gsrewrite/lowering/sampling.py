@@ -4,10 +4,12 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from gsrewrite.builder import Size, Value, add, cast, multiply
 from gsrewrite.description import Mode
-from gsrewrite.lowering.forms import FORMS, Table
-from gsrewrite.lowering.strategy import Workload, choose
+from gsrewrite.lowering.forms import FORMS, Shape
+from gsrewrite.lowering.strategy import Plan, Workload, choose
 from gsrewrite.lowering.taps import MARGIN, TAPS, Axis, Tap, Taps, tap_count
 
 Lowered = tuple[Value, str]  # the result, and the method in words
@@ -15,22 +17,44 @@ Lowered = tuple[Value, str]  # the result, and the method in words
 
 def sample(image: Value, work: Workload, axes: Sequence[Axis], mode: Mode, dtype: int) -> Lowered:
     """Sample image (N, C, *sizes) at coordinates (N, 1, P), giving (N, C, P) of type `dtype`."""
-    b = image.builder
+    b, batch, channels, points = image.builder, work.batch, work.channels, work.points
     paddable = axes[0].padding == "zeros" and b.has("Pad", dtype)
     plan = choose(b.target, work, tap_count(axes, mode), paddable)
     if plan.margin:
         image = image.cast(dtype).pad([0, 0] + [MARGIN] * len(axes))
         axes = [replace(axis, margin=MARGIN) for axis in axes]
     pixels = multiply(axis.length for axis in axes)
-    table = FORMS[plan.form](image, work.batch, work.channels, pixels)
+    table = FORMS[plan.form](image, (batch, channels, pixels), plan.merged)
 
-    results = []
-    pieces = zip(*(axis.coordinate.split(2, plan.tiles) for axis in axes))
-    for points, coordinates in zip(plan.tiles, pieces):
-        tile = [replace(axis, coordinate=c) for axis, c in zip(axes, coordinates)]
-        reads = corners(tile, mode, table.index_type, table.starts)
-        results.append(_weigh(table, reads, replace(work, points=points), dtype))
-    return b.concat(results, 2), str(plan)
+    def cut(per_point: Value) -> list[Value]:
+        run = per_point.reshape(1, 1, batch * points) if plan.merged else per_point
+        return run.split(2, plan.tiles)
+
+    starts: Sequence[Value | int] = [table.starts] * len(plan.tiles)
+    if plan.merged and isinstance(table.starts, Value):
+        starts = cut(table.starts.expand(batch, 1, points))
+
+    sums, coverages = [], []
+    for count, start, *tile in zip(plan.tiles, starts, *(cut(axis.coordinate) for axis in axes)):
+        tile_axes = [replace(axis, coordinate=c) for axis, c in zip(axes, tile)]
+        reads = corners(tile_axes, mode, table.index_type, start)
+        shape = (1 if plan.merged else batch, channels, count)
+        found = ((table.read(tap.index, shape).cast(dtype), tap) for tap in reads.taps)
+        sums.append(add(_weigh(pixel, tap, shape, plan) for pixel, tap in found))
+        coverages += [] if reads.coverage is None else [reads.coverage]
+
+    total = b.concat(sums, 2)
+    if plan.form == "rows":
+        total = total.reshape(batch, points, channels).transpose(0, 2, 1)
+    elif plan.merged:
+        total = total.reshape(batch, 1, points)
+    if coverages:  # a weight of 0 would turn an infinite edge pixel into NaN
+        coverage = b.concat(coverages, 2)
+        coverage = coverage.reshape(batch, 1, points) if plan.merged else coverage
+        if not b.target.broadcasts_where and channels != 1:
+            coverage = coverage.expand(batch, channels, points)
+        total = total.only(coverage > 0)
+    return total, str(plan)
 
 
 def corners(
@@ -50,22 +74,12 @@ def corners(
     return Taps(taps, multiply(coverages) if coverages else None)
 
 
-def _weigh(table: Table, reads: Taps, work: Workload, dtype: int) -> Value:
-    batch, channels, points = work.batch, work.channels, work.points
-
-    def spread(per_point: Value) -> Value:
-        return per_point.reshape(batch, 1, points, 1) if table.channels_last else per_point
-
-    def term(tap: Tap) -> Value:
-        pixel = table.read(tap.index, points).cast(dtype)
-        return pixel * spread(tap.weight.cast(dtype)) if isinstance(tap.weight, Value) else pixel
-
-    total = add(term(tap) for tap in reads.taps)
-    if reads.coverage is not None:  # a weight of 0 would turn an infinite edge pixel into NaN
-        coverage = spread(reads.coverage)
-        if not total.builder.target.broadcasts_where and channels != 1:
-            coverage = coverage.expand(batch, channels, points)
-        total = total.only(coverage > 0)
-    if table.channels_last:
-        total = total.reshape(batch, points, channels).transpose(0, 2, 1)
-    return total
+def _weigh(pixel: Value, tap: Tap, shape: Shape, plan: Plan) -> Value:
+    if not isinstance(tap.weight, Value):
+        return pixel
+    weight, (images, channels, points) = tap.weight.cast(pixel.dtype), shape
+    if plan.form == "rows":
+        weight = weight.reshape(images, 1, points, 1)
+    if plan.repeats_weights:
+        weight = weight @ pixel.builder.constant(np.ones((1, channels)), pixel.dtype)
+    return pixel * weight

@@ -24,6 +24,8 @@ class Workload:
 class Plan:
     form: Form
     margin: bool  # surround X with zeros, in place of masking
+    merged: bool  # the points of all images are one run, since a CPU pays for each short one
+    repeats_weights: bool  # a MatMul with ones stands in for broadcasting over short rows
     tiles: tuple[Size, ...]  # the points in each
 
     def __str__(self) -> str:
@@ -32,23 +34,31 @@ class Plan:
 
 
 def choose(target: Target, work: Workload, taps: int, zeros: bool) -> Plan:
-    channels, pixels, points = _known(work.channels), _known(*work.sizes), _known(work.points)
+    channels, pixels, points = known(work.channels), known(*work.sizes), known(work.points)
     # A copy of X pays only if it is small beside what is read from it.
     reads_per_pixel = taps * points / pixels if points and pixels else None
     many_channels = target.rows_from is not None and channels >= target.rows_from
     rows = many_channels and (reads_per_pixel is None or reads_per_pixel >= 1 / 3)
     margin = target.margin and zeros and (reads_per_pixel or 0) >= 1 and 1 not in work.sizes
-    per_point = (_known(work.batch) or 1) * (channels or 1)
-    tiles = tile(target, work.points, per_point, MOST_READS // taps)
-    return Plan("rows" if rows else target.form, margin, tiles)
+    short_runs = channels == 1 and points < 1024
+    merged = bool(target.tile and points and work.batch != 1 and (rows or short_runs))
+    repeats_weights = rows and channels <= target.repeats_up_to
+
+    most = MOST_READS // taps
+    if merged and known(work.batch):
+        tiles = tile(target, work.batch * points, channels + 1, most)
+    else:  # a dynamic batch counts as 1
+        tiles = tile(target, work.points, (known(work.batch) or 1) * (channels + 1), most)
+        tiles = tuple(work.batch * count for count in tiles) if merged else tiles
+    return Plan("rows" if rows else target.form, margin, merged, repeats_weights, tiles)
 
 
 def tile(target: Target, points: Size, per_point: int, most: int = MOST_TILES) -> tuple[Size, ...]:
     """Cut the points into nearly equal runs whose intermediates stay in a CPU's cache."""
     if target.tile is None or not isinstance(points, int):
         return (points,)
-    count = min(points * per_point // target.tile, most, MOST_TILES, points // 64)
-    if count < 4:  # cutting and joining costs more than it saves
+    count = min(points * per_point // target.tile, most, MOST_TILES, points // 16)
+    if count < 3:  # cutting and joining costs more than it saves
         return (points,)
     return tuple(points * (i + 1) // count - points * i // count for i in range(count))
 
@@ -57,6 +67,6 @@ def describe(tiles: tuple[Size, ...]) -> str:
     return f", {len(tiles)} tiles" if len(tiles) > 1 else ""
 
 
-def _known(*sizes: Size) -> int:
+def known(*sizes: Size) -> int:
     """The product of the sizes, or 0 if any is dynamic."""
     return math.prod(size if isinstance(size, int) else 0 for size in sizes)
