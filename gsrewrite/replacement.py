@@ -61,7 +61,7 @@ def plan(
 def build(
     scope: Scope, steps: Iterable[Step], target: Target, opset: int, unique: Callable[[str], str]
 ) -> tuple[list[Edit], dict[int, Outcome], list[str]]:
-    """Return the edits, each sampler's outcome by index, and the tensors that the new nodes read."""
+    """Return the edits, each sampler's outcome by index, and the tensors that new nodes read."""
     b, built, outcomes = Builder(target, opset, unique), [], {}
     for step in steps:
         node, op = scope.body.node[step.index], step.description
@@ -83,12 +83,11 @@ def build(
     sizes = validate(new_nodes, b.inputs, [result for _, _, result, _ in built], opset)
     for step, method, _, nodes in built:
         each = [sizes.get(name) for node in nodes for name in node.output]
+        largest = None if None in each else max(filter(None, each), default=0)
         details = {
             "method": method,
             "nodes": len(nodes),
-            "largest_intermediate_bytes": None
-            if None in each
-            else max(filter(None, each), default=0),
+            "largest_intermediate_bytes": largest,
             "block": walk.label(scope.body.node[step.index]) if step.action == "fused" else None,
         }
         outcomes |= dict.fromkeys(step.samplers, Outcome(step.action, details))

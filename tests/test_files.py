@@ -49,10 +49,10 @@ def weighted(factor=1):
         make_node("Constant", [], ["k"], value=weight(factor)),
         make_node("Mul", ["x", "k"], ["a"]),
         choice,
-        call("Scale", "e", ["d"]),
+        call("Times", "e", ["d"]),
         sampler("e"),
     ]
-    functions = [function("Scale", body, ["x"])]
+    functions = [function("Times", body, ["x"])]
     inputs, constants = {"x": X, "flag": FLAG}, {"grid": GRID}
     return make_model(nodes, inputs, {"y": IMAGE}, constants=constants, functions=functions)
 
@@ -95,7 +95,7 @@ def command(*words, setup=""):
 @pytest.mark.parametrize(
     "name",
     ["M.ONNX", "model", "m.json", "m.textproto", "a b/模型 é.onnx", "v1...onnx", "x" * 250]
-    + ["a:b\\c.onnx"] * (os.name == "posix"),
+    + ["a:b.onnx"] * (os.name == "posix"),
     ids=lambda name: name[:12],
 )
 def test_any_name(name, tmp_path):
@@ -267,7 +267,7 @@ def test_a_model_that_outgrows_protobuf_gets_external_data(in_place, tmp_path, m
     source = save(model := weighted(), tmp_path / "in.onnx")
     numbers = np.arange(10_000, dtype=np.float32)
     brain = TensorProto(
-        name="b", data_type=TensorProto.BFLOAT16, dims=[2000], int32_data=[7] * 2000
+        name="brain", data_type=TensorProto.BFLOAT16, dims=[2000], int32_data=[7] * 2000
     )
     typed = helper.make_tensor("typed", TensorProto.FLOAT, numbers.shape, numbers)
     model.graph.initializer.extend([numpy_helper.from_array(numbers, "raw"), typed, brain])

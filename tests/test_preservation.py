@@ -232,7 +232,8 @@ def test_another_process_writes_the_same_bytes(tmp_path):
     script = (
         "import gsrewrite, sys\n"
         "for path in sys.argv[1:]:\n"
-        "    sys.stdout.buffer.write(gsrewrite.rewrite(path, target='onnxruntime').SerializeToString())"
+        "    model = gsrewrite.rewrite(path, target='onnxruntime')\n"
+        "    sys.stdout.buffer.write(model.SerializeToString())"
     )
     environment = {**os.environ, "PYTHONHASHSEED": "1"}
     command = [sys.executable, "-c", script, *sources]

@@ -129,9 +129,11 @@ def test_a_batch_made_dynamic_with_graphsurgeon(case):
 
 
 def test_an_unsorted_graph():
-    nodes = [sampler("a"), sampler(y="a"), make_node("Neg", ["points"], ["grid"], "first")]
+    nodes = [sampler("a"), sampler(y="a"), make_node("Neg", ["points"], ["grid"])]
     graph = gs.import_onnx(make_model(nodes, {"x": X, "points": GRID}, {"y": IMAGE}))
-    assert_gives(exported(gsrewrite.rewrite(graph)), {"x": X, "points": -GRID}, [linear(linear())])
+    model = gs.export_onnx(gsrewrite.rewrite(graph), ir_version=8)
+    assert "GridSample" not in op_types(model)
+    assert_gives(model, {"x": X, "points": -GRID}, [linear(linear())])
 
 
 @pytest.mark.parametrize("name", ["attention_dynamo", "attention_legacy", "tps_rectifier"])

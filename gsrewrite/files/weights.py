@@ -90,17 +90,12 @@ def find_span(tensor: TensorProto, file: Path) -> Span:
         offset, length = int(entries.get("offset") or 0), int(entries.get("length") or 0) or needed
     except ValueError:
         offset = length = -1
-    if offset < 0 or length < max(needed, 0):
-        raise InputError(
-            printable(
-                f"tensor '{tensor.name}' has a wrong offset or length: export the model again"
-            )
-        )
+    name = printable(tensor.name)
+    if offset < 0 or needed < 0 or length < needed:
+        raise InputError(f"tensor '{name}' has a wrong offset or length: export the model again")
     if offset + length > size:
         raise InputError(
-            printable(
-                f"the weight file '{location(tensor)}' is too short: tensor '{tensor.name}' ends at "
-                f"byte {offset + length} of {size}; copy or download it again"
-            )
+            f"the weight file '{printable(location(tensor))}' is too short for tensor '{name}', "
+            f"with {size:,} bytes: copy or download it again"
         )
     return Span(file, offset, length)

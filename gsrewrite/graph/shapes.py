@@ -176,7 +176,7 @@ def _resize(op: Operation, x: Tensor) -> Shape:
 
 
 def _pool(op: Operation, x: Tensor) -> Shape:
-    """PyTorch drops a last window that would start in the padding. onnx keeps it before opset 22."""
+    """PyTorch drops a last window that starts in the padding; onnx keeps it before opset 22."""
     assert op.attribute("ceil_mode") and op.attribute("auto_pad", "NOTSET") == "NOTSET"
     rank = len(x.dims) - 2
     strides, dilations = (op.attribute(name, [1] * rank) for name in ("strides", "dilations"))

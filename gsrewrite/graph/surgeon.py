@@ -1,4 +1,4 @@
-"""Carry a rewrite over to a graphsurgeon graph, whose other nodes and tensors stay the same objects."""
+"""Carry a rewrite over to a gs.Graph, whose other nodes and tensors stay the same objects."""
 
 from collections.abc import Hashable
 

@@ -1,4 +1,4 @@
-"""The time and memory that rewriting takes on large models. Needs 7 GB of disk and 10 GB of memory."""
+"""What rewriting costs on large models. Needs Linux, 7 GB of disk and 7 GB of memory."""
 
 import multiprocessing
 import os
