@@ -2,7 +2,7 @@
 
 onnx's own converter refuses much that is harmless and is sometimes silently wrong. Most new
 versions of an operator only add types, add attributes, or turn an attribute into an input, and the
-two schemas show all of that. The rest is listed here.
+two schemas show all of that. The rest is listed here, and the result is always verified.
 """
 
 import copy
@@ -16,17 +16,21 @@ from gsrewrite.errors import Refusal
 from gsrewrite.graph import walk
 from gsrewrite.graph.shapes import find_schema
 from gsrewrite.operation import Operation
-from gsrewrite.tensors import Array, Tensor, type_name
+from gsrewrite.tensors import INTEGERS, Array, Tensor, type_name
 
 Test = Callable[[Operation], bool]
 
 
+def _input(op: Operation, index: int) -> Tensor:
+    return op.input(index) or Tensor("")
+
+
 def _last_axis(op: Operation) -> bool:
-    rank = (op.input(0) or Tensor("")).rank
+    rank = _input(op, 0).rank
     return op.attribute("axis", -1) in (-1, rank and rank - 1)
 
 
-def _is_not(name: str, *values: str) -> Test:
+def _is_not(name: str, *values: object) -> Test:
     return lambda op: op.attribute(name) not in values
 
 
@@ -35,41 +39,43 @@ def _old_pixels(op: Operation) -> bool:
 
 
 def _one_scale(op: Operation) -> bool:
-    return (op.input(1) or Tensor("")).shape == ()
+    return _input(op, 1).shape == ()
 
 
 def _no_zero(op: Operation) -> bool:
     """A size that only the runtime knows is 0 only for an empty tensor."""
-    shape = op.input(1)
-    return shape is not None and (shape.content is None or 0 not in shape.content.tolist())
+    shape = _input(op, 1).content
+    return shape is None or 0 not in shape.tolist()
 
 
 def _divides(op: Operation) -> bool:
-    size = (op.input(0) or Tensor("")).static(op.attribute("axis", 0))
+    size = _input(op, 0).static(op.attribute("axis", 0))
     return size is not None and size % len(op.outputs) == 0
 
 
-_QUANTIZERS = "QuantizeLinear", "DequantizeLinear"
-
-# operator -> (the opset that changed its meaning, whether a node means the same before it)
-_CHANGES: dict[str, tuple[int, Test]] = {
-    **dict.fromkeys(["Softmax", "LogSoftmax", "Hardmax"], (13, _last_axis)),
-    **dict.fromkeys(_QUANTIZERS, (13, _one_scale)),
-    **dict.fromkeys(["ScatterND", "ScatterElements"], (18, _is_not("reduction", "min", "max"))),
-    "RoiAlign": (16, _old_pixels),
-    "Resize": (19, _is_not("coordinate_transformation_mode", "half_pixel_symmetric")),
-    "Pad": (19, _is_not("mode", "wrap")),
-    "DFT": (20, lambda op: False),
-    "GridSample": (20, lambda op: False),
-    "GroupNormalization": (21, lambda op: False),
-}
+# (operators, the opset that changed their meaning, whether a node means the same before it)
+_CHANGES: list[tuple[str, int, Test]] = [
+    ("Softmax LogSoftmax Hardmax", 13, _last_axis),
+    ("QuantizeLinear DequantizeLinear", 13, _one_scale),
+    ("RoiAlign", 16, _old_pixels),
+    ("ScatterND ScatterElements", 18, _is_not("reduction", "min", "max")),
+    ("Resize", 19, _is_not("coordinate_transformation_mode", "half_pixel_symmetric")),
+    ("Pad", 19, _is_not("mode", "wrap")),
+    ("DFT GridSample", 20, lambda op: False),
+    ("GroupNormalization", 21, lambda op: False),
+    ("AveragePool MaxPool", 22, _is_not("ceil_mode", 1)),
+    ("Mod", 28, lambda op: op.attribute("fmod") == 1 or _input(op, 0).dtype in INTEGERS),
+    ("Gemm", 29, lambda op: _input(op, 0).rank == 2),
+    ("HammingWindow", 29, lambda op: False),
+    ("ScatterND ScatterElements", 29, _is_not("reduction", "mean")),
+]
 
 # New attributes that can go although they do not hold their default.
 _HARMLESS: dict[str, Test] = {
     "allowzero": _no_zero,  # Reshape
     "num_outputs": _divides,  # Split
     "coordinate_transformation_mode": _old_pixels,  # RoiAlign
-    "axis": lambda op: op.op in _QUANTIZERS and _one_scale(op),
+    "axis": lambda op: op.op in ("QuantizeLinear", "DequantizeLinear") and _one_scale(op),
     "dilations": lambda op: set(op.attribute("dilations")) == {1},  # AveragePool, LpPool
     "noop_with_empty_axes": lambda op: bool(op.numbers("axes", 1)),  # the reductions
 }
@@ -91,9 +97,8 @@ def downgrade(
         raise Refusal(f"{op.op} does not exist at opset {opset}")
     # In a function, each call may pass another value.
     unbound = {attribute.name for attribute in node.attribute} - op.attributes.keys()
-    if op.op in _CHANGES:
-        changed, same = _CHANGES[op.op]
-        if opset < changed <= op.opset and (unbound or not same(op)):
+    for names, changed, same in _CHANGES:
+        if op.op in names.split() and opset < changed <= op.opset and (unbound or not same(op)):
             raise Refusal(f"this {op.op} may mean something else before opset {changed}")
     if lacking := unbound - old.attributes.keys():
         raise Refusal(f"{op.op} has no attribute {min(lacking)} at opset {opset}")

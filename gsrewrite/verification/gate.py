@@ -86,7 +86,7 @@ def verify(
     with ExitStack() as stack:
         old, new = (_on_disk(source, stack) for source in (original, rewritten))
         try:
-            tolerance = outputs.tolerance(before, request.atol, request.rtol)
+            tolerance = outputs.tolerance(before, samples, request.atol, request.rtol)
             actual = _check_outputs(trial, old, new, tolerance, replacements)
             if request.time:
                 times = _time(trial, old, actual)

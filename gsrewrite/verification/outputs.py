@@ -43,13 +43,28 @@ class Tolerance:
         return atol if self.atol is None else self.atol, rtol if self.rtol is None else self.rtol
 
 
-def tolerance(found: Survey, atol: float | None, rtol: float | None) -> Tolerance:
-    samplers = [site.reading.description for site in found.sites if site.reading]
-    types = {
-        op.result[0] for op in samplers if not (isinstance(op, GridSample) and op.mode == "nearest")
-    }
-    precision = max([1e-3, *(5 * ROUNDING.get(dtype, 0) for dtype in types)])
-    return Tolerance(atol, rtol, precision, bool(types & INTEGERS))
+def tolerance(
+    found: Survey, samples: list[Feeds], atol: float | None, rtol: float | None
+) -> Tolerance:
+    precision, truncates = 1e-3, False
+    for op in (site.reading.description for site in found.sites if site.reading):
+        if isinstance(op, GridSample):
+            if op.mode == "nearest":  # it only copies
+                continue
+            # Positions are float32, so their error grows with the axis.
+            precision = max(precision, min(1e-6 * _longest_axis(op, samples), 0.02))
+        precision = max(precision, 5 * ROUNDING.get(op.result[0], 0))
+        truncates |= op.result[0] in INTEGERS
+    return Tolerance(atol, rtol, precision, truncates)
+
+
+def _longest_axis(op: GridSample, samples: list[Feeds]) -> int:
+    """Where the model leaves it open, the inputs of the image's rank stand in."""
+    sizes = [size for size in op.image.dims[2:] if isinstance(size, int)]
+    if len(sizes) < op.rank:
+        images = (x for feeds in samples for x in feeds.values() if x.ndim == op.image.rank)
+        sizes += [size for image in images for size in image.shape[2:]]
+    return max(sizes, default=1)
 
 
 def check_interface(original: GraphProto, rewritten: GraphProto) -> None:
