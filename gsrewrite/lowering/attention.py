@@ -4,7 +4,6 @@ Attention weights are folded into the taps' weights, and a tap outside its level
 the values must be finite.
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -12,9 +11,11 @@ from gsrewrite.builder import Builder, Size, Value, add, cast
 from gsrewrite.description import Attention, AttentionBlock
 from gsrewrite.lowering.precision import index_type, real_type
 from gsrewrite.lowering.sampling import Lowered, corners
-from gsrewrite.lowering.strategy import describe, tile
+from gsrewrite.lowering.strategy import describe, known, tile
 from gsrewrite.lowering.taps import Axis
 from gsrewrite.tensors import Tensor
+
+MOST_TILES = 128  # of two nodes each
 
 
 @dataclass(frozen=True)
@@ -56,13 +57,14 @@ def lower_attention_block(b: Builder, op: AttentionBlock) -> Lowered:
     dtype = real_type(b, op.value, *(level.grid for level in op.levels))
     batch, heads, queries = b.size((op.value, 0)), b.size((op.value, 2)), b.size((op.weights, 2))
     counts = [b.size((level.grid, 2)) for level in op.levels]
+    run = batch * heads * queries
     weights = b.pixels(op.weights).cast(dtype).reshape(batch * heads, queries, sum(counts))
 
     levels: list[_Level] = []
     start: Size = 0
     for level, points, part in zip(op.levels, counts, weights.transpose(2, 0, 1).split(0, counts)):
-        grid = b.coordinates(level.grid).cast(dtype).reshape(batch * heads, queries, points, 2)
-        x, y = grid.transpose(3, 2, 0, 1).split(0, [1, 1])
+        grid = b.coordinates(level.grid).cast(dtype).reshape(1, run, points * 2)
+        x, y = grid.transpose(0, 2, 1).reshape(points, 2, run).split(1, [1, 1])
         height, width = b.entry(level.shape, 2), b.entry(level.shape, 3)
         axes = [
             Axis(s, c.reshape(points, batch * heads, queries), half, half - 0.5)
@@ -81,7 +83,7 @@ def _attend(
 ) -> Lowered:
     """Return (N·M, Q, D). Pixel p of image n, head m is row (n·S + p)·M + m of the table."""
     length, depth, images = b.size((value, 1)), b.size((value, 3)), batch * heads
-    itype = index_type(b.target, batch, length, heads)
+    itype, run = index_type(b.target, batch, length, heads), images * queries
     table = b.pixels(value).reshape(batch * length * heads, depth)
     first = b.arange(heads, itype).reshape(1, heads, 1)
     if batch != 1:
@@ -94,19 +96,22 @@ def _attend(
         for tap in corners(level.axes, "linear", itype, starts, heads).taps:
             reads.append((tap.index, level.weights * tap.weight, level.points))
 
-    per_query = math.prod(size for size in (batch, heads, depth) if isinstance(size, int))
-    tiles = tile(b.target, queries, per_query * len(reads))
+    per_query = known(depth) * sum(known(points) for *_, points in reads)
+    tiles = tile(b.target, batch, heads * queries, per_query, MOST_TILES)
     # A tile's taps fit the cache and are read at once. Otherwise, a quarter of them at a time.
     groups = [reads] if len(tiles) > 1 else [reads[i::4] for i in range(min(4, len(reads)))]
 
     def weigh(group: Sequence[tuple[Value, Value, Size]]) -> Value:
         indices, weights, counts = zip(*group)
         taps = sum(counts)
-        index, weight = (b.concat(parts, 0).transpose(1, 2, 0) for parts in (indices, weights))
-        results = []
-        for run, i, w in zip(tiles, index.split(1, tiles), weight.split(1, tiles)):
-            found = table.gather(i.reshape(images * run, taps)).cast(w.dtype)
-            results.append((w.reshape(images * run, 1, taps) @ found).reshape(images, run, depth))
-        return b.concat(results, 1)
+        index, weight = (
+            b.concat(parts, 0).reshape(1, taps, run).transpose(0, 2, 1)
+            for parts in (indices, weights)
+        )
+        pairs = zip(
+            index.reshape(run, taps).split(0, tiles), weight.reshape(run, 1, taps).split(0, tiles)
+        )
+        return b.concat([w @ table.gather(i).cast(w.dtype) for i, w in pairs], 0)
 
-    return add(weigh(group) for group in groups), "row Gather, MatMul" + describe(tiles)
+    total = add(weigh(group) for group in groups).reshape(images, queries, depth)
+    return total, "row Gather, MatMul" + describe(tiles)

@@ -44,23 +44,20 @@ def choose(target: Target, work: Workload, taps: int, zeros: bool) -> Plan:
     merged = bool(target.tile and points and work.batch != 1 and (rows or short_runs))
     repeats_weights = rows and channels <= target.repeats_up_to
 
-    most = MOST_READS // taps
-    if merged and known(work.batch):
-        tiles = tile(target, work.batch * points, channels + 1, most)
-    else:  # a dynamic batch counts as 1
-        tiles = tile(target, work.points, (known(work.batch) or 1) * (channels + 1), most)
-        tiles = tuple(work.batch * count for count in tiles) if merged else tiles
+    images, across = (work.batch, 1) if merged else (1, known(work.batch) or 1)
+    most = min(MOST_TILES, MOST_READS // taps)
+    tiles = tile(target, images, work.points, across * (channels + 1), most)
     return Plan("rows" if rows else target.form, margin, merged, repeats_weights, tiles)
 
 
-def tile(target: Target, points: Size, per_point: int, most: int = MOST_TILES) -> tuple[Size, ...]:
-    """Cut the points into nearly equal runs whose intermediates stay in a CPU's cache."""
-    if target.tile is None or not isinstance(points, int):
-        return (points,)
-    count = min(points * per_point // target.tile, most, MOST_TILES, points // 16)
+def tile(target: Target, images: Size, points: Size, per_point: int, most: int) -> tuple[Size, ...]:
+    """Cut a run of images × points into nearly equal parts whose work stays in a CPU's cache."""
+    if known(images):  # otherwise, cut as for one image
+        images, points = 1, images * points
+    count = min(known(points) * per_point // target.tile, known(points), most) if target.tile else 0
     if count < 3:  # cutting and joining costs more than it saves
-        return (points,)
-    return tuple(points * (i + 1) // count - points * i // count for i in range(count))
+        return (images * points,)
+    return tuple(images * (points * (i + 1) // count - points * i // count) for i in range(count))
 
 
 def describe(tiles: tuple[Size, ...]) -> str:
