@@ -1,0 +1,274 @@
+"""The command: what it prints, where, and how it exits."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from contextlib import suppress
+from dataclasses import fields
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from onnx import helper
+
+import gsrewrite
+from gsrewrite import report
+from gsrewrite.cli import main
+from tests.support import FIXTURES, ROOT, make_model, op_types, sampler_inputs, sampler_model
+
+X, GRID = sampler_inputs()
+TARGETS = ["generic", "tensorrt", "onnxruntime", "cuda", "openvino", "opencv", "tflite", "webgpu"]
+MODULE = [sys.executable, "-m", "gsrewrite"]
+ENVIRONMENT = {**os.environ, "PYTHONPATH": str(ROOT)}
+
+
+def save(name, *nodes):
+    outputs = {nodes[-1].output[0]: (np.float32, [2, 3, 4, 6])}
+    onnx.save(make_model(nodes, {"x": X, "grid": GRID}, outputs), name)
+
+
+def sampler(name="warp", output="y", op="GridSample", **attributes):
+    return helper.make_node(op, ["x", "grid"], [output], name, **attributes)
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(FIXTURES / "raft_lookup.onnx", "in.onnx")
+    save("invalid.onnx", sampler("first", "a", mode="lanczos"), sampler("second", padding_mode="x"))
+    save("mystery.onnx", sampler(output="s"), helper.make_node("Mystery", "s", "y", domain="my"))
+    Path("out.onnx").write_text("as it was")
+
+
+@pytest.fixture
+def command(capsys):
+    """Run a command line; return its exit code, standard output and standard error."""
+
+    def run(line):
+        with pytest.raises(SystemExit) as caught:
+            main(shlex.split(line))
+        return caught.value.code, *capsys.readouterr()
+
+    return run
+
+
+def test_the_table_groups_samplers_and_gives_true_counts(command):
+    status, out, err = command("in.onnx out.onnx --target TensorRT")
+    assert (status, err) == (0, "")
+    assert re.search(r"^GridSample 4-D linear/zeros aligned +2 +\w", out, re.MULTILINE)
+    before, after = (len(onnx.load(name).graph.node) for name in ("in.onnx", "out.onnx"))
+    assert f"Nodes  {before} -> {after}\n" in out
+    assert f"-> {Path('out.onnx').stat().st_size / 1000:.1f} kB\n" in out
+    assert out.endswith("Wrote out.onnx for target tensorrt.\n")
+    assert "GridSample" not in op_types(onnx.load("out.onnx"))
+
+
+def test_json_has_each_node_and_a_schema_version(command):
+    status, out, err = command("in.onnx out.onnx --json --verify")
+    document = json.loads(out)
+    assert (status, err, document["schema_version"], document["ok"]) == (0, "", 1, True)
+    names = [node.name for node in onnx.load("in.onnx").graph.node if node.op_type == "GridSample"]
+    assert [(s["name"], s["action"]) for s in document["samplers"]] == [
+        (name, "replaced") for name in names
+    ]
+    sizes = [Path(name).stat().st_size for name in ("in.onnx", "out.onnx")]
+    assert [document["bytes_before"], document["bytes_after"]] == sizes
+    assert document["verification"]["passed"] is True
+
+
+def test_the_manual_describes_every_option_and_json_field(command):
+    manual = (ROOT / "docs" / "cli.md").read_text(encoding="utf-8")
+    helps = "".join(command(f"{name} --help")[1] for name in ("", "check", "verify"))
+    kinds = report.Report, report.Sampler, report.CustomNode, report.Verification, report.Comparison
+    names = {*re.findall(r"--[a-z-]+", helps), *(f.name for kind in kinds for f in fields(kind))}
+    assert [name for name in names if not re.search(f"`{name}[` ]", manual)] == []
+
+
+def test_quiet_prints_nothing(command):
+    assert command("in.onnx out.onnx --quiet --verify") == (0, "", "")
+
+
+def test_a_model_without_samplers_is_copied(command):
+    command("in.onnx plain.onnx")
+    status, out, _ = command("plain.onnx out.onnx")
+    assert (status, out.startswith("No samplers found")) == (0, True)
+    assert Path("out.onnx").read_bytes() == Path("plain.onnx").read_bytes()
+
+
+def test_other_custom_nodes_are_listed(command):
+    status, out, _ = command("mystery.onnx out.onnx")
+    assert (status, "Warning: 1 my::Mystery left as it is" in out) == (0, True)
+
+
+FAILURES = [
+    ("invalid.onnx out.onnx", 1, "'first': its mode is 'lanczos'"),
+    ("invalid.onnx out.onnx", 1, "'second': its padding_mode"),
+    ("mystery.onnx out.onnx --verify", 1, "verification failed"),
+    ("mystery.onnx out.onnx --opset 13", 1, "verification at opset 13 failed"),
+    ("absent.onnx out.onnx", 2, "cannot read absent.onnx"),
+    ("in.onnx absent/out.onnx", 2, "cannot write"),
+    ("in.onnx out.onnx --target tpu", 2, "choose one of generic"),
+    ("in.onnx out.onnx --opset 21", 2, "only lowers"),
+    ("in.onnx out.onnx --assume-rank 2", 2, "--assume-rank"),
+    ("in.onnx out.onnx --inputs absent.npz", 2, "cannot read absent.npz"),
+    ("in.onnx out.onnx --shape nobody=1x2", 2, "the model expects"),
+    ("verify in.onnx absent.onnx", 2, "cannot read absent.onnx"),
+    ("verify in.onnx in.onnx --atol -1", 2, "--atol"),
+    ("check in.onnx --target tpu", 2, "choose one of generic"),
+]
+
+
+@pytest.mark.parametrize("as_json", [False, True])
+@pytest.mark.parametrize(("line", "status", "message"), FAILURES)
+def test_a_failure_is_one_message_and_changes_nothing(command, line, status, message, as_json):
+    before = sorted(os.listdir())
+    code, out, err = command(line + " --json" * as_json)
+    assert (code, err.count("Error: "), message in err) == (status, 1, True)
+    assert (sorted(os.listdir()), Path("out.onnx").read_text()) == (before, "as it was")
+    if as_json:
+        document = json.loads(out)
+        assert (document["schema_version"], document["ok"]) == (1, False)
+        assert message in document["error"]
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["", "in.onnx", "check", "verify in.onnx", "targets tpu", "a b --what", "a b --shape 1x3"],
+)
+def test_wrong_usage_exits_with_2(command, line):
+    status, out, err = command(line)
+    assert (status, out, "Error" in err) == (2, "", True)
+
+
+def test_shapes_and_input_files_reach_the_gate(command):
+    onnx.save(sampler_model(X, GRID, dynamic=(0, 2, 3)), "open.onnx")
+    np.savez("empty.npz", x=X[:0], grid=GRID[:0])
+    np.savez("full.npz", x=X, grid=GRID)
+    assert command("open.onnx out.onnx --shape x=1x3x9x8 --shape grid=1,4,6,2")[0] == 0
+    assert command("verify open.onnx out.onnx --shape x=1x3x9x8 --shape grid=3x4x6x2")[0] == 1
+    assert command("verify open.onnx out.onnx --inputs empty.npz")[0] == 1
+    assert command("verify open.onnx out.onnx --inputs full.npz --inputs empty.npz")[0] == 0
+
+
+def test_verify_prints_where_it_ran_and_the_verdict(command):
+    save("zeros.onnx", sampler())
+    save("border.onnx", sampler(padding_mode="border"))
+    command("zeros.onnx out.onnx")
+    status, out, _ = command("verify zeros.onnx out.onnx --time")
+    assert (status, out.splitlines()[-1]) == (0, "PASSED")
+    assert re.search(r"1 sampler alone +ONNX Runtime \S+ CPU +NumPy reference", out)
+    assert re.search(r"Latency  [\d.]+ ms -> [\d.]+ ms", out)
+    status, out, _ = command("verify border.onnx out.onnx")
+    assert (status, out.splitlines()[-1][:29]) == (1, "FAILED: a sampler is at fault")
+    status, out, _ = command("verify border.onnx out.onnx --json")
+    assert (status, json.loads(out)["ok"], json.loads(out)["passed"]) == (1, False, False)
+
+
+@pytest.mark.parametrize("name", ["my model.onnx", "-v2.1.onnx", "verify"])
+def test_the_fix_that_check_prints_works(command, name):
+    shutil.copy(FIXTURES / "volume_warp.onnx", name)
+    before = sorted(os.listdir())
+    status, out, _ = command(f"check --target tensorrt -- '{name}'")
+    assert (status, sorted(os.listdir())) == (1, before)
+    assert "GridSample '/GridSample' (5-D linear/zeros aligned): target tensorrt rejects" in out
+    fix = out.split("Fix: gsrewrite ")[1]
+    assert command(fix)[0] == 0
+    assert command(f"check --target tensorrt '{shlex.split(fix)[1]}'")[0] == 0
+
+
+def test_check_offers_no_fix_that_would_fail(command):
+    save("dcn.onnx", sampler("mine", op="DCNv3", domain="my"))
+    status, out, _ = command("check invalid.onnx dcn.onnx")
+    assert (status, "Fix:" in out) == (1, False)
+    assert all(name in out for name in ("'first'", "'second'", "my::DCNv3 'mine'"))
+
+
+def test_check_goes_on_after_a_bad_file(command):
+    status, out, err = command("check absent.onnx invalid.onnx in.onnx --target tensorrt --json")
+    models = json.loads(out)["models"]
+    assert (status, [model["ok"] for model in models]) == (2, [False, False, True])
+    assert err == f"Error: {models[0]['error']}\n"
+
+
+def test_the_hook_checks_onnx_files():
+    hook = dict(re.findall(r"(\w+): (.+)", (ROOT / ".pre-commit-hooks.yaml").read_text()))
+    names = ["a/b.onnx", "B.ONNX", "b.onnx.data", "onnx"]
+    assert [name for name in names if re.search(hook["files"], name)] == names[:2]
+    assert hook["entry"] == "gsrewrite check"
+
+
+def test_targets_lists_and_shows_each(command):
+    status, out, _ = command("targets")
+    assert (status, [line.split()[0] for line in out.splitlines()[1:-2]]) == (0, TARGETS)
+    for name in TARGETS:
+        status, out, _ = command(f"targets {name.upper()}")
+        assert (status, out.startswith(f"{name}: "), "Gather" in out) == (0, True, True)
+    assert "read, not run" in command("targets cuda")[1]
+
+
+HOSTILE = "a\x1b[2J\x9b\r\x07\u202e\nPASSED[red]{0}"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "check named.onnx refused.onnx twice.onnx",
+        "named.onnx out.onnx",
+        "named.onnx out.onnx --verify",
+        "named.onnx out.onnx --opset 11",
+        "refused.onnx out.onnx --json",
+        "twice.onnx out.onnx",
+        "verify output.onnx output.onnx",
+    ],
+)
+def test_names_from_a_model_stay_text(command, line):
+    foreign = helper.make_node(HOSTILE, ["s"], ["y"], HOSTILE + "2", domain=HOSTILE)
+    save("named.onnx", sampler(HOSTILE, "s"), foreign)
+    save("refused.onnx", sampler(HOSTILE, mode=HOSTILE))
+    save("twice.onnx", sampler("a", HOSTILE), sampler("b", HOSTILE))
+    save("output.onnx", sampler(output=HOSTILE))
+    text = "".join(command(line)[1:])
+    assert "\\x1b[2J" in text
+    assert text.replace("\n", "").isprintable()
+    assert "\nPASSED[red]" not in text
+
+
+def test_the_module_runs_in_an_ascii_locale():
+    shutil.copy("in.onnx", "模型.onnx")
+    environment = {**ENVIRONMENT, "PYTHONIOENCODING": "ascii"}
+    done = subprocess.run([*MODULE, "check", "模型.onnx"], env=environment, capture_output=True)
+    assert (done.returncode, done.stderr) == (1, b"")
+    assert done.stdout.startswith(rb"FAILED \u6a21\u578b.onnx")
+
+
+def test_progress_shows_on_a_terminal_and_is_wiped():
+    ours, theirs = pytest.importorskip("pty").openpty()
+    line = [*MODULE, "in.onnx", "out.onnx", "--verify", "--json"]
+    out = subprocess.check_output(line, stderr=theirs, env=ENVIRONMENT)
+    os.close(theirs)
+    shown = b""
+    with suppress(OSError):  # the end of a terminal's output
+        while chunk := os.read(ours, 4096):
+            shown += chunk
+    os.close(ours)
+    assert json.loads(out)["ok"]
+    assert b"Rewriting 2/2" in shown
+    assert b"Running the original model" in shown
+    assert shown.endswith(b"\r" + b" " * 40 + b"\r")
+
+
+def test_version_and_help(command):
+    assert command("--version") == (0, f"gsrewrite {gsrewrite.__version__}\n", "")
+    assert "gsrewrite in.onnx out.onnx --target tensorrt" in command("--help")[1]
+
+
+def test_the_public_names():
+    functions = ["check", "rewrite", "rewrite_file", "verify"]
+    types = ["GsrewriteError", "InputError", "Report", "RewriteError", "Verification"]
+    assert gsrewrite.__all__ == types + functions
+    assert gsrewrite.pytorch.__all__ == ["export"]

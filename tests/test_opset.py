@@ -1,0 +1,146 @@
+"""--opset keeps each node's meaning, or names the nodes that block it."""
+
+import numpy as np
+import onnx
+import pytest
+from onnx import helper
+
+import gsrewrite
+from gsrewrite.graph import downgrade
+from tests.support import FIXTURES, NEWEST_OPSET, make_model, run
+
+X = np.random.default_rng(0).standard_normal((2, 3, 4, 6)).astype(np.float32)
+CONSTANTS = {"one": [1], "sizes": [2, 3, 8, 3], "flat": [6, 24], "parts": [1, 2], "empty": [0, 3]}
+node = helper.make_node
+
+
+def model_of(*nodes, opset=20, **options):
+    """The first input is X, and the output's type and shape are inferred."""
+    model = make_model(nodes, {"x": X}, {}, opset=opset, constants=CONSTANTS, **options)
+    model.graph.output.add(name="y")
+    return onnx.shape_inference.infer_shapes(model)
+
+
+def branch(op):
+    nodes = [node(op, ["x", "one"], [op])]
+    out = helper.make_tensor_value_info(op, onnx.TensorProto.FLOAT, [2, 1, 4, 6])
+    return helper.make_graph(nodes, op, [], [out])
+
+
+LOWERABLE = {
+    "axes": [node("ReduceMean", ["x", "one"], ["y"], keepdims=0, noop_with_empty_axes=1)],
+    "unsqueeze": [node("Unsqueeze", ["x", "one"], ["y"])],
+    "split": [node("Split", ["x", "parts"], ["a", "y"], axis=1)],
+    "even split": [node("Split", ["x"], ["a", "y"], axis=3, num_outputs=2)],
+    "softmax": [node("Softmax", ["x"], ["y"])],
+    "reshape": [node("Reshape", ["x", "flat"], ["y"], allowzero=1)],
+    "shape": [node("Shape", ["x"], ["y"], start=1, end=-1)],
+    "resize": [node("Resize", ["x", "", "", "sizes"], ["y"], mode="linear", antialias=0)],
+    "pool": [node("AveragePool", ["x"], ["y"], kernel_shape=[2, 2], dilations=[1, 1])],
+    "constant": [node("Constant", [], ["c"], value_float=2.0), node("Mul", ["x", "c"], ["y"])],
+    "branches": [
+        node("Constant", [], ["c"], value=helper.make_tensor("", onnx.TensorProto.BOOL, [], [1])),
+        node("If", ["c"], ["y"], then_branch=branch("ReduceMax"), else_branch=branch("ReduceSum")),
+    ],
+}
+
+
+@pytest.mark.parametrize("opset", [11, 13, 17])
+@pytest.mark.parametrize("name", LOWERABLE)
+def test_a_node_means_the_same_at_a_lower_opset(name, opset):
+    model = model_of(*LOWERABLE[name])
+    result = gsrewrite.rewrite(model, opset=opset)
+    onnx.checker.check_model(result, full_check=True)
+    assert [entry.version for entry in result.opset_import] == [opset]
+    assert result.ir_version == {11: 6, 13: 7, 17: 8}[opset]
+    np.testing.assert_allclose(run(result, {"x": X}), run(model, {"x": X}), atol=1e-6)
+
+
+BLOCKERS = [
+    (node("Softmax", ["x"], ["y"], "n", axis=1), 13),  # onnx's converter gets this one wrong
+    (node("HardSwish", ["x"], ["y"], "n"), 14),
+    (node("Gelu", ["x"], ["y"], "n"), 20),
+    (node("Reshape", ["x", "empty"], ["y"], "n", allowzero=1), 14),
+    (node("Split", ["x"], ["a", "y"], "n", axis=1, num_outputs=2), 18),
+    (node("Resize", ["x", "", "", "sizes"], ["y"], "n", mode="linear", antialias=1), 18),
+    (node("Cast", ["x"], ["y"], "n", to=onnx.TensorProto.BFLOAT16), 13),
+    (node("AveragePool", ["x"], ["y"], "n", kernel_shape=[2, 2], dilations=[2, 2]), 19),
+]
+
+
+@pytest.mark.parametrize(("blocker", "lowest"), BLOCKERS, ids=[n.op_type for n, _ in BLOCKERS])
+def test_a_blocker_is_named_with_the_lowest_opset_that_works(blocker, lowest):
+    with pytest.raises(gsrewrite.RewriteError) as caught:
+        gsrewrite.rewrite(model_of(blocker), opset=11)
+    first, line = str(caught.value).split("\n  ")
+    assert f"--opset {lowest} or above" in first
+    assert line.startswith("'n': ")
+    assert blocker.op_type in line
+
+
+def calls(*axes):
+    inner = node("Softmax", ["x"], ["y"], "inner")
+    inner.attribute.add(name="axis", ref_attr_name="axis", type=onnx.AttributeProto.INT)
+    opsets = [helper.make_opsetid("", 20)]
+    function = helper.make_function("my", "F", ["x"], ["y"], [inner], opsets, ["axis"])
+    nodes = [node("F", ["x"], [f"y{axis}"], domain="my", axis=axis) for axis in axes]
+    return model_of(*nodes, node("Sum", [n.output[0] for n in nodes], ["y"]), functions=[function])
+
+
+def test_functions_are_lowered_too():
+    result = gsrewrite.rewrite(calls(1, 3), opset=13)
+    onnx.checker.check_model(result, full_check=True)
+    assert [entry.version for entry in result.functions[0].opset_import] == [13]
+    np.testing.assert_allclose(run(result, {"x": X}), run(calls(1, 3), {"x": X}))
+
+
+def test_an_attribute_that_calls_set_differently_blocks():
+    with pytest.raises(gsrewrite.RewriteError, match="'inner': this Softmax"):
+        gsrewrite.rewrite(calls(1, 3), opset=11)
+
+
+def test_a_silently_wrong_conversion_is_caught_and_named(monkeypatch, tmp_path):
+    monkeypatch.setattr(downgrade, "_CHANGES", [])
+    nodes = node("Softmax", ["x"], ["s"], "soft", axis=1), node("Neg", ["s"], ["y"])
+    onnx.save(model_of(*nodes), path := tmp_path / "model.onnx")
+    with pytest.raises(gsrewrite.RewriteError, match=r"opset 11 failed.*Softmax 'soft'"):
+        gsrewrite.rewrite_file(path, tmp_path / "out.onnx", opset=11)
+    with pytest.raises(gsrewrite.RewriteError, match="Softmax 'soft'"):
+        gsrewrite.rewrite(path, opset=11)
+    assert list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("name", ["attention_dynamo", "tps_rectifier", "volume_warp"])
+def test_an_export_gives_pytorchs_output_at_opset_11(name, tmp_path):
+    report = gsrewrite.rewrite_file(FIXTURES / f"{name}.onnx", tmp_path / "out.onnx", opset=11)
+    assert report.verification.passed
+    result = onnx.load(tmp_path / "out.onnx")
+    onnx.checker.check_model(result, full_check=True)
+    assert [entry.version for entry in result.opset_import] == [11]
+    with np.load(FIXTURES / f"{name}.npz") as x, np.load(FIXTURES / f"{name}.expected.npz") as y:
+        np.testing.assert_allclose(run(result, x), list(y.values()), atol=1e-4)
+
+
+def test_external_weights_follow(tmp_path):
+    model = model_of(node("Add", ["x", "w"], ["a"]), node("ReduceMax", ["a", "one"], ["y"]))
+    model.graph.initializer.append(onnx.numpy_helper.from_array(X, "w"))
+    model.graph.output[0].CopyFrom(helper.make_tensor_value_info("y", 1, [2, 1, 4, 6]))
+    onnx.save(
+        model, path := str(tmp_path / "m.onnx"), save_as_external_data=True, size_threshold=99
+    )
+    gsrewrite.rewrite_file(path, tmp_path / "out.onnx", opset=13)
+    for result in (gsrewrite.rewrite(path, opset=13), tmp_path / "out.onnx"):
+        np.testing.assert_array_equal(run(result, {"x": X})[0], (2 * X).max(1, keepdims=True))
+
+
+@pytest.mark.parametrize("opset", [10, 21, "13"])
+def test_only_a_lower_opset_can_be_asked_for(opset):
+    with pytest.raises(gsrewrite.InputError, match="only lowers"):
+        gsrewrite.rewrite(model_of(node("Neg", ["x"], ["y"])), opset=opset)
+
+
+def test_an_opset_that_onnx_does_not_know_is_not_guessed_at():
+    model = model_of(node("Neg", ["x"], ["y"]))
+    model.opset_import[0].version = NEWEST_OPSET + 1
+    with pytest.raises(gsrewrite.InputError, match="upgrade onnx"):
+        gsrewrite.rewrite(model, opset=13)

@@ -1,0 +1,278 @@
+"""The gate passes right rewrites, fails wrong ones, and says which node is at fault."""
+
+import sys
+
+import numpy as np
+import onnx
+import pytest
+from onnx import helper, numpy_helper
+
+import gsrewrite
+from tests.conformance import families
+from tests.support import FIXTURES, MODES, PADDINGS, make_model, sampler_inputs, sampler_model
+
+X, GRID = sampler_inputs()
+Y = (np.float32, [2, 3, 4, 6])
+node = helper.make_node
+
+
+@pytest.fixture(params=["ONNX Runtime", "reference evaluator"])
+def runtime(request, monkeypatch):
+    """Part of the name of what is left to run on."""
+    if request.param == "reference evaluator":
+        monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    return request.param
+
+
+def sampler(x="x", grid="grid", y="y", **attributes):
+    return node("GridSample", [x, grid], [y], "sampler", **attributes)
+
+
+def model_of(*nodes, out=None, x=X, grid=GRID, **options):
+    return make_model(nodes, {"x": x, "grid": grid}, out or {"y": Y}, **{"opset": 20, **options})
+
+
+def passed(result, kind):
+    return [each.passed for each in result.comparisons if each.kind == kind]
+
+
+@pytest.mark.parametrize("path", sorted(FIXTURES.glob("*.onnx")), ids=lambda path: path.stem)
+def test_a_rewritten_export_passes(path, runtime):
+    result = gsrewrite.verify(path, gsrewrite.rewrite(path))
+    assert (result.passed, result.diagnosis, result.notes) == (True, "", ())
+    samplers = sum(each.op_type == "GridSample" for each in onnx.load(path).graph.node)
+    assert (passed(result, "sampler"), passed(result, "output")) == ([True] * samplers, [True])
+    assert all(runtime in each.ran and 0 <= each.error < 0.01 for each in result.comparisons)
+
+
+@pytest.mark.parametrize("padding", PADDINGS)
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, np.uint8])
+def test_every_mode_and_type_passes(dtype, mode, padding):
+    model = sampler_model(X.astype(dtype), GRID, mode, padding, dynamic=(0, 2, 3))
+    result = gsrewrite.verify(model, gsrewrite.rewrite(model))
+    assert (result.diagnosis, passed(result, "sampler")) == ("", [True])
+
+
+def test_rounding_on_a_long_axis_is_no_fault():
+    model = sampler_model(*sampler_inputs((1, 1, 2, 8000), (2, 500)))
+    assert gsrewrite.verify(model, gsrewrite.rewrite(model)).diagnosis == ""
+
+
+FAULTS = {
+    "swapped axes": [node("Gather", ["grid", "swap"], ["g"], axis=3), sampler(grid="g")],
+    "another padding": [sampler(padding_mode="border")],
+    "another align_corners": [sampler(align_corners=1)],
+    "another mode": [sampler(mode="nearest")],
+    "a slight shift": [node("Add", ["grid", "slight"], ["g"]), sampler(grid="g")],
+    "NaN": [sampler(y="s"), node("Div", ["s", "s"], ["one"]), node("Mul", ["s", "one"], ["y"])],
+}
+CONSTANTS = {"swap": [1, 0], "slight": np.float32(0.002), "zero": np.float32(0)}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_planted_fault_fails(fault, runtime):
+    wrong = gsrewrite.rewrite(model_of(*FAULTS[fault], constants=CONSTANTS))
+    result = gsrewrite.verify(model_of(sampler()), wrong)
+    assert not result
+    assert (passed(result, "sampler"), passed(result, "output")) == ([False], [False])
+    assert result.diagnosis.startswith("a sampler is at fault: the replacement of 'sampler'")
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_fault_that_the_outputs_hide_fails(fault):
+    hide = [node("Less", ["x", "zero"], ["z"])]
+    options = {"out": {"z": (bool, X.shape), "size": (np.int64, [4])}, "constants": CONSTANTS}
+    original, wrong = (
+        model_of(*nodes, *hide, node("Shape", ["y"], ["size"]), **options)
+        for nodes in ([sampler()], FAULTS[fault])
+    )
+    result = gsrewrite.verify(original, gsrewrite.rewrite(wrong))
+    assert (result.passed, passed(result, "sampler")) == (False, [False])
+    assert passed(result, "output") == [True, True]
+
+
+def test_another_padding_is_found_at_a_single_point():
+    x, grid = sampler_inputs((1, 1, 50, 60), (1, 1))
+    wrong = gsrewrite.rewrite(sampler_model(x, grid, padding="border"))
+    result = gsrewrite.verify(sampler_model(x, grid, padding="reflection"), wrong)
+    assert passed(result, "sampler") == [False]
+
+
+OTHERS = ["affine_grid", "corr_sampler", "attention_node", "attention_block", "deform_conv"]
+
+
+@pytest.mark.parametrize("family", OTHERS)
+def test_the_other_samplers_pass_until_they_are_spoiled(family, runtime):
+    case = getattr(families, family)((2,), 20)
+    rewritten = gsrewrite.rewrite(case.model, target="tensorrt")
+    result = gsrewrite.verify(case.model, rewritten, inputs=case.runs[0].feeds)
+    assert (result.diagnosis, result.notes, set(passed(result, "sampler"))) == ("", (), {True})
+
+    last = rewritten.graph.node[-1]
+    output, last.output[0] = last.output[0], "right"
+    rewritten.graph.node.append(node("Neg", ["right"], [output]))
+    result = gsrewrite.verify(case.model, rewritten, inputs=case.runs[0].feeds)
+    assert (result.passed, set(passed(result, "output"))) == (False, {False})
+
+
+UNLOADABLE = {
+    "5-D cubic": sampler_model(*sampler_inputs((1, 2, 4, 5, 6), (2, 3, 4)), "cubic"),
+    "a float64 grid": sampler_model(X, GRID.astype(np.float64), opset=17),
+    "a custom node": model_of(node("grid_sampler", ["x", "grid"], ["y"], domain="mmdeploy")),
+}
+
+
+@pytest.mark.parametrize("name", UNLOADABLE)
+def test_an_original_that_no_runtime_loads_is_evaluated(name):
+    result = gsrewrite.verify(UNLOADABLE[name], gsrewrite.rewrite(UNLOADABLE[name]))
+    output = result.comparisons[-1]
+    assert result.passed
+    assert output.ran.startswith("ONNX Runtime")
+    assert output.against == "onnx's reference evaluator"
+
+
+def nested(padding):
+    """Samplers in both branches of an If, and in a function that two calls set differently."""
+
+    def branch(**attributes):
+        out = [helper.make_tensor_value_info("b", onnx.TensorProto.FLOAT, Y[1])]
+        return helper.make_graph([sampler(y="b", **attributes)], "branch", [], out)
+
+    inner = sampler()
+    inner.attribute.add(name="padding_mode", ref_attr_name="pad", type=onnx.AttributeProto.STRING)
+    opsets = [helper.make_opsetid("", 20)]
+    function = helper.make_function("my", "Warp", ["x", "grid"], ["y"], [inner], opsets, ["pad"])
+    return model_of(
+        node("If", ["yes"], ["a"], then_branch=branch(), else_branch=branch(padding_mode=padding)),
+        node("Warp", ["x", "grid"], ["c"], domain="my", pad="zeros"),
+        node("Warp", ["x", "grid"], ["d"], domain="my", pad="border"),
+        node("Sum", ["a", "c", "d"], ["y"]),
+        constants={"yes": True},
+        functions=[function],
+    )
+
+
+def test_samplers_in_bodies_are_compared_even_if_they_do_not_run(runtime):
+    result = gsrewrite.verify(nested("border"), gsrewrite.rewrite(nested("border")))
+    assert (result.diagnosis, passed(result, "sampler")) == ("", [True] * 4)
+    result = gsrewrite.verify(nested("border"), gsrewrite.rewrite(nested("reflection")))
+    assert sorted(passed(result, "sampler")) == [False, True, True, True]
+    assert (result.passed, passed(result, "output")) == (False, [True])
+
+
+@pytest.mark.parametrize("opset", [13, 19])
+def test_a_quantized_model_passes(opset, runtime):
+    model = model_of(
+        node("QuantizeLinear", ["x", "step", "origin"], ["q"]),
+        node("DequantizeLinear", ["q", "step", "origin"], ["d"]),
+        node("grid_sampler", ["d", "grid"], ["y"], domain="mmdeploy"),
+        constants={"step": np.float32(0.01), "origin": np.int8(0)},
+        opset=opset,
+    )
+    assert gsrewrite.verify(model, gsrewrite.rewrite(model)).diagnosis == ""
+
+
+def test_a_fault_after_the_sampler_is_named(runtime):
+    def ending(op):
+        return model_of(sampler(y="s"), node(op, ["s"], ["t"], "act"), node("Neg", ["t"], ["y"]))
+
+    result = gsrewrite.verify(ending("Relu"), gsrewrite.rewrite(ending("Abs")))
+    assert (result.passed, passed(result, "sampler")) == (False, [True])
+    assert "Relu 'act', which is no sampler" in result.diagnosis
+
+
+def test_topk_is_blamed_for_a_near_tie():
+    def ranking(scale):
+        nodes = sampler(y="s"), node("Mul", ["s", "scale"], ["t"])
+        top = node("TopK", ["t", "k"], ["best", "where"], "top")
+        constants = {"scale": np.float32(scale), "k": [1]}
+        return model_of(*nodes, top, out={"where": (np.int64, [2, 3, 4, 1])}, constants=constants)
+
+    rounded = gsrewrite.rewrite(ranking([1, 1, 1, 1, 1, 1 + 1e-5]))
+    inputs = {"x": np.ones_like(X), "grid": GRID / 4}
+    result = gsrewrite.verify(ranking([1] * 6), rounded, inputs=inputs)
+    assert (result.passed, passed(result, "sampler")) == (False, [True])
+    assert "TopK 'top', which is no sampler" in result.diagnosis
+
+
+def test_a_runtimes_own_wrong_sampler_is_not_held_against_the_rewrite():
+    """At the reflected ties -1.5 and 4.5, PyTorch reads 10 and 30, and ONNX Runtime 20 and 40."""
+    x, grid = np.float32([[[[10, 20, 30, 40]]]]), np.float32([[[[-1.5, 0], [1.5, 0]]]])
+    model = sampler_model(x, grid, "nearest", "reflection")
+    result = gsrewrite.verify(model, gsrewrite.rewrite(model), inputs={"x": x, "grid": grid})
+    assert (result.passed, result.comparisons[-1].against) == (True, "onnx's reference evaluator")
+    assert "the original itself gives another 'y' on ONNX Runtime" in result.notes[0]
+
+
+def test_a_label_that_is_off_by_one_fails():
+    def labels(offset):
+        nodes = sampler(y="s", mode="nearest"), node("Add", ["s", "offset"], ["y"])
+        options = {"out": {"y": (np.int32, Y[1])}, "constants": {"offset": np.int32(offset)}}
+        return model_of(*nodes, x=X.astype(np.int32), **options)
+
+    assert passed(gsrewrite.verify(labels(0), gsrewrite.rewrite(labels(1))), "output") == [False]
+
+
+def test_tolerances_apply_to_the_outputs():
+    def scaled(by):
+        nodes = sampler(y="s"), node("Mul", ["s", "by"], ["y"])
+        return model_of(*nodes, constants={"by": np.float32(by)})
+
+    models = scaled(1), gsrewrite.rewrite(scaled(1.01))
+    assert not gsrewrite.verify(*models)
+    assert gsrewrite.verify(*models, atol=0.02)
+    assert gsrewrite.verify(*models, rtol=0.02)
+    assert gsrewrite.verify(*models, atol=0.5, rtol=0).comparisons[-1].atol == 0.5
+    for bound in (-1, float("nan"), float("inf")):
+        with pytest.raises(gsrewrite.InputError, match="--atol"):
+            gsrewrite.verify(*models, atol=bound)
+
+
+def test_an_output_of_only_nan_does_not_pass():
+    nan = numpy_helper.from_array(np.full(3, np.nan, np.float32))
+    out = {"y": Y, "z": (np.float32, [3])}
+    model = model_of(sampler(), node("Constant", [], ["z"], value=nan), out=out)
+    result = gsrewrite.verify(model, gsrewrite.rewrite(model))
+    assert (result.passed, passed(result, "output")) == (False, [True, False])
+    assert "'z' has no finite value" in result.diagnosis
+
+
+def test_empty_outputs_do_not_pass():
+    model = sampler_model(X[:0], GRID[:0], dynamic=(0,))
+    inputs = {"x": X[:0], "grid": GRID[:0]}
+    assert "no finite value" in gsrewrite.verify(model, model, inputs=inputs).diagnosis
+
+
+def test_a_model_that_nothing_runs_does_not_pass():
+    model = model_of(sampler(y="s"), node("Mystery", ["s"], ["y"], domain="my"))
+    result = gsrewrite.verify(model, gsrewrite.rewrite(model))
+    assert (result.passed, passed(result, "sampler")) == (False, [True])
+    assert "the original model does not run" in result.diagnosis
+    assert "Mystery" in result.diagnosis
+
+
+@pytest.mark.parametrize(("name", "dtype"), [("y", np.float64), ("z", np.float32)])
+def test_another_interface_fails(name, dtype):
+    cast = node("Cast", ["s"], [name], to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+    other = model_of(sampler(y="s"), cast, out={name: (dtype, Y[1])})
+    assert "but were 'y' float32" in gsrewrite.verify(model_of(sampler()), other).diagnosis
+
+
+def test_a_replacement_that_cannot_be_cut_out_is_reported():
+    original, other = (model_of(sampler(y=y), node("Neg", [y], ["y"])) for y in ("s", "renamed"))
+    result = gsrewrite.verify(original, gsrewrite.rewrite(other))
+    assert (result.passed, passed(result, "sampler")) == (True, [])
+    assert "not compared alone" in result.notes[0]
+
+
+def test_a_sequence_output_is_compared():
+    def listed(*names):
+        model = model_of(sampler(), node("SequenceConstruct", names, ["list"]))
+        kind = onnx.TensorProto.FLOAT
+        model.graph.output[0].CopyFrom(helper.make_tensor_sequence_value_info("list", kind, None))
+        return model
+
+    assert gsrewrite.verify(listed("y", "x"), gsrewrite.rewrite(listed("y", "x")))
+    assert not gsrewrite.verify(listed("y", "x"), gsrewrite.rewrite(listed("x", "y")))
+    assert not gsrewrite.verify(listed("y", "x"), gsrewrite.rewrite(listed("y")))
