@@ -2,12 +2,15 @@
 
 import importlib
 import os
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 from onnx import helper, numpy_helper
+
+import gsrewrite
 
 ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "fixtures"
@@ -87,6 +90,38 @@ def run(model, feeds):
     source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else str(model)
     session = ort.InferenceSession(source, options, providers=["CPUExecutionProvider"])
     return session.run(None, dict(feeds))
+
+
+@cache
+def newest_opset_that_runs():
+    """ONNX Runtime's releases trail onnx's."""
+    x = np.zeros(1, np.float32)
+    refusal = need("onnxruntime.capi.onnxruntime_pybind11_state").Fail
+    for opset in range(NEWEST_OPSET, 18, -1):
+        model = make_model([helper.make_node("Abs", ["x"], ["y"])], {"x": x}, {"y": x}, opset=opset)
+        try:
+            run(model, {"x": x})
+        except refusal:
+            continue
+        return opset
+    return 18
+
+
+def rewritten(model, target="generic"):
+    """Rewrite, and require a valid model of plain operators with the same interface and opset."""
+    result = gsrewrite.rewrite(model, target=target)
+    onnx.checker.check_model(result, full_check=True)
+    assert not op_types(result) & {"GridSample", "AffineGrid", "DeformConv"}
+    assert {node.domain for node in all_nodes(result)} == {""}
+    assert list(result.opset_import) == [model.opset_import[0]]
+    assert result.graph.input == model.graph.input
+    return result
+
+
+def assert_gives(model, feeds, expected, dtype=np.float32, atol=1e-4):
+    (actual,) = run(model, feeds)
+    assert (actual.dtype, actual.shape) == (dtype, expected.shape)
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=atol)
 
 
 def build_engine(model, shapes=None):

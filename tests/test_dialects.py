@@ -4,12 +4,19 @@ import importlib
 from functools import cache
 
 import numpy as np
-import onnx
 import pytest
 from onnx import helper, numpy_helper
 
 import gsrewrite
-from tests.support import NEWEST_OPSET, all_nodes, build_engine, make_model, need, op_types, run
+from tests.support import (
+    NEWEST_OPSET,
+    assert_gives,
+    build_engine,
+    make_model,
+    newest_opset_that_runs,
+    op_types,
+    rewritten,
+)
 from tests.test_dialects_cases import (
     CASES,
     GROUPED,
@@ -35,38 +42,6 @@ ONE_OF_EACH = (
 @cache
 def case(name, variant=0, dtype=np.float32):
     return CASES[name](Draw(variant, dtype))
-
-
-@cache
-def newest_opset_that_runs():
-    """ONNX Runtime's releases trail onnx's."""
-    x = np.zeros(1, np.float32)
-    refusal = need("onnxruntime.capi.onnxruntime_pybind11_state").Fail
-    for opset in range(NEWEST_OPSET, 18, -1):
-        model = make_model([helper.make_node("Abs", ["x"], ["y"])], {"x": x}, {"y": x}, opset=opset)
-        try:
-            run(model, {"x": x})
-        except refusal:
-            continue
-        return opset
-    return 18
-
-
-def rewritten(model, target="generic"):
-    """Rewrite, and require a valid model of plain operators with the same interface and opset."""
-    result = gsrewrite.rewrite(model, target=target)
-    onnx.checker.check_model(result, full_check=True)
-    assert not op_types(result) & {"GridSample", "AffineGrid", "DeformConv"}
-    assert {node.domain for node in all_nodes(result)} == {""}
-    assert list(result.opset_import) == [model.opset_import[0]]
-    assert result.graph.input == model.graph.input
-    return result
-
-
-def assert_gives(model, feeds, expected, dtype=np.float32, atol=1e-4):
-    (actual,) = run(model, feeds)
-    assert (actual.dtype, actual.shape) == (dtype, expected.shape)
-    np.testing.assert_allclose(actual, expected, rtol=0, atol=atol)
 
 
 def check(name, target, opset, dynamic):
@@ -223,18 +198,13 @@ def test_a_domain_stays_while_another_node_needs_it(name, attributes, op_type):
 
 
 @cache
-def backend_cases():
-    """onnx's own cases. Importing their modules records them, as the package ships no data."""
-    registry = importlib.import_module("onnx.backend.test.case.node")
-    for module in ("affinegrid", "deformconv"):
-        importlib.import_module(f"{registry.__name__}.{module}")
-    return registry._NodeTestCases
-
-
 @pytest.mark.parametrize("target", TARGETS)
-@pytest.mark.parametrize("op_type", ["AffineGrid", "DeformConv"])
+@pytest.mark.parametrize("op_type", ["GridSample", "AffineGrid", "DeformConv"])
 def test_onnxs_backend_cases(op_type, target):
-    found = [each for each in backend_cases() if op_types(each.model) == {op_type}]
+    # Importing the module records its cases: the package ships no data.
+    registry = importlib.import_module("onnx.backend.test.case.node")
+    importlib.import_module(f"{registry.__name__}.{op_type.lower()}")
+    found = [each for each in registry._NodeTestCases if op_types(each.model) == {op_type}]
     assert len(found) >= 4
     for each in found:
         model = rewritten(each.model, target)

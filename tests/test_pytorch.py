@@ -1,6 +1,5 @@
 """`gsrewrite.pytorch.export` against the module that it exported, on inputs it never saw."""
 
-import ctypes
 import io
 import subprocess
 import sys
@@ -11,11 +10,20 @@ import pytest
 
 from gsrewrite.errors import InputError, RewriteError
 from gsrewrite.pytorch import export
+from tests.modules import (
+    as_module,
+    corr_sampler,
+    sampler,
+    stereo,
+    stereo_inputs,
+    through_numpy,
+    through_pointers,
+    transformer,
+    uniform,
+)
 from tests.support import NEWEST_OPSET, PADDINGS, ROOT, all_nodes, need, op_types, run
 
 pytestmark = pytest.mark.filterwarnings("ignore")  # both exporters warn on every call
-
-SAMPLERS = {"GridSample", "AffineGrid", "CorrSampler", "grid_sampler"}
 
 
 @pytest.fixture
@@ -28,100 +36,17 @@ def path(tmp_path):
     return tmp_path / "model.onnx"
 
 
-def as_module(function):
-    class Wrapper(need("torch").nn.Module):
-        def forward(self, first, second):
-            return function(first, second)
-
-    return Wrapper().eval()
-
-
-def uniform(*shapes, low=-1.3, high=1.3, seed=0):
-    rng = np.random.default_rng(seed)
-    arrays = [rng.uniform(low, high, shape).astype(np.float32) for shape in shapes]
-    return tuple(map(need("torch").from_numpy, arrays))
-
-
 def assert_same(path, module, inputs, opset):
     """The file is plain ONNX at that opset, and computes what the module does."""
     model = onnx.load(path)
     onnx.checker.check_model(model, full_check=True)
     assert [(entry.domain, entry.version) for entry in model.opset_import] == [("", opset)]
-    assert not op_types(model) & SAMPLERS
+    assert not op_types(model) & {"GridSample", "AffineGrid", "CorrSampler", "grid_sampler"}
     feeds = {info.name: value.numpy() for info, value in zip(model.graph.input, inputs)}
     (actual,) = run(path, feeds)
     expected = module(*inputs).detach().numpy()
     assert actual.shape == expected.shape
     np.testing.assert_allclose(actual, expected, atol=1e-4)
-
-
-def sampler(**options):
-    functional = need("torch").nn.functional
-    return as_module(lambda x, grid: functional.grid_sample(x, grid, **options))
-
-
-def transformer(aligned=False):
-    """A spatial transformer, 4-D or 5-D, and then a norm that needs its channel count."""
-    functional = need("torch").nn.functional
-
-    def forward(x, theta):
-        grid = functional.affine_grid(theta, x.size(), align_corners=aligned)
-        return functional.instance_norm(functional.grid_sample(x, grid, align_corners=aligned))
-
-    return as_module(forward)
-
-
-def lookup(volume, coords, radius):
-    """RAFT-Stereo's lookup: each row, with a zero at both ends, interpolated around its match."""
-    batch, height, width, length = volume.shape
-    result = np.zeros((batch, 2 * radius + 1, height, width), np.float32)
-    for b, y, x in np.ndindex(batch, height, width):
-        places = coords[b, 0, y, x] + np.arange(-radius, radius + 1)
-        result[b, :, y, x] = np.interp(places, range(-1, length + 1), np.pad(volume[b, y, x], 1))
-    return result
-
-
-def through_numpy(volume, coords, radius):
-    """Tracing sees a constant, and warns."""
-    return need("torch").from_numpy(lookup(volume.numpy(), coords.numpy(), radius))
-
-
-def through_pointers(volume, coords, radius):
-    """Tracing sees only the zeros, as it does with the CUDA extension, and does not warn."""
-
-    def view(tensor):
-        pointer = ctypes.cast(tensor.data_ptr(), ctypes.POINTER(ctypes.c_float))
-        return np.ctypeslib.as_array(pointer, tuple(map(int, tensor.shape)))
-
-    batch, height, width, _ = volume.shape
-    result = need("torch").zeros(batch, 2 * radius + 1, height, width)
-    view(result)[:] = lookup(view(volume), view(coords), radius)
-    return result
-
-
-def corr_sampler(kernel=through_pointers):
-    class CorrSampler(need("torch").autograd.Function):
-        @staticmethod
-        def forward(ctx, volume, coords, radius):
-            return kernel(volume, coords, radius)
-
-    return CorrSampler
-
-
-def stereo(function):
-    """Two pyramid levels, through an alias of `apply` taken before the export."""
-    torch, apply = need("torch"), function.apply
-
-    def forward(volume, coords):
-        coarse = torch.nn.functional.avg_pool2d(volume, (1, 2))
-        return torch.cat([apply(volume, coords, 2), apply(coarse, coords / 2, 2)], dim=1)
-
-    return as_module(forward)
-
-
-def stereo_inputs(batch=2, height=3, width=5, length=8, seed=0):
-    shapes = (batch, height, width, length), (batch, 1, height, width)
-    return uniform(*shapes, low=-3, high=length + 2, seed=seed)
 
 
 IMAGE = (2, 3, 5, 7), (2, 4, 6, 2)

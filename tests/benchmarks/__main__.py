@@ -4,6 +4,7 @@ import click
 
 from tests.benchmarks.attention import attention
 from tests.benchmarks.memory import memory
+from tests.benchmarks.scale import scale
 from tests.benchmarks.speed import speed, variants
 from tests.benchmarks.timing import RUNTIMES
 from tests.benchmarks.workloads import OTHER_SIZES, WORKLOADS

@@ -1,5 +1,6 @@
 """Peak memory of one run, each contender in a process of its own. Linux only."""
 
+import importlib
 import multiprocessing
 import re
 from concurrent.futures import ProcessPoolExecutor
@@ -31,7 +32,7 @@ def _apart(model, sizes, runtime):
 def _growth(model, sizes, runtime):
     """How far resident memory rises above that of the inputs, from loading to the first result."""
     feeds = draw(*sizes)
-    __import__("openvino" if runtime == "openvino" else "onnxruntime")
+    importlib.import_module("openvino" if runtime == "openvino" else "onnxruntime")
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     before = _megabytes("VmRSS")
     try:

@@ -132,7 +132,3 @@ def scale() -> str:
             *corpus(),
         ]
     )
-
-
-if __name__ == "__main__":
-    print(scale())

@@ -44,17 +44,25 @@ def variants(workloads, runtime, target):
         for name, sizes in workloads.items()
     }
     rows = [[name, *row] for name, row in ratios.items()]
-    print_table(["Workload", *VARIANTS], [*rows, ["geometric mean", *map(mean, zip(*ratios.values()))]])
+    print_table(
+        ["Workload", *VARIANTS], [*rows, ["geometric mean", *map(mean, zip(*ratios.values()))]]
+    )
 
 
 def _chart(times, runtime, path):
     from matplotlib import pyplot
 
     figure, axes = pyplot.subplots(figsize=(8, 3.2), layout="constrained")
-    for shift, (name, colour) in enumerate({"gsrewrite": "#0b6fb8", "mmcv": "#999", "onnxsim": "#ccc"}.items()):
-        bars = {i + (shift - 1) * 0.27: ratio(t, name, "native") for i, t in enumerate(times.values())}
+    for shift, (name, colour) in enumerate(
+        {"gsrewrite": "#0b6fb8", "mmcv": "#999", "onnxsim": "#ccc"}.items()
+    ):
+        bars = {
+            i + (shift - 1) * 0.27: ratio(t, name, "native") for i, t in enumerate(times.values())
+        }
         bars = {x: height for x, height in bars.items() if height}
-        axes.bar_label(axes.bar(list(bars), bars.values(), 0.27, label=name, color=colour), fmt="%.1f", size=7)
+        axes.bar_label(
+            axes.bar(list(bars), bars.values(), 0.27, label=name, color=colour), fmt="%.1f", size=7
+        )
     axes.axhline(1, color="black", linewidth=0.8)
     axes.set_xticks(range(len(times)), times)
     axes.set(ylabel="time over native (lower is better)", title=f"{runtime}, one thread")

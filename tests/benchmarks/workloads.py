@@ -80,7 +80,9 @@ def mmcv_form(feeds):
         for each in inputs:
             names.append(each if isinstance(each, str) else f"c{len(constants)}")
             if not isinstance(each, str):
-                constants[names[-1]] = np.array(each, np.float32 if isinstance(each, float) else np.int64)
+                constants[names[-1]] = np.array(
+                    each, np.float32 if isinstance(each, float) else np.int64
+                )
         nodes.append(helper.make_node(kind, names, [f"t{len(nodes)}"], **attributes))
         return nodes[-1].output[0]
 
@@ -104,4 +106,6 @@ def mmcv_form(feeds):
         term = op("Mul", pixels, weight)
         total = op("Add", total, term) if total else term
     shape = [batch, channels, *points]
-    return make_model(nodes, feeds, {op("Reshape", total, shape): (np.float32, shape)}, constants=constants)
+    return make_model(
+        nodes, feeds, {op("Reshape", total, shape): (np.float32, shape)}, constants=constants
+    )

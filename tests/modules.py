@@ -1,0 +1,90 @@
+"""PyTorch modules that its exporters refuse or get wrong, and inputs for them."""
+
+import ctypes
+
+import numpy as np
+
+from tests.support import need
+
+
+def as_module(function):
+    class Wrapper(need("torch").nn.Module):
+        def forward(self, first, second):
+            return function(first, second)
+
+    return Wrapper().eval()
+
+
+def uniform(*shapes, low=-1.3, high=1.3, seed=0):
+    rng = np.random.default_rng(seed)
+    arrays = [rng.uniform(low, high, shape).astype(np.float32) for shape in shapes]
+    return tuple(map(need("torch").from_numpy, arrays))
+
+
+def sampler(**options):
+    functional = need("torch").nn.functional
+    return as_module(lambda x, grid: functional.grid_sample(x, grid, **options))
+
+
+def transformer(aligned=False):
+    """A spatial transformer, 4-D or 5-D, and then a norm that needs its channel count."""
+    functional = need("torch").nn.functional
+
+    def forward(x, theta):
+        grid = functional.affine_grid(theta, x.size(), align_corners=aligned)
+        return functional.instance_norm(functional.grid_sample(x, grid, align_corners=aligned))
+
+    return as_module(forward)
+
+
+def lookup(volume, coords, radius):
+    """RAFT-Stereo's lookup: each row, with a zero at both ends, interpolated around its match."""
+    batch, height, width, length = volume.shape
+    result = np.zeros((batch, 2 * radius + 1, height, width), np.float32)
+    for b, y, x in np.ndindex(batch, height, width):
+        places = coords[b, 0, y, x] + np.arange(-radius, radius + 1)
+        result[b, :, y, x] = np.interp(places, range(-1, length + 1), np.pad(volume[b, y, x], 1))
+    return result
+
+
+def through_numpy(volume, coords, radius):
+    """Tracing sees a constant, and warns."""
+    return need("torch").from_numpy(lookup(volume.numpy(), coords.numpy(), radius))
+
+
+def through_pointers(volume, coords, radius):
+    """Tracing sees only the zeros, as it does with the CUDA extension, and does not warn."""
+
+    def view(tensor):
+        pointer = ctypes.cast(tensor.data_ptr(), ctypes.POINTER(ctypes.c_float))
+        return np.ctypeslib.as_array(pointer, tuple(map(int, tensor.shape)))
+
+    batch, height, width, _ = volume.shape
+    result = need("torch").zeros(batch, 2 * radius + 1, height, width)
+    view(result)[:] = lookup(view(volume), view(coords), radius)
+    return result
+
+
+def corr_sampler(kernel=through_pointers):
+    class CorrSampler(need("torch").autograd.Function):
+        @staticmethod
+        def forward(ctx, volume, coords, radius):
+            return kernel(volume, coords, radius)
+
+    return CorrSampler
+
+
+def stereo(function):
+    """Two pyramid levels, through an alias of `apply` taken before the export."""
+    torch, apply = need("torch"), function.apply
+
+    def forward(volume, coords):
+        coarse = torch.nn.functional.avg_pool2d(volume, (1, 2))
+        return torch.cat([apply(volume, coords, 2), apply(coarse, coords / 2, 2)], dim=1)
+
+    return as_module(forward)
+
+
+def stereo_inputs(batch=2, height=3, width=5, length=8, seed=0):
+    shapes = (batch, height, width, length), (batch, 1, height, width)
+    return uniform(*shapes, low=-3, high=length + 2, seed=seed)

@@ -1,0 +1,43 @@
+"""Real exports of other people's models, from the folder that GSREWRITE_CORPUS names."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+import gsrewrite
+from tests.support import missing, op_types, run
+
+CORPUS = os.environ.get("GSREWRITE_CORPUS")
+MODELS = sorted(Path(CORPUS).glob("*/model.onnx")) if CORPUS else []
+
+
+@pytest.fixture(params=MODELS or [None], ids=lambda path: path and path.parent.name)
+def source(request):
+    return request.param or missing("the corpus in GSREWRITE_CORPUS")
+
+
+@pytest.mark.parametrize("target", ["generic", "tensorrt", "onnxruntime", "openvino"])
+def test_the_expected_outputs(source, target, tmp_path):
+    out = tmp_path / "out.onnx"
+    assert gsrewrite.rewrite_file(source, out, target=target).samplers
+    model = onnx.load(out)
+    assert "GridSample" not in op_types(model)
+    onnx.checker.check_model(out, full_check=True)
+    cases = sorted(source.parent.glob("inputs_*.npz"))
+    assert cases
+    for inputs in cases:
+        with np.load(inputs) as feeds:
+            outputs = run(out, feeds)
+        with np.load(inputs.with_name(inputs.name.replace("inputs", "expected"))) as expected:
+            for info, actual in zip(model.graph.output, outputs):
+                np.testing.assert_allclose(actual, expected[info.name], 0, 1e-3, err_msg=info.name)
+
+
+def test_each_replacement_alone(source):
+    result = gsrewrite.rewrite(source, target="onnxruntime")
+    verification = gsrewrite.verify(source, result, inputs=source.with_name("inputs_0.npz"))
+    assert verification.passed, verification.diagnosis
+    assert {each.kind for each in verification.comparisons} == {"output", "sampler"}

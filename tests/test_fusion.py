@@ -1,0 +1,184 @@
+"""Exported deformable attention is fused when, and only when, the whole pattern is proven."""
+
+from functools import cache
+
+import numpy as np
+import onnx
+import pytest
+from onnx import helper, numpy_helper
+
+import gsrewrite
+from tests.attention import attention_inputs, attention_module, export_attention
+from tests.support import assert_gives, build_engine, make_model, need, op_types, run
+
+LEVELS = [(4, 6), (6, 4), (2, 3)]
+
+
+@pytest.fixture
+def rewrite(tmp_path):
+    def to_model_and_actions(model, target="onnxruntime"):
+        onnx.save(model, path := tmp_path / "model.onnx")
+        report = gsrewrite.rewrite_file(path, path, target=target)
+        onnx.checker.check_model(path, full_check=True)
+        return onnx.load(path), {sampler.action for sampler in report.samplers}
+
+    return to_model_and_actions
+
+
+def inputs(queries=5, batch=2, depth=32):
+    return attention_inputs(LEVELS, queries, batch=batch, heads=3, depth=depth)
+
+
+@cache
+def exported(dynamo=False, dynamic=False, **sizes):
+    return export_attention(LEVELS, inputs(**sizes), dynamo=dynamo, dynamic=dynamic)
+
+
+def assert_gives_pytorchs_output(model, feeds):
+    expected = attention_module(LEVELS)(*map(need("torch").from_numpy, feeds.values()))
+    assert_gives(model, feeds, expected.numpy())
+
+
+@pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
+@pytest.mark.parametrize("dynamo", [False, True], ids=["legacy", "dynamo"])
+def test_transformers_own_module(rewrite, dynamo, dynamic):
+    for target in ("onnxruntime", "openvino", "tensorrt", "cuda"):
+        model, actions = rewrite(exported(dynamo, dynamic), target)
+        assert actions == {"fused"}
+        assert not op_types(model) & {"GridSample", "ReduceSum"}
+        for feeds in [inputs(), *([inputs(7, 3), inputs(1, 1)] if dynamic else [])]:
+            assert_gives_pytorchs_output(model, feeds)
+
+
+@pytest.mark.parametrize("batch", [1, 2])
+def test_a_long_block_is_tiled(rewrite, batch):
+    model, actions = rewrite(exported(queries=301, batch=batch))
+    assert actions == {"fused"}
+    assert sum(node.op_type == "MatMul" for node in model.graph.node) > 4
+    assert_gives_pytorchs_output(model, inputs(301, batch))
+
+
+@pytest.mark.parametrize(("target", "depth"), [("onnxruntime", 8), ("generic", 32)])
+def test_no_fusion_where_it_does_not_pay(rewrite, target, depth):
+    model, actions = rewrite(exported(depth=depth), target)
+    assert actions == {"replaced"}
+    assert_gives_pytorchs_output(model, inputs(depth=depth))
+
+
+def test_tensorrt_builds_a_fused_block(rewrite):
+    assert build_engine(rewrite(exported(), "tensorrt")[0])
+
+
+def block(change=None):
+    """The pattern at sizes that are all equal where they can be, so that a mix-up still runs."""
+    size, rng = 24, np.random.default_rng(0)
+    shapes = {"value": (2, 2 * size, 2, size), "weights": (4, 1, 2, 4)}
+    shapes |= {"grid0": (4, 2, 2, 2), "grid1": (4, 2, 2, 2)}
+    feeds = {name: rng.uniform(-1, 1, shape).astype(np.float32) for name, shape in shapes.items()}
+    constants = {
+        "sizes": [size, size],
+        "flat": [2, size, -1],
+        "image": [4, size, 4, 6],
+        "last": [-1],
+    }
+    make = helper.make_node
+    nodes = [make("Split", ["value", "sizes"], ["cut0", "cut1"], axis=1)]
+    for i in "01":
+        nodes += [
+            make("Reshape", [f"cut{i}", "flat"], [f"flat{i}"]),
+            make("Transpose", [f"flat{i}"], [f"turned{i}"], perm=[0, 2, 1]),
+            make("Reshape", [f"turned{i}", "image"], [f"image{i}"]),
+            make("GridSample", [f"image{i}", f"grid{i}"], [f"samples{i}"]),
+        ]
+    nodes += [
+        make("Concat", ["samples0", "samples1"], ["stack"], axis=-1),
+        make("Mul", ["stack", "weights"], ["weighted"]),
+        make("ReduceSum", ["weighted", "last"], ["y"], keepdims=0),
+    ]
+    outputs = {"y": (np.float32, [None] * 3)}
+    model = make_model(
+        nodes, feeds, outputs, constants={k: np.int64(v) for k, v in constants.items()}
+    )
+    if change:
+        change(model)
+    return model, feeds
+
+
+def writer(model, name):
+    return next(node for node in model.graph.node if name in node.output)
+
+
+def attribute(name, **values):
+    def change(model):
+        node = writer(model, name)
+        del node.attribute[:]
+        node.attribute.extend(helper.make_attribute(*item) for item in values.items())
+
+    return change
+
+
+def constant(name, value):
+    def change(model):
+        tensor = next(each for each in model.graph.initializer if each.name == name)
+        tensor.CopyFrom(numpy_helper.from_array(np.int64(value), name))
+
+    return change
+
+
+def reads(name, *sources):
+    def change(model):
+        writer(model, name).input[:] = sources
+
+    return change
+
+
+def operator(name, op_type):
+    return lambda model: setattr(writer(model, name), "op_type", op_type)
+
+
+def also_output(name, rank):
+    info = helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [None] * rank)
+    return lambda model: model.graph.output.append(info)
+
+
+def overridable(name):
+    info = helper.make_tensor_value_info(name, onnx.TensorProto.INT64, [1])
+    return lambda model: model.graph.input.append(info)
+
+
+NEAR_MISSES = {
+    "nearest": attribute("samples1", mode="nearest"),
+    "border": attribute("samples0", padding_mode="border"),
+    "aligned": attribute("samples1", align_corners=1),
+    "not transposed": attribute("turned1", perm=[0, 1, 2]),
+    "batch and channels swapped": attribute("turned0", perm=[2, 0, 1]),
+    "rows torn": constant("flat", [2, -1, 24]),
+    "summed over queries": constant("last", [2]),
+    "sum's axis is an input": overridable("last"),
+    "levels in another order": reads("stack", "samples1", "samples0"),
+    "a level read twice": reads("flat1", "cut0", "flat"),
+    "weights added": operator("weighted", "Add"),
+    "squared": reads("weighted", "stack", "stack"),
+    "samples read elsewhere": also_output("samples0", 4),
+    "an image read elsewhere": also_output("image1", 4),
+    "the product read elsewhere": also_output("weighted", 4),
+}
+
+
+@pytest.mark.parametrize("name", ["the pattern", "factors swapped", *NEAR_MISSES])
+def test_near_misses_are_lowered_node_by_node(rewrite, name):
+    changes = NEAR_MISSES | {"factors swapped": reads("weighted", "weights", "stack")}
+    original, feeds = block(changes.get(name))
+    model, actions = rewrite(original)
+    assert actions == {"replaced" if name in NEAR_MISSES else "fused"}
+    for actual, expected in zip(run(model, feeds), run(original, feeds), strict=True):
+        np.testing.assert_allclose(actual, expected, 0, 1e-4)
+
+
+def test_only_nodes_that_the_fusion_made_dead_are_removed(rewrite):
+    original, _ = block()
+    unused = helper.make_node("Transpose", ["value"], ["unused"], "dead before")
+    original.graph.node.append(unused)
+    model, actions = rewrite(original)
+    assert actions == {"fused"}
+    assert [node for node in model.graph.node if "/gsrewrite/" not in node.name] == [unused]

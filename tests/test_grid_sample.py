@@ -1,0 +1,191 @@
+"""GridSample, rewritten and run on ONNX Runtime, against the float64 reference."""
+
+import itertools
+
+import numpy as np
+import onnx
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from onnx import helper
+
+import gsrewrite
+from gsrewrite.targets import TARGETS
+from gsrewrite.verification.reference import grid_sample
+from tests.support import (
+    MODES,
+    NEWEST_OPSET,
+    PADDINGS,
+    assert_gives,
+    build_engine,
+    newest_opset_that_runs,
+    op_types,
+    rewritten,
+    run,
+    sampler_inputs,
+    sampler_model,
+)
+
+MAIN_TARGETS = ("generic", "tensorrt", "onnxruntime")
+OPTIONS = list(itertools.product(MODES, PADDINGS, [False, True]))
+SHAPES = {"4d": ((2, 3, 5, 7), (4, 6)), "5d": ((2, 3, 4, 5, 7), (3, 4, 6))}
+EVERY_AXIS = (0, 1, 2, 3, 4, "points")
+
+
+def assert_matches(model, x, grid, *options):
+    expected = grid_sample(x, grid, *options, grid.dtype if options[0] == "nearest" else float)
+    assert_gives(model, {"x": x, "grid": grid}, expected, x.dtype)
+
+
+def check(x, grid, options, target, **declared):
+    model = rewritten(sampler_model(x, grid, *options, **declared), target)
+    assert_matches(model, x, grid, *options)
+    return model
+
+
+@pytest.mark.parametrize("target", MAIN_TARGETS)
+@pytest.mark.parametrize("options", OPTIONS, ids=str)
+@pytest.mark.parametrize("rank", SHAPES)
+def test_the_mode_matrix(rank, options, target):
+    x, grid = sampler_inputs(*SHAPES[rank], reach=2.5)
+    static = check(x, grid, options, target)
+    assert not op_types(static) & {"Shape", "Range"}
+
+    dynamic = check(x, grid, options, target, dynamic=EVERY_AXIS)
+    shape, points = SHAPES[rank]
+    other = sampler_inputs((3, 2, 1, *shape[:2:-1]), points[::-1], seed=1)
+    assert_matches(dynamic, *other, *options)
+
+
+@settings(max_examples=150, derandomize=True, deadline=None, database=None)
+@given(st.data())
+def test_any_shape_mode_opset_and_target(data):
+    def sizes(count, low=1):
+        return data.draw(st.tuples(*[st.integers(low, 5)] * count))
+
+    rank, target = data.draw(st.integers(1, 3)), data.draw(st.sampled_from(list(TARGETS)))
+    channels = data.draw(st.sampled_from([1, 2, 3, 32]))
+    x, grid = sampler_inputs((*sizes(1), channels, *sizes(rank)), sizes(rank), reach=2)
+    dynamic = () if target == "opencv" else data.draw(st.sets(st.sampled_from(EVERY_AXIS)))
+    opset = data.draw(st.integers(11, newest_opset_that_runs()))
+    check(x, grid, data.draw(st.sampled_from(OPTIONS)), target, opset=opset, dynamic=dynamic)
+
+
+@pytest.mark.parametrize("opset", range(11, NEWEST_OPSET + 1))
+def test_every_opset(opset):
+    x, grid = sampler_inputs(*SHAPES["5d"])
+    for target, mode, dynamic in zip(MAIN_TARGETS, MODES, [(), EVERY_AXIS, (0,)]):
+        model = rewritten(sampler_model(x, grid, mode, opset=opset, dynamic=dynamic), target)
+        if opset <= newest_opset_that_runs():
+            assert_matches(model, x, grid, mode, "zeros", False)
+
+
+@pytest.mark.parametrize("opset", [16, 20])
+@pytest.mark.parametrize("written", ["linear", "bilinear", "cubic", "bicubic"])
+def test_either_spelling_at_any_opset(written, opset):
+    x, grid = sampler_inputs()
+    model = sampler_model(x, grid, opset=opset)
+    del model.graph.node[0].attribute[:]
+    model.graph.node[0].attribute.append(helper.make_attribute("mode", written))
+    assert_matches(rewritten(model), x, grid, written.removeprefix("bi"), "zeros", False)
+
+
+def test_four_spatial_axes():
+    check(*sampler_inputs((2, 2, 3, 4, 2, 5), (2, 3, 2, 2)), OPTIONS[0], "generic")
+
+
+@pytest.mark.parametrize("options", OPTIONS, ids=str)
+@pytest.mark.parametrize("target", ["generic", "onnxruntime"])
+def test_ties_and_edges(options, target):
+    x, _ = sampler_inputs((1, 1, 4 + options[2], 8 + options[2]))
+    grid = np.stack(np.meshgrid(*[np.arange(-48, 49, dtype=np.float32) / 16] * 2), -1)[None]
+    check(x, grid, options, target)
+
+
+# Shapes at which each way of gathering is chosen: (target, X, points, words of the method).
+FORMS = {
+    "flat": ("generic", (2, 3, 5, 7), (4, 6), "flat Gather"),
+    "flat, one image": ("generic", (1, 3, 5, 7), (4, 6), "flat Gather"),
+    "rows": ("tensorrt", (2, 16, 5, 7), (4, 6), "row Gather"),
+    "planes": ("onnxruntime", (2, 3, 30, 31), (2, 3), "GatherElements"),
+    "planes, tiled": ("onnxruntime", (2, 3, 9, 8), (331, 301), "tiles"),
+    "short runs, tiled": ("onnxruntime", (2503, 1, 3, 4), (9, 9), "tiles"),
+    "narrow rows, tiled": ("onnxruntime", (2, 32, 9, 8), (131, 97), "tiles"),
+    "wide rows": ("onnxruntime", (2, 96, 5, 7), (4, 6), "row Gather"),
+    "flat, tiled": ("openvino", (2, 3, 9, 8), (331, 301), "tiles"),
+    "volume, tiled": ("onnxruntime", (1, 2, 4, 5, 6), (53, 51, 49), "tiles"),
+}
+
+
+@pytest.mark.parametrize(("opset", "dynamic"), [(20, ()), (20, (0,)), (11, (0,))], ids=str)
+@pytest.mark.parametrize("options", [OPTIONS[i] for i in (0, 3, 6, 12)], ids=str)
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form(form, options, opset, dynamic, tmp_path):
+    target, shape, points, words = FORMS[form]
+    if dynamic:  # tiles are cut as for one image
+        words = words.replace("tiles", "Gather")
+    x, grid = sampler_inputs(shape, points)
+    path = tmp_path / "model.onnx"
+    onnx.save(sampler_model(x, grid, *options, opset=opset, dynamic=dynamic), path)
+    (sampler,) = gsrewrite.rewrite_file(path, path, target=target).samplers
+    assert words in sampler.method
+    assert_matches(path, x, grid, *options)
+    for batch in (0, 1) if dynamic else ():
+        assert_matches(path, x[:batch], grid[:batch], *options)
+
+
+@pytest.mark.parametrize("target", MAIN_TARGETS)
+@pytest.mark.parametrize(
+    ("opset", "dynamic"), [(13, ()), (20, ()), (13, (0,)), (20, (0,)), (20, EVERY_AXIS)], ids=str
+)
+@pytest.mark.parametrize(
+    ("shape", "points"), [((0, 3, 5, 7), (4, 6)), ((0, 1, 5, 7), (4, 6)), ((0, 32, 5, 7), (4, 6))]
+)
+def test_an_empty_batch(shape, points, opset, dynamic, target):
+    check(*sampler_inputs(shape, points), OPTIONS[0], target, opset=opset, dynamic=dynamic)
+
+
+@pytest.mark.parametrize("target", MAIN_TARGETS)
+@pytest.mark.parametrize("dynamic", [(), ("points",), EVERY_AXIS], ids=str)
+def test_no_points(dynamic, target):
+    check(*sampler_inputs(points=(0, 6)), OPTIONS[0], target, dynamic=dynamic)
+
+
+@pytest.mark.parametrize("target", MAIN_TARGETS)
+@pytest.mark.parametrize("options", OPTIONS, ids=str)
+def test_a_wild_coordinate_disturbs_no_other_point(options, target):
+    x, grid = sampler_inputs(points=(7, 6))
+    wild = [np.nan, np.inf, -np.inf, 1e30, -1e30, 3e38]
+    grid[0, 0, :, 0] = grid[1, 0, :, 1] = wild
+    model = rewritten(sampler_model(x, grid, *options), target)
+    (actual,) = run(model, {"x": x, "grid": grid})
+    np.testing.assert_allclose(actual[:, :, 1:], grid_sample(x, grid[:, 1:], *options), 0, 1e-4)
+    assert np.isfinite(actual).all()
+    assert options[1] != "zeros" or not actual[:, :, 0].any()
+
+
+@pytest.mark.parametrize("target", MAIN_TARGETS)
+@pytest.mark.parametrize("channels", [1, 3, 32])
+@pytest.mark.parametrize("mode", MODES)
+def test_pixels_that_are_not_finite_reach_only_the_points_that_read_them(mode, channels, target):
+    x, grid = sampler_inputs((2, channels, 9, 11), (20, 20), reach=2)
+    x[:, :, 0], x[:, :, :, -1] = np.nan, np.inf
+    (actual,) = run(rewritten(sampler_model(x, grid, mode), target), {"x": x, "grid": grid})
+    expected = grid_sample(x, grid, mode, "zeros", False)
+    finite = np.isfinite(expected)
+    assert 0.3 < finite.mean() < 1
+    np.testing.assert_allclose(actual[finite], expected[finite], 0, 1e-4)
+    assert not np.isfinite(actual[~finite]).any()
+
+
+@pytest.mark.parametrize("dynamic", [(), (0, 2, 3, 4, "points")], ids=["static", "dynamic"])
+@pytest.mark.parametrize("mode", MODES[:2])
+def test_tensorrt_builds_a_volume_only_after_the_rewrite(mode, dynamic):
+    x, grid = sampler_inputs(*SHAPES["5d"])
+    model = sampler_model(x, grid, mode, dynamic=dynamic)
+    shapes = dynamic and {
+        "x": ((1, 3, 1, 1, 1), x.shape, (4, 3, 16, 16, 16)),
+        "grid": ((1, 1, 1, 1, 3), grid.shape, (4, 16, 16, 16, 3)),
+    }
+    assert not build_engine(model, shapes)
+    assert build_engine(rewritten(model, "tensorrt"), shapes)
