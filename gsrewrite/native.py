@@ -37,10 +37,17 @@ def keeping(target: Target, site: Site, opset: int | None) -> Literal["kept", "c
     as_it_is = judge(target, site)[0] == "runs" and opset == site.scope.opset
     if as_it_is and not domain_of(site.node.domain):
         return "kept"
-    use = _use(op, opset) if isinstance(op, GridSample) and opset >= op.first_opset else None
+    use = _use(op, opset) if _convertible(target, op, opset) else None
     if use and _first_gap(target, use)[0] == "runs":
         return "converted"
     return "kept" if as_it_is else None
+
+
+def _convertible(target: Target, op: Description, opset: int) -> bool:
+    """A scaled grid is first divided in its own type. No target does that in half precision."""
+    if not isinstance(op, GridSample) or opset < op.first_opset:
+        return False
+    return op.grid_span == 1 or target.allows("Div", op.grid.dtype, opset)
 
 
 def _first_gap(target: Target, use: Use) -> tuple[Verdict, str]:

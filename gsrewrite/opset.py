@@ -44,7 +44,10 @@ def downgrades(
             if (scope, index) in skip or domain_of(node.domain):
                 continue
             results = tuple(scope.tensors.get(name) or Tensor(name) for name in node.output)
-            op = replace(scope.operation(node), outputs=results)
+            op = scope.operation(node)
+            # One that is still a reference has no single value, since the calls disagree.
+            known = {name: a for name, a in op.attributes.items() if not a.ref_attr_name}
+            op = replace(op, outputs=results, attributes=known)
             try:
                 if (nodes := downgrade(node, op, opset, unique)) is not None:
                     edits.append(Edit(scope, index, nodes))

@@ -44,7 +44,8 @@ def rewrite(
         opset.check_request(model, options.opset)
     found, unique = survey(model, read, options.assume_rank), walk.namer(model)
 
-    edits, outcomes, reads = [], {}, {}
+    edits, reads = [], {}
+    outcomes: dict[Site, Outcome] = {}
     for scope, group in itertools.groupby(found.sites, lambda site: site.scope):
         sites, version = list(group), min(scope.opset, options.opset or scope.opset)
         steps, dead = plan(scope, sites, target, version, options.keep_native)

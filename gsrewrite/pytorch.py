@@ -138,7 +138,8 @@ def _shadowed(owner: Any, name: str, value: Any) -> Iterator[None]:
 
 
 def _subclasses(base: type) -> set[type]:
-    return {found for child in base.__subclasses__() for found in {child, *_subclasses(child)}}
+    children: list[type] = base.__subclasses__()
+    return {found for child in children for found in {child, *_subclasses(child)}}
 
 
 @contextmanager
@@ -146,7 +147,7 @@ def _corr_samplers_with(torch: Any, name: str, method: Callable[..., Any]) -> It
     """Give a static method to every Function named CorrSampler, even one imported meanwhile."""
     with ExitStack() as stack:
 
-        def patch(function: type, **_: Any) -> None:
+        def patch(function: type, /, **_: Any) -> None:
             if function.__name__ == "CorrSampler":
                 stack.enter_context(_shadowed(function, name, staticmethod(method)))
 

@@ -62,7 +62,8 @@ def build(
     scope: Scope, steps: Iterable[Step], target: Target, opset: int, unique: Callable[[str], str]
 ) -> tuple[list[Edit], dict[int, Outcome], list[str]]:
     """Return the edits, each sampler's outcome by index, and the tensors that new nodes read."""
-    b, built, outcomes = Builder(target, opset, unique), [], {}
+    b, built = Builder(target, opset, unique), []
+    outcomes: dict[int, Outcome] = {}
     for step in steps:
         node, op = scope.body.node[step.index], step.description
         b.prefix = walk.label(node)

@@ -30,7 +30,8 @@ class Site:
 
     @property
     def node(self) -> NodeProto:
-        return self.scope.body.node[self.index]
+        node: NodeProto = self.scope.body.node[self.index]
+        return node
 
 
 @dataclass(frozen=True)

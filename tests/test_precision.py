@@ -82,7 +82,7 @@ def test_integers(dtype, mode, target):
         exact = grid_sample(x, grid, mode, "border", False).clip(bounds.min, bounds.max)
         clear = abs(exact - exact.round()) > 1e-3  # truncation is unstable next to a whole number
         np.testing.assert_array_equal(actual[clear], np.trunc(exact[clear]))
-        np.testing.assert_allclose(actual, exact, 0, 1)
+        np.testing.assert_allclose(actual, exact.round(), 0, 1)
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -142,7 +142,7 @@ def test_coordinate_nodes_share_a_name_pattern():
 
 
 def corners_of(shape):
-    """A blank image whose last pixels are 1 to 4, and a grid on those. Blank pages cost no memory."""
+    """A blank image, which costs no memory, whose last pixels are 1 to 4; and a grid on those."""
     x = np.zeros(shape, np.uint8)
     x[-1, -1, -2:, -2:] = [[1, 2], [3, 4]]
     centres = [(2 * np.array([size - 2, size - 1]) + 1) / size - 1 for size in shape[:1:-1]]

@@ -65,7 +65,7 @@ FAULTS = {
     "another align_corners": [sampler(align_corners=1)],
     "another mode": [sampler(mode="nearest")],
     "a slight shift": [node("Add", ["grid", "slight"], ["g"]), sampler(grid="g")],
-    "NaN": [sampler(y="s"), node("Div", ["s", "s"], ["one"]), node("Mul", ["s", "one"], ["y"])],
+    "NaN": [sampler(y="s"), node("Sqrt", ["s"], ["root"]), node("Mul", ["root", "root"], ["y"])],
 }
 CONSTANTS = {"swap": [1, 0], "slight": np.float32(0.002), "zero": np.float32(0)}
 
@@ -92,6 +92,13 @@ def test_a_fault_that_the_outputs_hide_fails(fault):
     assert passed(result, "output") == [True, True]
 
 
+def test_nan_outside_the_image_is_found_though_random_inputs_stay_inside():
+    nan = node("Div", ["s", "s"], ["one"]), node("Mul", ["s", "one"], ["y"])
+    wrong = gsrewrite.rewrite(model_of(sampler(y="s"), *nan))
+    result = gsrewrite.verify(model_of(sampler()), wrong)
+    assert (result.passed, passed(result, "output")) == (False, [True])
+
+
 def test_another_padding_is_found_at_a_single_point():
     x, grid = sampler_inputs((1, 1, 50, 60), (1, 1))
     wrong = gsrewrite.rewrite(sampler_model(x, grid, padding="border"))
@@ -106,13 +113,13 @@ OTHERS = ["affine_grid", "corr_sampler", "attention_node", "attention_block", "d
 def test_the_other_samplers_pass_until_they_are_spoiled(family, runtime):
     case = getattr(families, family)((2,), 20)
     rewritten = gsrewrite.rewrite(case.model, target="tensorrt")
-    result = gsrewrite.verify(case.model, rewritten, inputs=case.runs[0].feeds)
+    result = gsrewrite.verify(case.model, rewritten, inputs=case.runs[0].feed)
     assert (result.diagnosis, result.notes, set(passed(result, "sampler"))) == ("", (), {True})
 
     last = rewritten.graph.node[-1]
     output, last.output[0] = last.output[0], "right"
     rewritten.graph.node.append(node("Neg", ["right"], [output]))
-    result = gsrewrite.verify(case.model, rewritten, inputs=case.runs[0].feeds)
+    result = gsrewrite.verify(case.model, rewritten, inputs=case.runs[0].feed)
     assert (result.passed, set(passed(result, "output"))) == (False, {False})
 
 
@@ -171,6 +178,17 @@ def test_a_quantized_model_passes(opset, runtime):
         opset=opset,
     )
     assert gsrewrite.verify(model, gsrewrite.rewrite(model)).diagnosis == ""
+
+
+@pytest.mark.parametrize("inputs", [["q", "step"], ["q", "steps"], ["q", "steps", "origins"]])
+def test_the_evaluator_dequantizes_below_opset_19_as_a_runtime_does(inputs):
+    constants = {"q": (30 * X).astype(np.int8), "origins": np.int8([-100, 0, 100])}
+    constants |= {"step": np.float32(0.1), "steps": np.float32([0.1, 0.2, 0.3])}
+    nodes = node("DequantizeLinear", inputs, ["d"]), node("grid_sampler", ["d", "grid"], ["y"])
+    model = model_of(*nodes, constants=constants, opset=13)
+    result = gsrewrite.verify(model, gsrewrite.rewrite(model))
+    assert (result.diagnosis, result.notes) == ("", ())
+    assert result.comparisons[-1].against == "onnx's reference evaluator"
 
 
 def test_a_fault_after_the_sampler_is_named(runtime):

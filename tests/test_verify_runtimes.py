@@ -5,10 +5,12 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from onnx import helper
 
 import gsrewrite
+from gsrewrite.verification import runtimes
 from tests.support import make_model, missing, need, sampler_inputs, sampler_model
 
 X, GRID = sampler_inputs()
@@ -88,6 +90,30 @@ def test_a_runtime_that_crashes_fails_the_gate(monkeypatch):
     assert "crashes while it reads the model" in result.diagnosis
 
 
+@pytest.mark.parametrize("loads_samplers", [True, False])
+def test_a_target_that_computes_another_node_differently(loads_samplers, monkeypatch, tmp_path):
+    """If it does so in the original too, the rewrite is right. If that is unknown, it is named."""
+
+    def odd_runtime(path):
+        model = onnx.load(path)
+        for node in model.graph.node:
+            assert loads_samplers or node.op_type != "GridSample"
+            node.op_type = "Relu" if node.name == "odd" else node.op_type
+        onnx.save(model, tmp_path / "odd.onnx")
+        return runtimes.Session("Odd", runtimes.onnxruntime(tmp_path / "odd.onnx").run)
+
+    monkeypatch.setitem(runtimes._OWN, "openvino", ("onnxruntime", odd_runtime))
+    model = sampler_model(X, GRID)
+    model.graph.node[0].input[0] = "t"
+    model.graph.node.insert(0, helper.make_node("Tanh", ["x"], ["t"], "odd"))
+    result = verify(model, "openvino")
+    assert result.passed == loads_samplers
+    if loads_samplers:
+        assert result.notes[0].endswith("than on Odd")
+    else:
+        assert result.diagnosis.endswith("but Odd gives other values from Tanh 'odd' on")
+
+
 def test_time_gives_both_latencies():
     result = verify(sampler_model(X, GRID), "onnxruntime", time=True)
     assert result.milliseconds_before > 0
@@ -104,7 +130,8 @@ def test_time_never_compares_two_runtimes():
 @pytest.mark.parametrize(
     ("name", "target"),
     [
-        ("kornia_perspective", "openvino"),  # random matrices magnify each runtime's rounding
+        ("kornia_perspective", "onnxruntime"),
+        ("kornia_affine3d", "openvino"),
         ("deformable_detr_float64_grid", "onnxruntime"),
         ("monai_warp3d_dynamic", "generic"),
         ("rtdetrv2_external_data", "onnxruntime"),

@@ -15,8 +15,8 @@ def standard(op: Operation) -> Reading:
     x, w, offset, bias, mask = inputs(op, "X W offset [B] [mask]")
     names = {"strides": 1, "pads": 0, "dilations": 1, "group": 1, "offset_group": 1}
     options = [op.attribute(name, default) for name, default in names.items()]
-    conv = _convolution(x, w, offset, bias, mask, *options, kernel=op.attribute("kernel_shape"))
-    return Reading(conv, standard=op.opset >= 19)
+    options.append(op.attribute("kernel_shape"))
+    return Reading(_convolution(x, w, offset, bias, mask, *options), standard=op.opset >= 19)
 
 
 def plugin(op: Operation, modulated: bool) -> Reading:

@@ -46,7 +46,8 @@ _STATE = struct.Struct("<40xiiB4x")  # five sizes, mode, padding, align_corners,
 
 def standard(op: Operation) -> Reading:
     """GridSample. Exporters also write it with the other opset's mode names, and 5-D at 16."""
-    sampler = _sampler(op, *inputs(op, "X grid"), _options(op))
+    x, grid = inputs(op, "X grid")
+    sampler = _sampler(op, x, grid, _options(op))
     opset = 16 if op.domain else op.opset  # com.microsoft's node is the standard's forerunner
     as_specified = (
         sampler.first_opset <= opset
@@ -59,7 +60,8 @@ def standard(op: Operation) -> Reading:
 
 
 def plugin(op: Operation, rank: int | None = None, bevformer: bool = False) -> Reading:
-    sampler = _sampler(op, *inputs(op, "X grid"), _options(op), rank, bevformer)
+    x, grid = inputs(op, "X grid")
+    sampler = _sampler(op, x, grid, _options(op), rank, bevformer)
     notes = []
     if sampler.mode == "nearest":
         notes.append("ties round to even, as in PyTorch; TensorRT plugins round them away from 0")

@@ -105,7 +105,7 @@ def _parse(path: Path) -> ModelProto:
         ) from None
     cause = _TOO_LARGE if too_large else _DAMAGED
     try:
-        model = ModelProto.FromString(data)
+        model: ModelProto = ModelProto.FromString(data)
         # The opsets follow the graph in a file, so one that is cut just there has none.
         if model.HasField("graph") and (model.opset_import or 0 < model.ir_version < 3):
             return model

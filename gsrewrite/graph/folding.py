@@ -63,7 +63,7 @@ def _content(tensor: Tensor | None) -> Array | None:
     if tensor is None:
         return None
     if tensor.content is None and tensor.dtype in _SIZE_TYPES and is_small(tensor.shape):
-        return np.full(tensor.dims, None)  # type: ignore[arg-type]
+        return np.full([tensor.static(axis) or 0 for axis in range(len(tensor.dims))], None)
     return tensor.content
 
 

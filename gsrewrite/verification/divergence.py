@@ -18,6 +18,7 @@ from gsrewrite.verification.runtimes import Feeds, Loader
 # These turn a rounding error into a jump.
 _STEPS = {"TopK", "ArgMax", "ArgMin", "NonMaxSuppression", "NonZero", "QuantizeLinear"}
 _STEPS |= {"Round", "Floor", "Ceil", "Sign", "Cast", "Greater", "Less", "Equal"}
+_REMEDY = "try real --inputs, or `gsrewrite verify` with --atol"
 _PARTS = 4  # so that not every tensor of the model is held at once
 
 
@@ -53,17 +54,22 @@ def may_sample(node: NodeProto, replacements: Iterable[Replacement]) -> bool:
     return replaced or bool(domain_of(node.domain)) or any(walk.subgraphs(node))
 
 
-def explain(node: NodeProto | None, samples: bool, actual: outputs.Run, base: outputs.Run) -> str:
-    remedy = "try real --inputs, or `gsrewrite verify` with --atol"
+def blame_runtime(node: NodeProto | None, actual: outputs.Run, base: outputs.Run) -> str:
+    """The models agree on one runtime. `node` is the first that the other computes differently."""
+    agree, where = f"no node was found to differ on {base.session.where}", actual.session.where
     if node is None:
-        where = actual.session.where
-        other = f", so the cause may be how {where} computes it" * (actual.load is not base.load)
-        return f"no node was found to differ on {base.session.where}{other}; {remedy}"
+        return f"{agree}, so the cause may be how {where} computes it; {_REMEDY}"
+    return f"{agree}, but {where} gives other values from {qualified(node)} '{walk.label(node)}' on"
+
+
+def explain(node: NodeProto | None, samples: bool, base: outputs.Run) -> str:
+    if node is None:
+        return f"no node was found to differ on {base.session.where}; {_REMEDY}"
     place = f"the models part at {qualified(node)} '{walk.label(node)}'"
     if samples:
-        return f"{place}, where these inputs may hit a tie or magnify a rounding error; {remedy}"
+        return f"{place}, where these inputs may hit a tie or magnify a rounding error; {_REMEDY}"
     if node.op_type in _STEPS:
-        return f"{place}, which is no sampler, and turns a rounding error into a jump; {remedy}"
+        return f"{place}, which is no sampler, and turns a rounding error into a jump; {_REMEDY}"
     return f"{place}, which is no sampler"
 
 

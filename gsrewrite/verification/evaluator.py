@@ -49,8 +49,18 @@ def load(path: Path, assume_rank: int | None) -> Callable[[Mapping[str, Array]],
             )
             return (np.take_along_axis(data[crop], indices, axis),)
 
+    class DequantizeLinear(OpRun):  # onnx has none below opset 19
+        def _run(
+            self, x: Array, scale: Array, zero: Any = None, axis: int = 1, **_: Any
+        ) -> tuple[Array]:
+            shape = [-1 if scale.size > 1 and a == axis % x.ndim else 1 for a in range(x.ndim)]
+            steps = x.astype(np.int64) - (0 if zero is None else zero.reshape(shape))
+            return (np.asarray(steps * scale.reshape(shape), scale.dtype),)
+
     _normalise(model)
     ours: Any = [Sampler, GatherElements]
+    if functions.standard_opset(model.opset_import, 19) < 19:
+        ours.append(DequantizeLinear)
     local = {functions.key_of(function): function for function in model.functions}
     ready: list[Any] = []
     for key in functions.callees_first(local):  # left to itself, it would not pass `ours` on

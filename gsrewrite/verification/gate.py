@@ -176,7 +176,12 @@ def _check_outputs(
                 )
                 expected, found, differing = second, again, []
         if differing:
-            cause = divergence.explain(node, samples, actual, expected)
+            if node is None and actual.load is not expected.load:
+                loaders = [expected.load], [actual.load]
+                stray = divergence.first_node(*models, *loaders, trial.samples, tolerance)
+                cause = divergence.blame_runtime(stray, actual, expected)
+            else:
+                cause = divergence.explain(node, samples, expected)
             trial.faults.append(f"the output {_some(differing)} differs: {cause}")
 
     for name, each in found.items():

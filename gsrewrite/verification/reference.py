@@ -21,6 +21,8 @@ def grid_sample(
 
     Pixel positions are rounded to `precision`, which decides near-ties in nearest mode.
     """
+    if len(x) != len(grid):  # NumPy would broadcast
+        raise ValueError(f"a sampler's input has a batch of {len(x)}, but its grid of {len(grid)}")
     positions = []
     for size, g in zip(x.shape[2:], np.moveaxis(grid.astype(precision), -1, 0)[::-1]):
         with np.errstate(all="ignore"):
