@@ -21,19 +21,15 @@ class Table:
 
 def flat(image: Value, shape: Shape, merged: bool) -> Table:
     """Gather single elements from X as it lies in memory."""
-    batch, channels, pixels = shape
-    if batch == 1 or channels == 1:  # one index serves every channel
-        table = image.reshape(channels, batch * pixels)
-        return Table(
-            lambda index, out: table.gather(index, axis=1).reshape(*out),
-            *_starts(image, batch, pixels),
-        )
-    dtype, starts = _starts(image, batch, channels * pixels)
-    table = image.reshape(1, batch * channels * pixels)  # OpenCV has no tensors of rank 1
-    offsets = image.builder.arange(channels, dtype, pixels).reshape(1, channels, 1)
-    return Table(
-        lambda index, out: table.gather(index + offsets, axis=1).reshape(*out), dtype, starts
-    )
+    b, (batch, channels, pixels) = image.builder, shape
+    dtype, starts = _starts(image, batch, pixels if batch == 1 else channels * pixels)
+    if batch == 1 and channels != 1:  # one index serves every channel
+        table = image.reshape(channels, pixels)
+        return Table(lambda index, out: table.gather(index, axis=1).reshape(*out), dtype)
+    # A column, since OpenCV has no tensors of rank 1 and misreads a single row in reused memory.
+    table = image.reshape(batch * channels * pixels, 1)
+    offsets = 0 if channels == 1 else b.arange(channels, dtype, pixels).reshape(1, channels, 1)
+    return Table(lambda index, out: table.gather(index + offsets).reshape(*out), dtype, starts)
 
 
 def planes(image: Value, shape: Shape, merged: bool) -> Table:
