@@ -20,7 +20,7 @@ from onnx.helper import tensor_dtype_to_np_dtype
 
 from gsrewrite.errors import Refusal
 from gsrewrite.targets import Target
-from gsrewrite.tensors import BOOL, INT64, Tensor, static_size, type_name
+from gsrewrite.tensors import BOOL, INT32, INT64, Tensor, static_size, type_name
 
 LONGEST_STORED_RANGE = 2**16  # a longer one is a Range node, so that the file stays small
 
@@ -155,6 +155,13 @@ def multiply(factors: Iterable[Any]) -> Any:
     return functools.reduce(operator.mul, ordered, 1)
 
 
+def stride(dtype: int, *sizes: Size) -> Size:
+    """The product of some axes' sizes, to multiply indices of type `dtype` by."""
+    # tract cannot multiply a tensor by a symbolic size. Through int32, that becomes a number.
+    product: Size = multiply(cast(cast(size, INT32), dtype) for size in sizes)
+    return product
+
+
 def add(terms: Iterable[Operand]) -> Value:
     total = functools.reduce(operator.add, terms)
     assert isinstance(total, Value)
@@ -228,7 +235,7 @@ class Builder:
         return self.concat([self.vector([s]) if isinstance(s, int) else s for s in sizes], 0)
 
     def arange(self, count: Size, dtype: int, step: Size = 1) -> Value:
-        """0, step, 2·step, ..., `count` numbers in all."""
+        """0, step, 2·step, ..., `count` numbers in all. A dynamic step is of type `dtype`."""
         if isinstance(count, Value):
             stop = count.gather(self.constant(0, INT64))
         elif count > LONGEST_STORED_RANGE:
@@ -236,8 +243,8 @@ class Builder:
         elif isinstance(step, int):
             return self.constant(np.arange(count) * step, dtype)
         else:
-            return self.arange(count, dtype) * step.cast(dtype)
-        return self.op("Range", 0, stop, 1).cast(dtype) * cast(step, dtype)
+            return self.arange(count, dtype) * step
+        return self.op("Range", 0, stop, 1).cast(dtype) * step
 
     def concat(self, values: Sequence[Value], axis: int) -> Value:
         return values[0] if len(values) == 1 else self.op("Concat", *values, axis=axis)
@@ -256,9 +263,10 @@ class Builder:
     ) -> list[Value]:
         operand_type = inputs[op == "Where"].dtype
         if not self.has(op, operand_type):
+            way_out = "static shapes" if op == "Shape" else "other types"
             raise Refusal(
                 f"it needs {op} on {type_name(operand_type)} at opset {self.opset}, which target "
-                f"{self.target.name} lacks; export with static shapes, or choose another --target"
+                f"{self.target.name} lacks; export with {way_out}, or choose another --target"
             )
         key = (op, *(id(value.variable) for value in inputs), *attrs.items())
         if key not in self._built:

@@ -51,7 +51,7 @@ class _NoMatch(Exception):
 def find_fusions(
     scope: Scope, samplers: Mapping[int, Description], least_depth: int
 ) -> tuple[list[Fusion], set[int]]:
-    """Return the blocks whose heads have at least `least_depth` channels, and the nodes they end."""
+    """Return the blocks with a head size of `least_depth` or more, and the nodes they end."""
     found = []
     for index in scope.order:
         if scope.body.node[index].op_type == "ReduceSum":

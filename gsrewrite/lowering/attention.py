@@ -7,7 +7,7 @@ the values must be finite.
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gsrewrite.builder import Builder, Size, Value, add, cast
+from gsrewrite.builder import Builder, Size, Value, add, cast, stride
 from gsrewrite.description import Attention, AttentionBlock
 from gsrewrite.lowering.precision import index_type, real_type
 from gsrewrite.lowering.sampling import Lowered, corners
@@ -87,7 +87,7 @@ def _attend(
     table = b.pixels(value).reshape(batch * length * heads, depth)
     first = b.arange(heads, itype).reshape(1, heads, 1)
     if batch != 1:
-        first = first + b.arange(batch, itype, length * heads).reshape(batch, 1, 1)
+        first = first + b.arange(batch, itype, stride(itype, length, heads)).reshape(batch, 1, 1)
     first = first.reshape(1, images, 1)
 
     reads = []  # (index, weight, P) for each corner of each level

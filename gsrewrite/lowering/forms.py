@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from gsrewrite.builder import Size, Value
+from gsrewrite.builder import Builder, Size, Value, multiply, stride
 from gsrewrite.lowering.precision import index_type
 from gsrewrite.targets import Form
 
-Shape = tuple[Size, Size, Size]  # (N, C, pixels) of an image, or (N, C, P) of a read
+Shape = tuple[Size, ...]  # (N, C, *sizes) of an image, or (N, C, P) of a read
 
 
 @dataclass(frozen=True)
@@ -21,33 +21,37 @@ class Table:
 
 def flat(image: Value, shape: Shape, merged: bool) -> Table:
     """Gather single elements from X as it lies in memory."""
-    b, (batch, channels, pixels) = image.builder, shape
-    dtype, starts = _starts(image, batch, pixels if batch == 1 else channels * pixels)
+    b, (batch, channels, *sizes) = image.builder, shape
     if batch == 1 and channels != 1:  # one index serves every channel
-        table = image.reshape(channels, pixels)
-        return Table(lambda index, out: table.gather(index, axis=1).reshape(*out), dtype)
+        table = image.reshape(channels, multiply(sizes))
+        return Table(lambda i, out: table.gather(i, axis=1).reshape(*out), *_starts(b, 1, *sizes))
     # A column, since OpenCV has no tensors of rank 1 and misreads a single row in reused memory.
-    table = image.reshape(batch * channels * pixels, 1)
-    offsets = 0 if channels == 1 else b.arange(channels, dtype, pixels).reshape(1, channels, 1)
+    table, (dtype, starts) = image.reshape(multiply(shape), 1), _starts(b, *shape)
+    offsets: Value | int = 0
+    if channels != 1:
+        offsets = b.arange(channels, dtype, stride(dtype, *sizes)).reshape(1, channels, 1)
     return Table(lambda index, out: table.gather(index + offsets).reshape(*out), dtype, starts)
 
 
 def planes(image: Value, shape: Shape, merged: bool) -> Table:
     """GatherElements along each channel's plane. X is not moved, but each index is repeated."""
-    b, (batch, channels, pixels) = image.builder, shape
-    table = image.reshape(1, 1, batch * pixels) if merged else image.reshape(*shape)
+    b, (batch, channels, *sizes) = image.builder, shape
+    layout = (1, 1, multiply(shape)) if merged else (batch, channels, multiply(sizes))
+    table = image.reshape(*layout)
 
     def read(index: Value, out: Shape) -> Value:
         return b.op("GatherElements", table, index if channels == 1 else index.expand(*out), axis=2)
 
-    return Table(read, *_starts(image, batch if merged else 1, pixels))
+    return Table(read, *_starts(b, batch if merged else 1, *sizes))
 
 
 def rows(image: Value, shape: Shape, merged: bool) -> Table:
     """Gather whole rows from a channels-last copy of X."""
-    batch, channels, pixels = shape
-    table = image.reshape(*shape).transpose(0, 2, 1).reshape(batch * pixels, channels)
-    return Table(lambda index, _: table.gather(index), *_starts(image, batch, pixels))
+    batch, channels, *sizes = shape
+    pixels = multiply(sizes)
+    table = image.reshape(batch, channels, pixels).transpose(0, 2, 1)
+    table = table.reshape(batch * pixels, channels)
+    return Table(lambda index, _: table.gather(index), *_starts(image.builder, batch, *sizes))
 
 
 FORMS: dict[Form, Callable[[Value, Shape, bool], Table]] = {
@@ -57,8 +61,9 @@ FORMS: dict[Form, Callable[[Value, Shape, bool], Table]] = {
 }
 
 
-def _starts(image: Value, batch: Size, step: Size) -> tuple[int, Value | int]:
-    """The index type of a table of images `step` apart, and where each one begins."""
-    b = image.builder
-    dtype = index_type(b.target, batch, step)
-    return dtype, 0 if batch == 1 else b.arange(batch, dtype, step).reshape(batch, 1, 1)
+def _starts(b: Builder, batch: Size, *sizes: Size) -> tuple[int, Value | int]:
+    """The index type of a table of images of these sizes, and where each one begins."""
+    dtype = index_type(b.target, batch, *sizes)
+    if batch == 1:
+        return dtype, 0
+    return dtype, b.arange(batch, dtype, stride(dtype, *sizes)).reshape(batch, 1, 1)

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from gsrewrite.builder import Size, Value, add, cast, multiply
+from gsrewrite.builder import Size, Value, add, multiply, stride
 from gsrewrite.description import Mode
 from gsrewrite.lowering.forms import FORMS, Shape
 from gsrewrite.lowering.strategy import Plan, Workload, choose
@@ -23,8 +23,7 @@ def sample(image: Value, work: Workload, axes: Sequence[Axis], mode: Mode, dtype
     if plan.margin:
         image = image.cast(dtype).pad([0, 0] + [MARGIN] * len(axes))
         axes = [replace(axis, margin=MARGIN) for axis in axes]
-    pixels = multiply(axis.length for axis in axes)
-    table = FORMS[plan.form](image, (batch, channels, pixels), plan.merged)
+    table = FORMS[plan.form](image, (batch, channels, *(a.length for a in axes)), plan.merged)
 
     def cut(per_point: Value) -> list[Value]:
         run = per_point.reshape(1, 1, batch * points) if plan.merged else per_point
@@ -62,13 +61,11 @@ def corners(
 ) -> Taps:
     """Take every combination of the axes' taps. Pixel p of an image is at starts + p·step."""
     per_axis = [TAPS[mode](axis, index_type) for axis in axes]
-    strides = [
-        cast(multiply([step, *(axis.length for axis in axes[a + 1 :])]), index_type)
-        for a in range(len(axes))
-    ]
+    lengths = [axis.length for axis in axes]
+    strides = [stride(index_type, step, *lengths[a + 1 :]) for a in range(len(axes))]
     taps = []
     for corner in itertools.product(*(axis.taps for axis in per_axis)):
-        index = add([starts, *(tap.index * stride for tap, stride in zip(corner, strides))])
+        index = add([starts, *(tap.index * each for tap, each in zip(corner, strides))])
         taps.append(Tap(index, multiply(tap.weight for tap in corner)))
     coverages = [axis.coverage for axis in per_axis if axis.coverage is not None]
     return Taps(taps, multiply(coverages) if coverages else None)
