@@ -20,7 +20,7 @@ from onnx.helper import tensor_dtype_to_np_dtype
 
 from gsrewrite.errors import Refusal
 from gsrewrite.targets import Target
-from gsrewrite.tensors import BOOL, INT32, INT64, Tensor, static_size, type_name
+from gsrewrite.tensors import BOOL, FLOATS, INT32, INT64, Tensor, static_size, type_name
 
 LONGEST_STORED_RANGE = 2**16  # a longer one is a Range node, so that the file stays small
 
@@ -146,7 +146,10 @@ Operand = float | Value
 
 def cast(number: Size, dtype: int) -> Size:
     """Prepare a size for arithmetic with Values of another type."""
-    return number.cast(dtype) if isinstance(number, Value) else number
+    if not isinstance(number, Value):
+        return number
+    # tract follows a size as a symbol, for minutes on end, unless an Abs makes it a number.
+    return abs(number.cast(dtype)) if dtype in FLOATS else number.cast(dtype)
 
 
 def multiply(factors: Iterable[Any]) -> Any:

@@ -84,6 +84,8 @@ def _linear_with_margin(axis: Axis, index_type: int) -> Taps:
 
 def cubic(axis: Axis, index_type: int) -> Taps:
     position = axis.position
+    if axis.padding != "reflection":  # in ONNX Runtime 1.6, Floor makes 2^31 and more negative
+        position = position.at_most(cast(axis.size + 2, position.dtype))
     base = position.floor()
     t = (position - base).positive()  # an infinite position leaves NaN here
     s = 1 - t
