@@ -57,7 +57,7 @@ class Value:
         return self.builder.op("Greater", self, other, dtype=BOOL)
 
     def __lt__(self, other: Operand) -> Value:
-        return self.builder.op("Less", self, other, dtype=BOOL)
+        return self.builder.op("Greater", other, self, dtype=BOOL)  # MNN's Less fails below 0
 
     __radd__, __rmul__, __floordiv__ = __add__, __mul__, __truediv__
 
@@ -88,7 +88,7 @@ class Value:
         """max(self, 0), and 0 for NaN."""
         if self.builder.has("ThresholdedRelu", self.dtype):
             return self.builder.op("ThresholdedRelu", self, alpha=0.0)
-        # With NaN, OpenVINO gets Greater wrong and MNN gets Less wrong.
+        # With NaN, OpenVINO gets Greater wrong.
         return self.only(self.builder.op("Equal", self, abs(self), dtype=BOOL))
 
     def at_least(self, low: Operand) -> Value:

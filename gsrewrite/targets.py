@@ -63,7 +63,7 @@ def _ops(names: str, types: Iterable[int], since: int = OLDEST_OPSET) -> dict[tu
 
 
 _ANY, _INDEX = TensorProto.DataType.values(), (INT32, INT64)
-_EXACT = "Add Sub Mul Div Greater Less Where"
+_EXACT = "Add Sub Mul Div Greater Where"
 _REAL = f"{_EXACT} Equal Abs Floor Ceil Min Max MatMul"
 
 _STATIC = (
