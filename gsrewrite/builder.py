@@ -86,10 +86,12 @@ class Value:
 
     def positive(self) -> Value:
         """max(self, 0), and 0 for NaN."""
-        if self.builder.has("ThresholdedRelu", self.dtype):
-            return self.builder.op("ThresholdedRelu", self, alpha=0.0)
-        # With NaN, OpenVINO gets Greater wrong.
-        return self.only(self.builder.op("Equal", self, abs(self), dtype=BOOL))
+        b = self.builder
+        if b.has("ThresholdedRelu", self.dtype):
+            return b.op("ThresholdedRelu", self, alpha=0.0)
+        if b.has("Equal", self.dtype):
+            return self.only(b.op("Equal", self, abs(self), dtype=BOOL))
+        return self.only(self > 0)
 
     def at_least(self, low: Operand) -> Value:
         if self.builder.has("Max", self.dtype):

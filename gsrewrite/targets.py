@@ -64,7 +64,7 @@ def _ops(names: str, types: Iterable[int], since: int = OLDEST_OPSET) -> dict[tu
 
 _ANY, _INDEX = TensorProto.DataType.values(), (INT32, INT64)
 _EXACT = "Add Sub Mul Div Greater Where"
-_REAL = f"{_EXACT} Equal Abs Floor Ceil Min Max MatMul"
+_REAL = f"{_EXACT} Abs Floor Ceil Min Max MatMul"
 
 _STATIC = (
     _ops("Cast Concat Expand Gather Reshape Slice Split Transpose", _ANY)
@@ -76,6 +76,7 @@ _DYNAMIC = _STATIC | _ops("Shape", _ANY)
 _DOUBLE = _ops(_REAL, [FLOAT64])
 _ROUND = _ops("Round", [FLOAT32])
 _PAD = _ops("Pad", [FLOAT32])
+_EQUAL = _ops("Equal", [FLOAT32, FLOAT64])  # finds NaN on OpenVINO, which gets Greater wrong there
 
 
 def _only(op: str, verdict: Verdict = "rejected") -> Gap:
@@ -124,7 +125,7 @@ _PROFILES = (
         "generic",
         "any runtime",
         "run on every runtime of the conformance suite",
-        _DYNAMIC | _DOUBLE,
+        _DYNAMIC | _DOUBLE | _EQUAL,
         (Gap("unproven", "any sampler, since some runtimes lack it", lambda use: True),),
         index_bits=63,
         broadcasts_where=False,
@@ -186,7 +187,7 @@ _PROFILES = (
         "openvino",
         "OpenVINO 2026.5, on the CPU",
         "run",
-        _DYNAMIC | _ROUND | _PAD,
+        _DYNAMIC | _ROUND | _PAD | _EQUAL,
         (
             _only_4d("rejected"),
             _other_types("unproven", *_FLOAT32_OR_16),
