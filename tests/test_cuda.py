@@ -24,7 +24,7 @@ def test_every_operator_has_a_cuda_kernel(opset):
     models = [
         gsrewrite.rewrite(check.make().model, target="cuda") for check in checks[opset % 5 :: 5]
     ]
-    assert set().union(*map(without_kernel, models)) == set()
+    assert not {gap for model in models for gap in without_kernel(model, "/gsrewrite/")}
 
 
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64, np.uint8, np.int32])

@@ -14,7 +14,7 @@ from tests.test_files import weighted
 from tests.test_limits import capped as capped
 from tests.test_limits import nested_loops
 
-ROUNDS = int(os.environ.get("GSREWRITE_MUTATIONS", 10))  # for each model and kind of damage
+ROUNDS = int(os.environ.get("GSREWRITE_MUTATIONS", 40))  # for each model and kind of damage
 MODELS = {
     **{path.stem: path.read_bytes() for path in sorted(FIXTURES.glob("*.onnx"))},
     "functions": weighted().SerializeToString(),

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gsrewrite.builder import LONGEST_STORED_RANGE, Builder, Size, Value
+from gsrewrite.builder import LONGEST_STORED_RANGE, Builder, Size, Value, multiply
 from gsrewrite.description import AffineGrid
 from gsrewrite.lowering.precision import real_type
 from gsrewrite.lowering.sampling import Lowered
@@ -12,11 +12,13 @@ def lower_affine_grid(b: Builder, op: AffineGrid) -> Lowered:
     dtype, batch, ones = real_type(b, op.theta), b.size((op.theta, 0)), [1] * op.rank
     theta = b.coordinates(op.theta).cast(dtype).split(2, [1] * (op.rank + 1))
     total, *columns = (column.reshape(batch, op.rank, *ones) for column in reversed(theta))
-    for axis, column in enumerate(columns):  # outermost first: z, y, x
-        size = b.entry(op.size, 2 + axis)
+    sizes = [b.entry(op.size, 2 + axis) for axis in range(op.rank)]
+    for axis, (size, column) in enumerate(zip(sizes, columns)):  # outermost first: z, y, x
         centres = _centres(b, size, op.aligned, dtype)
         total = total + column * centres.reshape(1, 1, *ones[:axis], size, *ones[axis + 1 :])
-    return total.transpose(0, *range(2, op.rank + 2), 1).cast(op.theta.dtype), "Mul and Add"
+    # onnx2tf would take a final Transpose for a change of layout, and drop it.
+    total = total.reshape(batch, op.rank, multiply(sizes)).transpose(0, 2, 1)
+    return total.reshape(batch, *sizes, op.rank).cast(op.theta.dtype), "Mul and Add"
 
 
 def _centres(b: Builder, size: Size, aligned: bool, dtype: int) -> Value:

@@ -85,9 +85,9 @@ def _attend(
     length, depth, images = b.size((value, 1)), b.size((value, 3)), batch * heads
     itype, run = index_type(b.target, batch, length, heads), images * queries
     table = b.pixels(value).reshape(batch * length * heads, depth)
-    first = b.arange(heads, itype).reshape(1, heads, 1)
+    first = b.arange(heads, itype).reshape(1, heads)
     if batch != 1:
-        first = first + b.arange(batch, itype, stride(itype, length, heads)).reshape(batch, 1, 1)
+        first = first + b.arange(batch, itype, stride(itype, length, heads)).reshape(batch, 1)
     first = first.reshape(1, images, 1)
 
     reads = []  # (index, weight, P) for each corner of each level

@@ -28,5 +28,5 @@ def lower_correlation(b: Builder, op: Correlation) -> Lowered:
     )
     found, method = sample(volume, work, [Axis(length, centre.floor() + steps)], "nearest", dtype)
     total = found.slice(2, 0, window) * (1 - upper) + found.slice(2, 1, window + 1) * upper
-    result = total.reshape(batch, height, width, window).transpose(0, 3, 1, 2)
-    return result.cast(op.volume.dtype), method
+    result = total.reshape(batch, height * width, window).transpose(0, 2, 1)
+    return result.reshape(batch, window, height, width).cast(op.volume.dtype), method

@@ -16,10 +16,11 @@ def lower_grid_sample(b: Builder, op: GridSample) -> Lowered:
 
     grid = b.coordinates(op.grid).cast(real_type(b, op.image, op.grid)) / op.grid_span
     if op.grid_axis == 1:
-        grid = grid.reshape(batch, op.rank, points)
+        grid = grid.reshape(batch, op.rank, 1, points)
     else:  # arithmetic over a last axis of 2 or 3 is slow
-        grid = grid.reshape(batch, points, op.rank).transpose(0, 2, 1)
-    xyz = grid.split(1, [1] * op.rank)
+        grid = grid.reshape(1, 1, batch * points, op.rank).transpose(0, 3, 1, 2)
+    # The change of rank stops ONNX Runtime from moving that Transpose to where WebGPU lacks it.
+    xyz = [part.reshape(batch, 1, points) for part in grid.split(1, [1] * op.rank)]
     axes = [_axis(op, size, coordinate) for size, coordinate in zip(sizes, reversed(xyz))]
 
     dtype = copy_type(b, op.image) if op.mode == "nearest" else real_type(b, op.image)

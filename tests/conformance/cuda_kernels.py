@@ -45,7 +45,7 @@ KERNELS = {
 UNAVOIDABLE = {(op, 21) for op in ("Cast", "Identity", "Reshape", "Shape", "Transpose")}
 
 
-def without_kernel(model):
+def without_kernel(model, named=""):
     """The (operator, version, type) of each node that the list would put on the CPU."""
     opset = next(entry.version for entry in model.opset_import if not entry.domain)
     graph = onnx.shape_inference.infer_shapes(model, strict_mode=True).graph
@@ -54,7 +54,7 @@ def without_kernel(model):
     types |= {tensor.name: tensor.data_type for tensor in graph.initializer}
     found = set()
     for node in graph.node:
-        if node.op_type != "Constant":
+        if node.op_type != "Constant" and named in node.name:
             version = onnx.defs.get_schema(node.op_type, opset).since_version
             dtype = types[node.input[node.op_type == "Where"]]
             listed = dtype in KERNELS.get(node.op_type, {}).get(version, ())
