@@ -87,7 +87,8 @@ def _attend(
     table = b.pixels(value).reshape(batch * length * heads, depth)
     first = b.arange(heads, itype).reshape(1, heads)
     if batch != 1:
-        first = first + b.arange(batch, itype, stride(itype, length, heads)).reshape(batch, 1)
+        each = b.arange(batch, itype, stride(itype, length, heads)).reshape(batch, 1)
+        first = each.expand(batch, heads) + first  # or onnx2tf loses a dynamic batch
     first = first.reshape(1, images, 1)
 
     reads = []  # (index, weight, P) for each corner of each level
