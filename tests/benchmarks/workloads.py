@@ -20,7 +20,7 @@ WORKLOADS = {
     "portrait": ((1, 32, 16, 64, 64), (16, 64, 64)),
     "volume": ((1, 1, 96, 96, 96), (96, 96, 96)),
 }
-# The same families at sizes that played no part in tuning.
+# The same families at other sizes, to show that the rules hold beyond those above.
 OTHER_SIZES = {
     "text": ((8, 3, 48, 160), (32, 128)),
     "bev": ((1, 64, 128, 128), (128, 128)),
