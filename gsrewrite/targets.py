@@ -133,7 +133,7 @@ _PROFILES = (
     _TENSORRT,
     Target(
         "onnxruntime",
-        "ONNX Runtime 1.18 and later, on the CPU",
+        "ONNX Runtime 1.19 and later, on the CPU",
         "run",
         _DYNAMIC
         | _DOUBLE
@@ -170,7 +170,7 @@ _PROFILES = (
     replace(
         _TENSORRT,
         name="cuda",
-        versions="ONNX Runtime 1.18 and later, CUDA provider",
+        versions="ONNX Runtime 1.19 and later, CUDA provider",
         evidence="read, not run",
         operators=_DYNAMIC | _DOUBLE,
         gaps=(

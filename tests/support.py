@@ -42,6 +42,8 @@ def tensor_type(name, spec):
 
 def make_model(nodes, inputs, outputs, *, opset=17, constants=None, functions=()):
     """Build a model. `inputs` and `outputs` map names to what `tensor_type` takes."""
+    if opset > NEWEST_OPSET:
+        missing(f"an onnx with opset {opset}")
     graph = helper.make_graph(
         nodes,
         "test",

@@ -22,7 +22,7 @@ MODULES = {
     "tensorrt": "tensorrt_rtx",
 }
 # Runtimes that compile each model try every n-th check here, and all in the full suite.
-STRIDES = {"tensorrt": 5}
+STRIDES = {"tensorrt": 11}
 
 
 @pytest.mark.parametrize("name", MODULES)

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from tests.support import make_model, need, run
+from tests.support import make_model, missing, need, run
 
 
 class Draw:
@@ -85,7 +85,10 @@ def native_deform_conv(x, w, offset, bias, mask, **attributes):
     feeds = {k: v.astype(np.float32) for k, v in inputs.items() if v is not None}
     names = [name if name in feeds else "" for name in inputs]
     node = helper.make_node("DeformConv", names, ["y"], **attributes)
-    return run(make_model([node], feeds, {"y": (np.float32, None)}, opset=22), feeds)[0]
+    try:
+        return run(make_model([node], feeds, {"y": (np.float32, None)}, opset=22), feeds)[0]
+    except need("onnxruntime.capi.onnxruntime_pybind11_state").NotImplemented:
+        return missing("an ONNX Runtime with DeformConv")
 
 
 def test_the_bilinear_oracle_agrees_with_pytorch():

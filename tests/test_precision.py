@@ -1,6 +1,9 @@
 """Element types, and sizes at which a float or an int32 stops being exact."""
 
+import math
+
 import numpy as np
+import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
@@ -100,8 +103,6 @@ def test_float16_positions_are_computed_in_float32(target):
 
 def to_float16(model):
     """What a careless converter does: every float32 becomes float16."""
-    for info in [*model.graph.input, *model.graph.output]:
-        info.type.tensor_type.elem_type = TensorProto.FLOAT16
     for attribute in (a for node in model.graph.node for a in node.attribute):
         if attribute.name == "to" and attribute.i == TensorProto.FLOAT:
             attribute.i = TensorProto.FLOAT16
@@ -119,16 +120,19 @@ def test_a_float16_copy_never_indexes_out_of_range(mode, padding, width, target)
 
     x, grid = sampler_inputs((1, 1, 2, width), (2, width), reach=1.01)
     grid[0, 0, :7] = np.array([1, -1, 1.01, np.nan, np.inf, -np.inf, 6e4])[:, None]
-    model = to_float16(rewritten(sampler_model(x, grid, mode, padding), target))
-    gathers = [node for node in model.graph.node if node.op_type.startswith("Gather")]
-    assert gathers
-    feeds = {"x": x.astype(np.float16), "grid": grid.astype(np.float16)}
-    with np.errstate(all="ignore"):
-        values = ReferenceEvaluator(model).run(
-            [name for node in gathers for name in node.input], feeds
-        )
-    for table, index in zip(values[::2], values[1::2]):
-        assert 0 <= index.min() <= index.max() < table.size
+    model = rewritten(sampler_model(x, grid, mode, padding), target)
+    infos = onnx.shape_inference.infer_shapes(model).graph.value_info
+    sizes = {i.name: math.prod(d.dim_value for d in i.type.tensor_type.shape.dim) for i in infos}
+    reads = [node.input[:] for node in model.graph.node if node.op_type.startswith("Gather")]
+    assert reads
+
+    coordinates = [node for node in to_float16(model).graph.node if "/coords/" in node.name]
+    feeds = {"grid": grid.astype(np.float16)}
+    evaluator = ReferenceEvaluator(make_model(coordinates, feeds, {}, opset=20))
+    with np.errstate(all="ignore"):  # unlike ONNX Runtime on a CPU, it really computes in float16
+        indices = evaluator.run([index for _, index in reads], feeds)
+    for (table, _), index in zip(reads, indices):
+        assert 0 <= index.min() <= index.max() < sizes[table]
 
 
 def test_coordinate_nodes_share_a_name_pattern():

@@ -41,6 +41,10 @@ def load(path: Path, assume_rank: int | None) -> Callable[[Mapping[str, Array]],
             op, names = samplers[number]
             return (as_type(evaluate(op, dict(zip(names, inputs))), inputs[0].dtype),)
 
+    class Gather(OpRun):  # older releases of onnx fail on strided or empty indices
+        def _run(self, data: Array, indices: Array, axis: int) -> tuple[Array]:
+            return (np.asarray(np.take(data, indices, axis)),)
+
     class GatherElements(OpRun):  # older releases of onnx fail on long axes
         def _run(self, data: Array, indices: Array, axis: int) -> tuple[Array]:
             crop = tuple(
@@ -58,7 +62,7 @@ def load(path: Path, assume_rank: int | None) -> Callable[[Mapping[str, Array]],
             return (np.asarray(steps * scale.reshape(shape), scale.dtype),)
 
     _normalise(model)
-    ours: Any = [Sampler, GatherElements]
+    ours: Any = [Sampler, Gather, GatherElements]
     if functions.standard_opset(model.opset_import, 19) < 19:
         ours.append(DequantizeLinear)
     local = {functions.key_of(function): function for function in model.functions}

@@ -9,7 +9,7 @@ import gsrewrite
 from tests.conformance import families
 from tests.conformance.judge import Result, judge
 from tests.conformance.samplers import sampler_case, spoiled_edges
-from tests.support import MODES, PADDINGS, op_types
+from tests.support import MODES, NEWEST_OPSET, PADDINGS, op_types
 
 # By rank: (X's shape, the grid's points), then other sizes for a dynamic model's second run.
 SIZES = {
@@ -130,8 +130,14 @@ def run(runtime, python, selection, targets):
 
 def run_kept(runtime, python):
     """Try each node that keep_native leaves for the runtime's target, in each version it has."""
-    kept = {}
-    for check in [*matrix(16), *matrix(20), *matrix(22), *other_families(), *other_families(22)]:
+    kept, last = {}, min(22, NEWEST_OPSET)
+    for check in [
+        *matrix(16),
+        *matrix(20),
+        *matrix(last),
+        *other_families(),
+        *other_families(last),
+    ]:
         if check.before:
             case = check.before()
             model = gsrewrite.rewrite(case.model, target=runtime.target, keep_native=True)
