@@ -10,7 +10,7 @@ import functools
 import itertools
 import operator
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,7 @@ from onnx.helper import tensor_dtype_to_np_dtype
 
 from gsrewrite.errors import Refusal
 from gsrewrite.targets import Target
-from gsrewrite.tensors import BOOL, FLOATS, INT32, INT64, Tensor, static_size, type_name
+from gsrewrite.tensors import BOOL, FLOAT32, FLOATS, INT32, INT64, Tensor, static_size, type_name
 
 LONGEST_STORED_RANGE = 2**16  # a longer one is a Range node, so that the file stays small
 
@@ -190,14 +190,22 @@ class Builder:
 
     def coordinates(self, tensor: Tensor) -> Value:
         """Take in a tensor of the user's graph that says where to read."""
-        if tensor.name not in self._variables:
-            self._variables[tensor.name] = gs.Variable(tensor.name)
-            self.inputs.append(tensor)
-        return Value(self, self._variables[tensor.name], tensor.dtype)
+        return self._take_in(tensor, holds_pixels=False)
 
     def pixels(self, tensor: Tensor) -> Value:
         """Take in a tensor of the user's graph that is read or weighed."""
-        return replace(self.coordinates(tensor), holds_pixels=True)
+        return self._take_in(tensor, holds_pixels=True)
+
+    def _take_in(self, tensor: Tensor, holds_pixels: bool) -> Value:
+        if tensor.name not in self._variables:
+            self._variables[tensor.name] = gs.Variable(tensor.name)
+            self.inputs.append(tensor)
+        value = Value(self, self._variables[tensor.name], tensor.dtype, holds_pixels)
+        if tensor.step is None or tensor.dtype not in FLOATS:
+            return value
+        # ONNX Runtime quantizes a dequantized tensor again behind a Reshape, and may then lose its
+        # sign or refuse the model. max(x, x) stops that.
+        return value.cast(FLOAT32).at_least(value.cast(FLOAT32)).cast(tensor.dtype)
 
     def output(self, value: Value, name: str) -> None:
         """Give a value the name that the user's graph knows it by."""

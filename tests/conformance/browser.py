@@ -111,7 +111,7 @@ def operators_on_cpu(log):
         if heading:
             provider = heading[2]
         node = re.search(r"\]\s+(\w+) \(.*\)", line)
-        if provider == "CPUExecutionProvider" and (node or heading[1] == "All nodes"):
+        if provider == "CPUExecutionProvider" and (node or (heading and heading[1] == "All nodes")):
             found.add(node[1] if node else "every node")
     if provider is None:
         raise RuntimeError("the log does not say where the nodes were placed")

@@ -1,0 +1,32 @@
+"""Samplers between Quantize and Dequantize nodes, under ONNX Runtime's own rewrites of those."""
+
+import numpy as np
+import pytest
+from onnx import TensorProto
+from onnx.helper import make_node
+
+from gsrewrite.verification.reference import grid_sample
+from tests.support import MODES, assert_gives, make_model, rewritten, sampler_inputs
+
+STEP = np.float32(1 / 64)
+
+
+@pytest.mark.parametrize("target", ["generic", "onnxruntime", "tensorrt"])
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("zero_point", [[], ["zero"]], ids=["bare", "zero point"])
+def test_signed_values_keep_their_sign(zero_point, mode, target):
+    x, grid = ((array * 30).round().astype(np.int8) for array in sampler_inputs(reach=2.5))
+    output_type = {} if zero_point else {"output_dtype": TensorProto.INT8}
+    nodes = [
+        make_node("DequantizeLinear", ["x", "step", *zero_point], ["image"]),
+        make_node("DequantizeLinear", ["grid", "step", *zero_point], ["places"]),
+        make_node("GridSample", ["image", "places"], ["samples"], mode=mode),
+        make_node("QuantizeLinear", ["samples", "step", *zero_point], ["y"], **output_type),
+    ]
+    expected = grid_sample(x, grid / 64, mode, "zeros", False)
+    feeds, constants = {"x": x, "grid": grid}, {"step": STEP, "zero": np.int8(0)}
+    outputs = {"y": (np.int8, expected.shape)}
+    model = make_model(
+        nodes, feeds, {"y": (np.int8, expected.shape)}, opset=21, constants=constants
+    )
+    assert_gives(rewritten(model, target), feeds, expected, np.int8, atol=0.501)
