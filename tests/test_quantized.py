@@ -25,7 +25,6 @@ def test_signed_values_keep_their_sign(zero_point, mode, target):
     ]
     expected = grid_sample(x, grid / 64, mode, "zeros", False)
     feeds, constants = {"x": x, "grid": grid}, {"step": STEP, "zero": np.int8(0)}
-    outputs = {"y": (np.int8, expected.shape)}
     model = make_model(
         nodes, feeds, {"y": (np.int8, expected.shape)}, opset=21, constants=constants
     )
