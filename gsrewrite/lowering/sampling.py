@@ -44,7 +44,9 @@ def sample(image: Value, work: Workload, axes: Sequence[Axis], mode: Mode, dtype
 
     total = b.concat(sums, 2)
     if plan.form == "rows":
-        total = total.reshape(batch, points, channels).transpose(0, 2, 1)
+        # As for the grid, a change of rank keeps the Transpose off the mask, for WebGPU's sake.
+        total = total.reshape(batch, 1, points, channels).transpose(0, 3, 1, 2)
+        total = total.reshape(batch, channels, points)
     elif plan.merged:
         total = total.reshape(batch, 1, points)
     if coverages:  # a weight of 0 would turn an infinite edge pixel into NaN
