@@ -1,6 +1,7 @@
 """Real exports of other people's models, from the folder that GSREWRITE_CORPUS names."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,7 @@ import onnx
 import pytest
 
 import gsrewrite
+from gsrewrite.targets import TARGETS
 from tests.support import missing, op_types, run
 
 CORPUS = os.environ.get("GSREWRITE_CORPUS")
@@ -23,6 +25,20 @@ def source(request):
 def test_the_expected_outputs(source, target, tmp_path):
     out = tmp_path / "out.onnx"
     assert gsrewrite.rewrite_file(source, out, target=target).samplers
+    assert_expected_outputs(source, out)
+
+
+def test_attention_in_whole_models_is_fused(source, tmp_path, monkeypatch):
+    """These heads are too small for a fusion to pay, so lower the bar."""
+    monkeypatch.setitem(TARGETS, "onnxruntime", replace(TARGETS["onnxruntime"], fuses_from=1))
+    out = tmp_path / "out.onnx"
+    report = gsrewrite.rewrite_file(source, out, target="onnxruntime")
+    has_attention = any(word in source.parent.name for word in ("detr", "mask2former"))
+    assert {s.action for s in report.samplers} == {"fused" if has_attention else "replaced"}
+    assert_expected_outputs(source, out)
+
+
+def assert_expected_outputs(source, out):
     model = onnx.load(out)
     assert "GridSample" not in op_types(model)
     onnx.checker.check_model(out, full_check=True)
