@@ -20,19 +20,8 @@ from gsrewrite.operation import Operation
 from gsrewrite.tensors import FLOATS, Dim, Symbolic, Tensor, product
 
 # What may go with a block, once nothing reads it.
-_PLAIN = {
-    "Add",
-    "Cast",
-    "Concat",
-    "Constant",
-    "Gather",
-    "Mul",
-    "Reshape",
-    "Shape",
-    "Slice",
-    "Split",
-}
-_PLAIN |= {"Squeeze", "Transpose", "Unsqueeze"}
+_PLAIN = {"Add", "Cast", "Concat", "Constant", "Gather", "Mul", "Reshape", "Shape", "Slice"}
+_PLAIN |= {"Split", "Squeeze", "Transpose", "Unsqueeze"}
 _LONGEST_CHAIN = 6
 
 

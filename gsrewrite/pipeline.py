@@ -16,7 +16,7 @@ from gsrewrite.graph.infer import Reader
 from gsrewrite.graph.splice import Edit, splice
 from gsrewrite.operation import qualified
 from gsrewrite.replacement import Outcome, build, plan
-from gsrewrite.report import Report, Sampler
+from gsrewrite.report import Report, Sampler, place
 from gsrewrite.survey import Site, Survey, quantization_warning, survey
 from gsrewrite.targets import Target
 
@@ -113,11 +113,7 @@ def _sampler(site: Site, target: Target, outcome: Outcome) -> Sampler:
 def _refusal(report: Report) -> RewriteError:
     """Nothing is replaced unless everything can be."""
     samplers = [s if s.action == "refused" else replace(s, action="found") for s in report.samplers]
-    lines = [
-        printable(f"{s.op} '{s.name}'{f' in {s.scope}' * bool(s.scope)}: {s.reason}")
-        for s in samplers
-        if s.action == "refused"
-    ]
+    lines = [printable(f"{place(s)}: {s.reason}") for s in samplers if s.action == "refused"]
     message = "these samplers cannot be replaced:\n  " + "\n  ".join(lines)
     return RewriteError(message, replace(report, samplers=tuple(samplers)))
 

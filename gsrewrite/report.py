@@ -81,6 +81,10 @@ class Report:
         return {"schema_version": SCHEMA_VERSION, **_plain(asdict(self))}
 
 
+def place(node: Sampler | CustomNode) -> str:
+    return f"{node.op} '{node.name}'" + (f" in {node.scope}" if node.scope else "")
+
+
 def _plain(value: Any) -> Any:
     """Only what JSON has: lists for tuples, and null for numbers that are not finite."""
     if isinstance(value, dict):

@@ -25,7 +25,11 @@ BYTES = frozenset({TensorProto.INT8, TensorProto.UINT8})
 SHORTS = frozenset({TensorProto.INT16, TensorProto.UINT16})
 LONGS = frozenset({TensorProto.UINT32, TensorProto.UINT64, INT64})
 INTEGERS = BYTES | SHORTS | {INT32} | LONGS
+NUMBERS = FLOATS | INTEGERS | {BOOL}
 NUMPY_TYPES = INTEGERS | {BOOL, FLOAT16, FLOAT32, FLOAT64}  # every onnx reads these as they are
+
+# Two dynamic sizes under one of these names need not be equal.
+ANONYMOUS = frozenset({"", "?", "-1", "None", "none", "unk", "dynamic"})
 
 
 def type_name(dtype: int) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from gsrewrite.errors import printable
 from gsrewrite.limits import OLDEST_OPSET
-from gsrewrite.report import Comparison, CustomNode, Report, Sampler, Verification
+from gsrewrite.report import Comparison, CustomNode, Report, Sampler, Verification, place
 from gsrewrite.targets import Target
 from gsrewrite.tensors import type_name
 
@@ -39,8 +39,8 @@ def checked(report: Report, path: str) -> Iterator[str]:
         yield f"PASSED {path}: target {report.target} runs its {_samplers(len(report.samplers))}"
     else:
         yield f"PASSED {path}: no samplers"
-    yield from (f"  {_place(s)} ({s.kind}): {s.reason}" for s in _failing(report))
-    yield from (f"  {_place(n)}: {n.advice}" for n in report.custom_nodes if n.sampler_like)
+    yield from (f"  {place(s)} ({s.kind}): {s.reason}" for s in _failing(report))
+    yield from (f"  {place(n)}: {n.advice}" for n in report.custom_nodes if n.sampler_like)
     if command := fix(report, path):
         yield f"  Fix: {command}"
     others = [node for node in report.custom_nodes if not node.sampler_like]
@@ -113,10 +113,6 @@ def profile(target: Target) -> Iterator[str]:
 
 def _failing(report: Report) -> list[Sampler]:
     return [sampler for sampler in report.samplers if sampler.native != "runs"]
-
-
-def _place(node: Sampler | CustomNode) -> str:
-    return f"{node.op} '{node.name}'" + (f" in {node.scope}" if node.scope else "")
 
 
 def _samplers(count: int) -> str:

@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import gsrewrite
-from tests.support import FIXTURES, build_engine, op_types, run
+from tests.support import FIXTURES, assert_gives, build_engine, op_types
 
 NAMES = (
     "attention_dynamo",
@@ -29,11 +29,9 @@ def load(name):
     return onnx.load(FIXTURES / f"{name}.onnx"), inputs, expected
 
 
-def assert_gives(model, feeds, expected):
-    (actual,) = run(model, feeds)
-    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+def assert_as_pytorch(model, feeds, expected):
     tolerance = 2e-3 if expected.dtype == np.float16 else 1e-4
-    np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance)
+    assert_gives(model, feeds, expected, expected.dtype, tolerance)
 
 
 def test_every_fixture_is_tested():
@@ -44,7 +42,7 @@ def test_every_fixture_is_tested():
 def test_the_export_holds_a_sampler_and_gives_pytorchs_output(name):
     model, feeds, expected = load(name)
     assert "GridSample" in op_types(model)
-    assert_gives(model, feeds, expected)
+    assert_as_pytorch(model, feeds, expected)
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -64,7 +62,7 @@ def test_the_rewrite_gives_pytorchs_output(name, target):
     assert rewritten.opset_import == model.opset_import
     assert rewritten.graph.input == model.graph.input
     assert rewritten.graph.output == model.graph.output
-    assert_gives(rewritten, feeds, expected)
+    assert_as_pytorch(rewritten, feeds, expected)
 
 
 @pytest.mark.parametrize("target", TARGETS)
@@ -72,7 +70,7 @@ def test_the_rewrite_gives_pytorchs_output(name, target):
 def test_a_dynamic_batch_stays_dynamic(rows, target):
     model, feeds, expected = load("tps_rectifier")
     rewritten = gsrewrite.rewrite(model, target=target)
-    assert_gives(rewritten, {"image": feeds["image"][rows]}, expected[rows])
+    assert_as_pytorch(rewritten, {"image": feeds["image"][rows]}, expected[rows])
 
 
 @pytest.mark.parametrize("name", NAMES)

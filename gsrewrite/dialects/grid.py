@@ -20,7 +20,7 @@ from gsrewrite.dialects.contract import (
 )
 from gsrewrite.errors import Refusal
 from gsrewrite.operation import Operation
-from gsrewrite.tensors import BOOL, FLOAT32, FLOATS, INTEGERS, Tensor, type_name
+from gsrewrite.tensors import FLOAT32, NUMBERS, Tensor, type_name
 
 T = TypeVar("T")
 
@@ -112,7 +112,7 @@ def _sampler(
         raise UnknownRank
     if not 3 <= rank <= limits.SPATIAL_AXES + 2:
         raise Refusal(f"its X should have from 3 to {limits.SPATIAL_AXES + 2} axes, not {rank}")
-    if x.dtype not in FLOATS | INTEGERS | {BOOL}:
+    if x.dtype not in NUMBERS:
         raise Refusal(f"its X is of type {type_name(x.dtype)}; only real numbers are sampled")
     x = not_empty("X", shaped("X", x, *[None] * rank), slice(2, None))
     points = [None] * (rank - 2)

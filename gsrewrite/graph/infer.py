@@ -20,13 +20,11 @@ from gsrewrite.graph.folding import is_small
 from gsrewrite.graph.scope import Scope
 from gsrewrite.graph.shapes import dequantized, from_type, infer_outputs
 from gsrewrite.operation import Operation
-from gsrewrite.tensors import INT64, UNKNOWN, Array, Dim, Symbolic, Tensor, unknown_size
+from gsrewrite.tensors import ANONYMOUS, INT64, UNKNOWN, Array, Dim, Symbolic, Tensor, unknown_size
 
 Rule = Callable[[Operation], Tensor | None]  # the output of a node that onnx need not know
 Reader = Callable[[TensorProto], Array | None]
 Call = tuple[NodeProto, Operation]
-
-_ANONYMOUS = {"", "?", "-1", "None", "none", "unk", "dynamic"}
 
 
 def infer(
@@ -78,7 +76,7 @@ def join(a: Tensor, b: Tensor) -> Tensor:
 
 def _main_inputs(graph: GraphProto) -> list[Tensor]:
     def named(name: str) -> Dim | None:
-        return None if name in _ANONYMOUS else Symbolic((repr(name),))
+        return None if name in ANONYMOUS else Symbolic((repr(name),))
 
     return [from_type(info.name, info.type, named) for info in graph.input]
 

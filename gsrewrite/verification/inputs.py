@@ -11,15 +11,12 @@ from onnx.helper import tensor_dtype_to_np_dtype
 
 from gsrewrite.errors import InputError
 from gsrewrite.files.read import PathLike
-from gsrewrite.tensors import BOOL, BYTES, FLOATS, INTEGERS, Array, type_name
+from gsrewrite.tensors import ANONYMOUS, BYTES, FLOATS, NUMBERS, Array, type_name
 from gsrewrite.verification.runtimes import Feeds
 
 Given = Mapping[str, Any] | PathLike
 Shapes = Mapping[str, Sequence[int]]
 Inputs = Mapping[str, ValueInfoProto]
-
-_ANONYMOUS = {"?", "-1", "None", "none", "unk", "dynamic"}
-_NUMBERS = FLOATS | INTEGERS | {BOOL}
 
 
 def prepare(
@@ -52,7 +49,7 @@ def _checked(given: object, declared: Inputs, required: Inputs) -> Feeds:
         raise _mismatch(f"{title} has the names {list(feeds)}", required.values())
     for name, array in feeds.items():
         dtype = declared[name].type.tensor_type.elem_type
-        other_type = dtype in _NUMBERS and array.dtype != tensor_dtype_to_np_dtype(dtype)
+        other_type = dtype in NUMBERS and array.dtype != tensor_dtype_to_np_dtype(dtype)
         if other_type or not _fits(declared[name], array.shape):
             found = f"{title} has '{name}' {array.dtype} {list(array.shape)}"
             raise _mismatch(found, [declared[name]])
@@ -111,7 +108,7 @@ def _random(inputs: Inputs, shapes: Shapes) -> Feeds:
     rng, feeds = np.random.default_rng(0), {}
     for name, info in inputs.items():
         dtype, sizes = info.type.tensor_type.elem_type, _sizes(info)
-        if dtype not in _NUMBERS or (name not in shapes and sizes is None):
+        if dtype not in NUMBERS or (name not in shapes and sizes is None):
             raise InputError(f"cannot make up the input '{name}': pass --shape or --inputs")
         shape = shapes[name] if name in shapes else _guess(sizes or [], named)
         low, high = (-1.1, 1.1) if dtype in FLOATS else (0, 128) if dtype in BYTES else (1, 1)
@@ -128,6 +125,6 @@ def _guess(sizes: list[int | str], named: dict[int | str, int]) -> list[int]:
     for axis, size in enumerate(sizes):
         usual = 2 if axis == 0 else 64 if len(sizes) < 5 else 16
         if isinstance(size, str):
-            size = usual if size in _ANONYMOUS else named.setdefault(size, usual)
+            size = usual if size in ANONYMOUS else named.setdefault(size, usual)
         shape.append(size)
     return shape
