@@ -196,11 +196,14 @@ class Builder:
         """Take in a tensor of the user's graph that is read or weighed."""
         return self._take_in(tensor, holds_pixels=True)
 
-    def _take_in(self, tensor: Tensor, holds_pixels: bool) -> Value:
+    def _variable(self, tensor: Tensor) -> gs.Variable:
         if tensor.name not in self._variables:
             self._variables[tensor.name] = gs.Variable(tensor.name)
             self.inputs.append(tensor)
-        value = Value(self, self._variables[tensor.name], tensor.dtype, holds_pixels)
+        return self._variables[tensor.name]
+
+    def _take_in(self, tensor: Tensor, holds_pixels: bool) -> Value:
+        value = Value(self, self._variable(tensor), tensor.dtype, holds_pixels)
         if tensor.step is None or tensor.dtype not in FLOATS:
             return value
         # ONNX Runtime quantizes a dequantized tensor again behind a Reshape, and may then lose its
@@ -224,7 +227,7 @@ class Builder:
         if size := static_size(*places):  # a fixed 0 is read too: Reshape takes it for "copy"
             return size
         tensor, axis = places[0]
-        shape = self.op("Shape", self.coordinates(tensor), dtype=INT64)
+        shape = self.op("Shape", Value(self, self._variable(tensor), tensor.dtype), dtype=INT64)
         return shape.gather(self.vector([axis % (tensor.rank or 1)]))
 
     def entry(self, vector: Tensor, index: int) -> Size:

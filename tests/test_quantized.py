@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 from onnx import TensorProto
-from onnx.helper import make_node
+from onnx.helper import make_function, make_node, make_opsetid
 
+import gsrewrite
 from gsrewrite.verification.reference import grid_sample
 from tests.support import MODES, assert_gives, make_model, rewritten, sampler_inputs
 
@@ -29,3 +30,32 @@ def test_signed_values_keep_their_sign(zero_point, mode, target):
         nodes, feeds, {"y": (np.int8, expected.shape)}, opset=21, constants=constants
     )
     assert_gives(rewritten(model, target), feeds, expected, np.int8, atol=0.501)
+
+
+def test_a_function_that_is_called_twice_keeps_the_sign():
+    x, grid = sampler_inputs()
+    feeds = {"x": (x * 30).round().astype(np.int8), "grid": grid}
+    body = [make_node("GridSample", ["image", "places"], ["samples"])]
+    opsets = [make_opsetid("", 17)]
+    function = make_function("local", "Sample", ["image", "places"], ["samples"], body, opsets)
+    nodes = [
+        make_node("DequantizeLinear", ["x", "step"], ["image"]),
+        make_node("Sample", ["image", "grid"], ["once"], domain="local"),
+        make_node("Sample", ["once", "grid"], ["y"], domain="local"),
+    ]
+    options = "linear", "zeros", False
+    expected = grid_sample(grid_sample(feeds["x"] * STEP, grid, *options), grid, *options)
+    outputs, constants = {"y": (np.float32, expected.shape)}, {"step": STEP}
+    model = make_model(nodes, feeds, outputs, constants=constants, functions=[function])
+    assert_gives(gsrewrite.rewrite(model), feeds, expected)
+
+
+def test_dequantized_pixels_of_a_dynamic_shape_are_not_named_as_coordinates():
+    x, grid = sampler_inputs()
+    nodes = [
+        make_node("DequantizeLinear", ["x", "step"], ["image"]),
+        make_node("GridSample", ["image", "grid"], ["y"]),
+    ]
+    inputs, outputs = {"x": (np.int8, [2, 3, "h", "w"]), "grid": grid}, {"y": (x.dtype, [None] * 4)}
+    model = rewritten(make_model(nodes, inputs, outputs, constants={"step": STEP}))
+    assert "/coords/" not in model.graph.node[-1].name

@@ -69,9 +69,9 @@ def join(a: Tensor, b: Tensor) -> Tensor:
     same = (
         a.constant is not None and b.constant is not None and np.array_equal(a.constant, b.constant)
     )
-    return Tensor(
-        a.name, a.dtype if a.dtype == b.dtype else UNKNOWN, shape, a.content if same else None
-    )
+    dtype = a.dtype if a.dtype == b.dtype else UNKNOWN
+    step = b.step if a.step is None else a.step  # it may be dequantized, if either is
+    return Tensor(a.name, dtype, shape, a.content if same else None, step=step)
 
 
 def _main_inputs(graph: GraphProto) -> list[Tensor]:
