@@ -6,9 +6,9 @@ from typing import Any, overload
 import onnx_graphsurgeon as gs
 from onnx import ModelProto
 
-from gsrewrite import jobs
+from gsrewrite import workflows
 from gsrewrite.files.read import PathLike
-from gsrewrite.graph import surgeon
+from gsrewrite.model.editing import surgeon
 from gsrewrite.report import Report, Verification
 from gsrewrite.verification.gate import Request
 from gsrewrite.verification.inputs import Given, Shapes
@@ -33,7 +33,7 @@ def rewrite(
     assume_rank: int | None = ...,
 ) -> gs.Graph: ...
 def rewrite(
-    model: jobs.Model,
+    model: workflows.Model,
     *,
     target: str = "generic",
     keep_native: bool = False,
@@ -49,9 +49,9 @@ def rewrite(
     model's opset, and verifies the result on random inputs. `assume_rank` is the rank of a sampled
     tensor whose rank cannot be found.
     """
-    options = jobs.options(target, keep_native, opset, assume_rank)
-    source = jobs.source_of(model)
-    result = jobs.rewrite_in_memory(source, options)
+    options = workflows.options(target, keep_native, opset, assume_rank)
+    source = workflows.source_of(model)
+    result = workflows.rewrite_in_memory(source, options)
     if not isinstance(model, gs.Graph):
         return result
     surgeon.adopt(model, source.model, result)
@@ -71,18 +71,18 @@ def rewrite_file(
 
     The destination may be the source. It changes only if everything succeeds.
     """
-    options = jobs.options(target, keep_native, opset, assume_rank)
-    return jobs.rewrite_file(source, destination, options)
+    options = workflows.options(target, keep_native, opset, assume_rank)
+    return workflows.rewrite_file(source, destination, options)
 
 
-def check(model: jobs.Model, *, target: str = "generic") -> Report:
+def check(model: workflows.Model, *, target: str = "generic") -> Report:
     """Find the samplers. The report's `ok` says whether the target runs them all as they are."""
-    return jobs.check(model, target)
+    return workflows.check(model, target)
 
 
 def verify(
-    original: jobs.Model,
-    rewritten: jobs.Model,
+    original: workflows.Model,
+    rewritten: workflows.Model,
     *,
     inputs: Given | Sequence[Given] | None = None,
     shapes: Shapes | None = None,
@@ -99,4 +99,4 @@ def verify(
     `rtol` apply to the models' outputs. A difference is not an error: read the result's `passed`.
     """
     request = Request(inputs, shapes or {}, atol, rtol, time, assume_rank)
-    return jobs.verify(original, rewritten, target, request)
+    return workflows.verify(original, rewritten, target, request)

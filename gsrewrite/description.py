@@ -6,7 +6,7 @@ Each tensor named here has a known rank. `result` is the type and shape of the o
 from dataclasses import dataclass
 from typing import Literal
 
-from gsrewrite.tensors import Dim, Symbolic, Tensor, product, unknown_size
+from gsrewrite.model.tensors import Dim, Symbolic, Tensor, product, unknown_size
 
 Mode = Literal["linear", "nearest", "cubic"]
 Padding = Literal["zeros", "border", "reflection"]

@@ -10,8 +10,8 @@ from gsrewrite.dialects import affine, attention, convolution, correlation, grid
 from gsrewrite.dialects.contract import Reading, UnknownRank, shaped
 from gsrewrite.errors import Refusal
 from gsrewrite.limits import OLDEST_OPSET
-from gsrewrite.operation import Operation
-from gsrewrite.tensors import FLOAT32, UNKNOWN
+from gsrewrite.model.nodes import Operation
+from gsrewrite.model.tensors import FLOAT32, UNKNOWN
 
 Dialect = Callable[[Operation], Reading]
 

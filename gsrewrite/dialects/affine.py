@@ -5,8 +5,8 @@ from typing import Any
 from gsrewrite.description import AffineGrid
 from gsrewrite.dialects.contract import Reading, floating, inputs, scalar, shaped, whole
 from gsrewrite.errors import Refusal
-from gsrewrite.operation import Operation
-from gsrewrite.tensors import INT32, INT64, UNKNOWN, Tensor
+from gsrewrite.model.nodes import Operation
+from gsrewrite.model.tensors import INT32, INT64, UNKNOWN, Tensor
 
 
 def standard(op: Operation) -> Reading:

@@ -4,8 +4,8 @@ from gsrewrite import limits
 from gsrewrite.description import Attention
 from gsrewrite.dialects.contract import Reading, floating, inputs, not_empty, shaped, whole
 from gsrewrite.errors import Refusal
-from gsrewrite.operation import Operation
-from gsrewrite.tensors import Tensor, static_size
+from gsrewrite.model.nodes import Operation
+from gsrewrite.model.tensors import Tensor, static_size
 
 
 def plugin(op: Operation, merge_heads: bool) -> Reading:

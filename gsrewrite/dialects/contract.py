@@ -6,8 +6,8 @@ from typing import Any
 
 from gsrewrite.description import Description
 from gsrewrite.errors import Refusal
-from gsrewrite.operation import Operation
-from gsrewrite.tensors import FLOATS, UNKNOWN, Tensor, type_name, unknown_size
+from gsrewrite.model.nodes import Operation
+from gsrewrite.model.tensors import FLOATS, UNKNOWN, Tensor, type_name, unknown_size
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from gsrewrite import limits
 from gsrewrite.description import DeformConv
 from gsrewrite.dialects.contract import Reading, floating, inputs, not_empty, scalar, shaped, whole
 from gsrewrite.errors import Refusal
-from gsrewrite.operation import Operation
-from gsrewrite.tensors import Tensor
+from gsrewrite.model.nodes import Operation
+from gsrewrite.model.tensors import Tensor
 
 
 def standard(op: Operation) -> Reading:

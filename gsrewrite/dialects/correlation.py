@@ -3,7 +3,7 @@
 from gsrewrite import limits
 from gsrewrite.description import Correlation
 from gsrewrite.dialects.contract import Reading, floating, inputs, not_empty, shaped, whole
-from gsrewrite.operation import Operation
+from gsrewrite.model.nodes import Operation
 
 
 def corr_sampler(op: Operation) -> Reading:

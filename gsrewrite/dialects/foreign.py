@@ -4,7 +4,7 @@ import re
 
 from onnx import NodeProto, defs
 
-from gsrewrite.operation import domain_of
+from gsrewrite.model.nodes import domain_of
 
 _SAMPLER_LIKE = re.compile(
     r"grid_?sampl|sampler|deform|dcn|affine_?grid|roi_?align|rotatetrt|resampl|warp", re.IGNORECASE

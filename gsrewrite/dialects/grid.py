@@ -19,8 +19,8 @@ from gsrewrite.dialects.contract import (
     whole,
 )
 from gsrewrite.errors import Refusal
-from gsrewrite.operation import Operation
-from gsrewrite.tensors import FLOAT32, NUMBERS, Tensor, type_name
+from gsrewrite.model.nodes import Operation
+from gsrewrite.model.tensors import FLOAT32, NUMBERS, Tensor, type_name
 
 T = TypeVar("T")
 

@@ -11,7 +11,7 @@ from onnx import ModelProto, TensorProto, numpy_helper
 from gsrewrite.errors import InputError, printable
 from gsrewrite.files import weights
 from gsrewrite.files.sniff import not_a_model
-from gsrewrite.tensors import NUMPY_TYPES, Array
+from gsrewrite.model.tensors import NUMPY_TYPES, Array
 
 PathLike = str | os.PathLike[str]
 LARGEST_PROTOBUF = 2**31 - 1

@@ -10,8 +10,8 @@ from onnx import GraphProto, ModelProto, TensorProto
 
 from gsrewrite.errors import InputError, printable
 from gsrewrite.files.sniff import stand_in
-from gsrewrite.graph import walk
-from gsrewrite.tensors import bits
+from gsrewrite.model import walk
+from gsrewrite.model.tensors import bits
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from onnx import ModelProto, TensorProto, numpy_helper
 from gsrewrite.errors import InputError, printable
 from gsrewrite.files import read, weights
 from gsrewrite.files.read import Source
-from gsrewrite.tensors import NUMPY_TYPES
+from gsrewrite.model.tensors import NUMPY_TYPES
 
 _PAGE = 4096  # large tensors start on one, so that runtimes can map them
 _WORTH_MOVING = 1024  # elements

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from gsrewrite import description as d
-from gsrewrite.builder import Builder
+from gsrewrite.emit.builder import Builder
 from gsrewrite.lowering.affine import lower_affine_grid
 from gsrewrite.lowering.attention import lower_attention, lower_attention_block
 from gsrewrite.lowering.convolution import lower_deform_conv
 from gsrewrite.lowering.correlation import lower_correlation
 from gsrewrite.lowering.grid import lower_grid_sample
-from gsrewrite.lowering.sampling import Lowered
-from gsrewrite.tensors import FLOAT32
+from gsrewrite.model.tensors import FLOAT32
+from gsrewrite.sampling import Lowered
 
 _LOWERINGS: dict[type, Callable[[Builder, Any], Lowered]] = {
     d.GridSample: lower_grid_sample,

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from gsrewrite.builder import LONGEST_STORED_RANGE, Builder, Size, Value, multiply
 from gsrewrite.description import AffineGrid
-from gsrewrite.lowering.precision import real_type
-from gsrewrite.lowering.sampling import Lowered
+from gsrewrite.emit.builder import LONGEST_STORED_RANGE, Builder, Size, Value, multiply
+from gsrewrite.sampling import Lowered
+from gsrewrite.sampling.precision import real_type
 
 
 def lower_affine_grid(b: Builder, op: AffineGrid) -> Lowered:

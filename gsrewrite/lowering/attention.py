@@ -7,13 +7,13 @@ the values must be finite.
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gsrewrite.builder import Builder, Size, Value, add, cast, stride
 from gsrewrite.description import Attention, AttentionBlock
-from gsrewrite.lowering.precision import index_type, real_type
-from gsrewrite.lowering.sampling import Lowered, corners
-from gsrewrite.lowering.strategy import describe, known, tile
-from gsrewrite.lowering.taps import Axis
-from gsrewrite.tensors import Tensor
+from gsrewrite.emit.builder import Builder, Size, Value, add, cast, stride
+from gsrewrite.model.tensors import Tensor
+from gsrewrite.sampling import Lowered, corners
+from gsrewrite.sampling.choice import describe, known, tile
+from gsrewrite.sampling.precision import index_type, real_type
+from gsrewrite.sampling.taps import Axis
 
 MOST_TILES = 128  # of two nodes each
 

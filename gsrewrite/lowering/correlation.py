@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from gsrewrite.builder import Builder, multiply
 from gsrewrite.description import Correlation
-from gsrewrite.lowering.precision import real_type
-from gsrewrite.lowering.sampling import Lowered, sample
-from gsrewrite.lowering.strategy import Workload
-from gsrewrite.lowering.taps import Axis
+from gsrewrite.emit.builder import Builder, multiply
+from gsrewrite.sampling import Lowered, sample
+from gsrewrite.sampling.choice import Workload
+from gsrewrite.sampling.precision import real_type
+from gsrewrite.sampling.taps import Axis
 
 
 def lower_correlation(b: Builder, op: Correlation) -> Lowered:

@@ -1,11 +1,11 @@
 """GridSample: normalised coordinates become pixel positions."""
 
-from gsrewrite.builder import Builder, Size, Value, cast, multiply
 from gsrewrite.description import GridSample
-from gsrewrite.lowering.precision import copy_type, real_type, restore
-from gsrewrite.lowering.sampling import Lowered, sample
-from gsrewrite.lowering.strategy import Workload
-from gsrewrite.lowering.taps import Axis
+from gsrewrite.emit.builder import Builder, Size, Value, cast, multiply
+from gsrewrite.sampling import Lowered, sample
+from gsrewrite.sampling.choice import Workload
+from gsrewrite.sampling.precision import copy_type, real_type, restore
+from gsrewrite.sampling.taps import Axis
 
 
 def lower_grid_sample(b: Builder, op: GridSample) -> Lowered:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gsrewrite.tensors import BFLOAT16, FLOAT16
+from gsrewrite.model.tensors import BFLOAT16, FLOAT16
 
 ROUNDING: dict[int, float] = {FLOAT16: 2e-3, BFLOAT16: 2e-2}  # relative, of one result
 _BLANK = "no finite value to compare"

@@ -9,8 +9,8 @@ from onnx import NodeProto
 from gsrewrite.errors import Refusal
 from gsrewrite.files.read import Source
 from gsrewrite.files.write import writing
-from gsrewrite.graph import walk
-from gsrewrite.operation import domain_of, qualified
+from gsrewrite.model import walk
+from gsrewrite.model.nodes import domain_of, qualified
 from gsrewrite.verification import outputs
 from gsrewrite.verification.probes import Replacement
 from gsrewrite.verification.runtimes import Feeds, Loader

@@ -9,10 +9,10 @@ from onnx import ModelProto, helper
 
 from gsrewrite.errors import Refusal
 from gsrewrite.files.read import open_model
-from gsrewrite.graph import functions, walk
-from gsrewrite.operation import domain_of
-from gsrewrite.survey import survey
-from gsrewrite.tensors import Array
+from gsrewrite.model import functions, walk
+from gsrewrite.model.nodes import domain_of
+from gsrewrite.model.tensors import Array
+from gsrewrite.passes.find import survey
 from gsrewrite.verification.oracle import as_type, evaluate
 
 _DOMAIN = "gsrewrite.reference"

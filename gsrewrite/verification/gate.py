@@ -7,15 +7,14 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from gsrewrite import native
 from gsrewrite.errors import Refusal, printable
 from gsrewrite.files.read import Source
 from gsrewrite.files.write import writing
-from gsrewrite.graph import walk
-from gsrewrite.pipeline import Progress, silent
+from gsrewrite.model import walk
+from gsrewrite.passes.find import Survey, survey
+from gsrewrite.passes.pipeline import Progress, silent
 from gsrewrite.report import Comparison, Verification
-from gsrewrite.survey import Survey, survey
-from gsrewrite.targets import Target
+from gsrewrite.targets import Target, verdicts
 from gsrewrite.verification import divergence, outputs, probes, runtimes
 from gsrewrite.verification.compare import Difference
 from gsrewrite.verification.inputs import Given, Shapes, prepare
@@ -108,7 +107,7 @@ def verify(
 def _check_remaining(trial: _Trial, after: Survey, target: Target) -> None:
     """A sampler that is still there may be right here, and wrong on the target."""
     for site in after.sites:
-        verdict, reason = native.judge(target, site)
+        verdict, reason = verdicts.judge(target, site)
         if verdict in ("wrong", "rejected", "cpu"):
             trial.faults.append(f"the sampler '{walk.label(site.node)}' is still there: {reason}")
             return

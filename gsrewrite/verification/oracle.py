@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gsrewrite import description as d
-from gsrewrite.tensors import Array
+from gsrewrite.model.tensors import Array
 from gsrewrite.verification import reference
 
 

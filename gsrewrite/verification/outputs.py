@@ -10,8 +10,8 @@ from onnx import GraphProto
 
 from gsrewrite.description import GridSample
 from gsrewrite.errors import Refusal
-from gsrewrite.survey import Survey
-from gsrewrite.tensors import INTEGERS, Array, type_name
+from gsrewrite.model.tensors import INTEGERS, Array, type_name
+from gsrewrite.passes.find import Survey
 from gsrewrite.verification import runtimes
 from gsrewrite.verification.compare import ROUNDING, Difference, difference, worst
 from gsrewrite.verification.runtimes import Feeds, Loader, Session

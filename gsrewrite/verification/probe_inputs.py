@@ -7,7 +7,7 @@ import numpy as np
 from onnx.helper import tensor_dtype_to_np_dtype
 
 from gsrewrite import description as d
-from gsrewrite.tensors import BOOL, FLOAT32, INT64, INTEGERS, Array, Tensor, static_size
+from gsrewrite.model.tensors import BOOL, FLOAT32, INT64, INTEGERS, Array, Tensor, static_size
 
 _SIZES = (5, 7, 6, 4, 3, 2)
 

@@ -13,11 +13,11 @@ from onnx import GraphProto, ModelProto, helper
 
 from gsrewrite.description import Description
 from gsrewrite.files.read import Source
-from gsrewrite.fusion import find_fusions
-from gsrewrite.graph import walk
-from gsrewrite.graph.scope import Scope
-from gsrewrite.survey import Survey
-from gsrewrite.tensors import INTEGERS, Array
+from gsrewrite.model import walk
+from gsrewrite.model.scopes import Scope
+from gsrewrite.model.tensors import INTEGERS, Array
+from gsrewrite.passes.find import Survey
+from gsrewrite.patterns.attention import find_fusions
 from gsrewrite.verification.compare import ROUNDING, Difference, difference, worst
 from gsrewrite.verification.oracle import as_type, evaluate
 from gsrewrite.verification.probe_inputs import Probe

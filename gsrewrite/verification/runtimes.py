@@ -18,7 +18,7 @@ import numpy as np
 
 from gsrewrite.errors import Refusal
 from gsrewrite.files.read import open_model
-from gsrewrite.tensors import Array
+from gsrewrite.model.tensors import Array
 from gsrewrite.verification import evaluator
 
 T = TypeVar("T")

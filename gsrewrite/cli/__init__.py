@@ -1,0 +1,3 @@
+"""The command line."""
+
+from gsrewrite.cli.commands import main as main

@@ -1,0 +1,147 @@
+"""Reports as lines of text. Every line is made printable before it is shown."""
+
+import os
+import shlex
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from gsrewrite.errors import printable
+from gsrewrite.limits import OLDEST_OPSET
+from gsrewrite.model.tensors import type_name
+from gsrewrite.report import Comparison, CustomNode, Report, Sampler, Verification, place
+from gsrewrite.targets import Target
+
+
+def rewritten(report: Report, destination: str) -> Iterator[str]:
+    kinds: dict[tuple[str, str], list[int | None]] = defaultdict(list)
+    for s in report.samplers:
+        method = {"kept": "kept", "fused": f"fused attention: {s.method}"}.get(s.action, s.method)
+        kinds[f"{s.op} {s.kind}", method].append(s.largest_intermediate_bytes)
+    if kinds:
+        rows = [(kind, len(sizes), how, _largest(sizes)) for (kind, how), sizes in kinds.items()]
+        yield from _table(("Sampler", "Count", "Replaced by", "Largest tensor"), rows)
+        yield ""
+        yield f"Nodes  {report.nodes_before:,} -> {report.nodes_after:,}"
+        yield f"Size   {_bytes(report.bytes_before or 0)} -> {_bytes(report.bytes_after or 0)}"
+    else:
+        yield "No samplers found, so there is nothing to replace."
+    yield from _remarks(report, report.custom_nodes)
+    if report.verification is not None:
+        yield ""
+        yield from verified(report.verification)
+    yield f"Wrote {destination} for target {report.target}."
+
+
+def checked(report: Report, path: str) -> Iterator[str]:
+    if not report.ok:
+        yield f"FAILED {path} for target {report.target}"
+    elif report.samplers:
+        yield f"PASSED {path}: target {report.target} runs its {_samplers(len(report.samplers))}"
+    else:
+        yield f"PASSED {path}: no samplers"
+    yield from (f"  {place(s)} ({s.kind}): {s.reason}" for s in _failing(report))
+    yield from (f"  {place(n)}: {n.advice}" for n in report.custom_nodes if n.sampler_like)
+    if command := fix(report, path):
+        yield f"  Fix: {command}"
+    others = [node for node in report.custom_nodes if not node.sampler_like]
+    yield from (f"  {line}" for line in _remarks(report, others))
+
+
+def fix(report: Report, path: str) -> str | None:
+    """The command that mends what `check` found, unless the rewrite would refuse too."""
+    refusals = [s.reason for s in report.samplers if s.action == "refused"]
+    if not _failing(report) or not all("--assume-rank" in reason for reason in refusals):
+        return None
+    if path.startswith("-") or path in ("check", "verify", "targets"):
+        path = os.path.join(os.curdir, path)
+    out = f"{os.path.splitext(path)[0]}.rewritten.onnx"
+    rank = ["--assume-rank", "4"] if refusals else []
+    return shlex.join(["gsrewrite", path, out, "--target", report.target, *rank])
+
+
+def verified(result: Verification) -> Iterator[str]:
+    yield from compared(result)
+    yield "PASSED" if result.passed else f"FAILED: {result.diagnosis}"
+
+
+def compared(result: Verification) -> Iterator[str]:
+    groups: dict[tuple[str, str, str], list[Comparison]] = defaultdict(list)
+    for c in result.comparisons:  # samplers that pass share a row
+        alone = c.kind == "output" or not c.passed
+        groups[f"{c.kind} '{c.name}'" if alone else "", c.ran, c.against].append(c)
+    rows = []
+    for (title, ran, against), group in groups.items():
+        c = max(group, key=lambda each: each.error or 0)
+        title = title or f"{_samplers(len(group))} alone"
+        error = "-" if c.error is None else f"{c.error:.2g}"
+        tolerance = f"{c.atol:.2g} + {c.rtol:.2g}|x|" if c.rtol else f"{c.atol:.2g}"
+        rows.append((title, ran, against, error, tolerance, c.detail or "ok"))
+    if rows:
+        yield from _table(("Compared", "Ran on", "Against", "Error", "Tolerance", "Result"), rows)
+    if result.milliseconds_after is not None:
+        times = result.milliseconds_before, result.milliseconds_after
+        yield "Latency  " + " -> ".join("-" if ms is None else f"{ms:.3f} ms" for ms in times)
+    yield from (f"Note: {note}." for note in result.notes)
+
+
+def overview(targets: Iterable[Target]) -> Iterator[str]:
+    rows = [(t.name, t.versions, t.evidence) for t in targets]
+    yield from _table(("Target", "Covers", "Evidence"), rows)
+    yield ""
+    yield "`gsrewrite targets NAME` shows one in full."
+
+
+def profile(target: Target) -> Iterator[str]:
+    yield f"{target.name}: {target.versions} ({target.evidence})"
+    wide = "int32, or int64 where a table may pass 2^31 entries"
+    narrow = f"int32, up to 2^{target.index_bits} entries"
+    yield f"Indices: {wide if target.index_bits > 31 else narrow}"
+    rows = f"; rows from {target.rows_from} channels" if target.rows_from else ""
+    yield f"Form: {target.form}{rows}"
+    yield "Operators:"
+    types: dict[tuple[str, int], list[str]] = defaultdict(list)
+    for (op, dtype), since in sorted(target.operators.items()):
+        types[op, since].append(type_name(dtype))
+    groups: dict[str, list[str]] = defaultdict(list)
+    for (op, since), names in types.items():
+        kinds = "any type" if len(names) > 8 else ", ".join(names)
+        groups[kinds + f" from opset {since}" * (since > OLDEST_OPSET)].append(op)
+    yield from (f"  {kinds}: {' '.join(ops)}" for kinds, ops in groups.items())
+    yield "Standard samplers run correctly as they are, and --keep-native leaves them, except:"
+    yield from (f"  {gap.verdict}: {gap.reason}" for gap in target.gaps)
+
+
+def _failing(report: Report) -> list[Sampler]:
+    return [sampler for sampler in report.samplers if sampler.native != "runs"]
+
+
+def _samplers(count: int) -> str:
+    return "1 sampler" if count == 1 else f"{count} samplers"
+
+
+def _largest(sizes: Sequence[int | None]) -> str:
+    return "" if None in sizes else _bytes(max(size or 0 for size in sizes))
+
+
+def _remarks(report: Report, custom_nodes: Iterable[CustomNode]) -> Iterator[str]:
+    names: dict[str, list[str]] = defaultdict(list)
+    for sampler in report.samplers:
+        for note in sampler.notes:
+            names[note].append(sampler.name)
+    for note, (first, *rest) in names.items():
+        yield f"Warning: '{first}'{f' and {len(rest)} more' * bool(rest)}: {note}."
+    for (op, advice), count in Counter((n.op, n.advice) for n in custom_nodes).items():
+        yield f"Warning: {count} {op} left as {'it is' if count == 1 else 'they are'}: {advice}."
+    yield from (f"Note: {note}." for note in report.notes)
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Iterator[str]:
+    cells = [list(map(printable, row)) for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*cells)]
+    for row in cells:
+        yield "  ".join(cell.ljust(width) for cell, width in zip(row, widths)).rstrip()
+
+
+def _bytes(count: int) -> str:
+    power = min((len(str(count)) - 1) // 3, 3)
+    return f"{count / 1000**power:.1f} {' kMG'[power]}B" if power else f"{count} B"

@@ -1,1 +1,0 @@
-"""Scopes, shapes and splicing. The only package that changes a model."""

@@ -1,0 +1,1 @@
+"""An ONNX model as the passes see it. Only `editing` and `opset` change one."""

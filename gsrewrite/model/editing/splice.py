@@ -1,0 +1,51 @@
+"""Put new nodes where old ones stood."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from onnx import FunctionProto, ModelProto, NodeProto
+
+from gsrewrite.model import walk
+from gsrewrite.model.functions import DEFAULT_OPSET, standard_opset
+from gsrewrite.model.nodes import domain_of
+from gsrewrite.model.scopes import Scope
+
+
+@dataclass(frozen=True)
+class Edit:
+    """Replace the node at `index` of a scope with these nodes, which may be none."""
+
+    scope: Scope
+    index: int
+    nodes: Sequence[NodeProto]
+
+
+def splice(model: ModelProto, scopes: Sequence[Scope], edits: Iterable[Edit]) -> None:
+    """Apply the edits. `scopes` must list each scope after those inside it."""
+    by_scope: dict[Scope, dict[int, Sequence[NodeProto]]] = defaultdict(dict)
+    for edit in edits:
+        by_scope[edit.scope][edit.index] = edit.nodes
+    owners: list[ModelProto | FunctionProto] = [model, *model.functions]
+    before = [_domains(owner) for owner in owners]
+
+    for scope in filter(by_scope.__contains__, scopes):
+        body, changes = scope.body, by_scope[scope]
+        nodes = [new for index, old in enumerate(body.node) for new in changes.get(index, [old])]
+        gone = {name for index in changes for name in body.node[index].output}
+        gone -= {name for new in changes.values() for node in new for name in node.output}
+        del body.node[:]
+        body.node.extend(nodes)
+        for index in reversed([i for i, info in enumerate(body.value_info) if info.name in gone]):
+            del body.value_info[index]
+
+    for owner, had in zip(owners, before):
+        has, imports = _domains(owner), owner.opset_import
+        for index in reversed([i for i, e in enumerate(imports) if e.domain in had - has - {""}]):
+            del imports[index]
+        if "" in has and by_scope and all(domain_of(entry.domain) for entry in imports):
+            imports.add(domain="", version=standard_opset(model.opset_import, DEFAULT_OPSET))
+
+
+def _domains(owner: ModelProto | FunctionProto) -> set[str]:
+    return {domain_of(node.domain) for node in walk.nodes(owner)}

@@ -1,0 +1,39 @@
+"""Hold new nodes to onnx's strict inference before they touch the model."""
+
+import math
+from collections.abc import Sequence
+
+import onnx
+from onnx import NodeProto, helper, shape_inference
+
+from gsrewrite.errors import RewriteError
+from gsrewrite.model.inference.shapes import from_type, to_type
+from gsrewrite.model.tensors import FLOAT32, Tensor, bits
+
+
+def validate(
+    nodes: Sequence[NodeProto], inputs: Sequence[Tensor], outputs: Sequence[Tensor], opset: int
+) -> dict[str, int]:
+    """Raise unless the nodes give these outputs. Return the bytes of each tensor of fixed size."""
+
+    def declare(tensor: Tensor) -> onnx.ValueInfoProto:
+        typed = Tensor(tensor.name, tensor.dtype or FLOAT32, tensor.shape)
+        return helper.make_value_info(tensor.name, to_type(typed))
+
+    graph = helper.make_graph(nodes, "new", list(map(declare, inputs)), list(map(declare, outputs)))
+    newest = min(opset, onnx.defs.onnx_opset_version())
+    fragment = helper.make_model(graph, opset_imports=[helper.make_opsetid("", newest)])
+    try:
+        graph = shape_inference.infer_shapes(fragment, check_type=True, strict_mode=True).graph
+    except (shape_inference.InferenceError, onnx.checker.ValidationError, ValueError) as error:
+        raise RewriteError(
+            "the new nodes fail onnx's check, so a sampler's inputs are not what its contract "
+            f"says; check the model with onnx.checker. {str(error).splitlines()[0][:300]}"
+        ) from None
+    found = (from_type(i.name, i.type, lambda _: None) for i in [*graph.value_info, *graph.output])
+    return {
+        tensor.name: math.prod(sizes) * bits(tensor.dtype) // 8
+        for tensor in found
+        if tensor.shape is not None
+        and len(sizes := [size for size in tensor.shape if isinstance(size, int)]) == tensor.rank
+    }

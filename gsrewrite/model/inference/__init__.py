@@ -1,0 +1,295 @@
+"""Work out types, shapes and small contents through a whole model.
+
+Only what follows from the graph's inputs counts, and inputs' sizes of one name are taken as equal.
+onnx's whole-model inference would not do: it stops at custom nodes, trusts stale value_info, and
+needs a sorted graph.
+"""
+
+from collections import ChainMap, defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+from functools import reduce
+
+import numpy as np
+from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto
+
+from gsrewrite import limits
+from gsrewrite.errors import InputError
+from gsrewrite.model import functions, walk
+from gsrewrite.model.inference.folding import is_small
+from gsrewrite.model.inference.shapes import dequantized, from_type, infer_outputs
+from gsrewrite.model.nodes import Operation
+from gsrewrite.model.scopes import Scope
+from gsrewrite.model.tensors import (
+    ANONYMOUS,
+    INT64,
+    UNKNOWN,
+    Array,
+    Dim,
+    Symbolic,
+    Tensor,
+    unknown_size,
+)
+
+Rule = Callable[[Operation], Tensor | None]  # the output of a node that onnx need not know
+Reader = Callable[[TensorProto], Array | None]
+Call = tuple[NodeProto, Operation]
+
+
+def infer(
+    model: ModelProto, rule: Rule, read: Reader, wanted: Callable[[NodeProto], bool]
+) -> list[Scope]:
+    """Return every scope, each after those inside it.
+
+    A function is inferred once, with what all its calls have in common. If it holds a `wanted`
+    node and its calls differ in attributes, types or ranks, each kind gets a copy of it.
+    """
+    state = _Inference(model, rule, read)
+    state.enter(
+        Scope(model.graph, (), state.opset, {}, ChainMap()), _main_inputs(model.graph), True
+    )
+
+    holders: set[functions.Key] = set()
+    callees = functions.callees_first(state.functions)
+    for key, called in callees.items():
+        if called & holders or any(map(wanted, walk.nodes(state.functions[key]))):
+            holders.add(key)
+    taken = {f.name for f in model.functions} | {node.op_type for node in walk.nodes(model)}
+    for key in reversed(callees):
+        kinds: dict[Hashable, list[Call]] = defaultdict(list)
+        for node, op in state.calls.pop(key, []):
+            ranks = tuple(tensor and (tensor.dtype, tensor.rank) for tensor in op.inputs)
+            options = sorted((n, a.SerializeToString()) for n, a in op.attributes.items())
+            kinds[(*ranks, *options) if key in holders else ()].append((node, op))
+        groups = list(kinds.values()) or [[]]
+        original = state.functions[key]
+        copies = [functions.clone(model, original, (n for n, _ in g), taken) for g in groups[1:]]
+        for function, group in zip([original, *copies], groups):
+            state.functions[functions.key_of(function)] = function
+            state.call(function, [op for _, op in group], record=True)
+    return state.scopes
+
+
+def join(a: Tensor, b: Tensor) -> Tensor:
+    """What holds for a tensor that may be either of two."""
+    shape = None
+    if a.shape is not None and a.rank == b.rank:
+        shape = tuple(x if x == y else unknown_size() for x, y in zip(a.dims, b.dims))
+    same = (
+        a.constant is not None and b.constant is not None and np.array_equal(a.constant, b.constant)
+    )
+    dtype = a.dtype if a.dtype == b.dtype else UNKNOWN
+    step = b.step if a.step is None else a.step  # it may be dequantized, if either is
+    return Tensor(a.name, dtype, shape, a.content if same else None, step=step)
+
+
+def _main_inputs(graph: GraphProto) -> list[Tensor]:
+    def named(name: str) -> Dim | None:
+        return None if name in ANONYMOUS else Symbolic((repr(name),))
+
+    return [from_type(info.name, info.type, named) for info in graph.input]
+
+
+def _as_declared(op: Operation, function: FunctionProto) -> Operation:
+    """A call with all the function's inputs, and with its defaults filled in."""
+    defaults = {default.name: default for default in function.attribute_proto}
+    inputs = tuple(map(op.input, range(len(function.input))))
+    return replace(op, inputs=inputs, attributes={**defaults, **op.attributes})
+
+
+def _common_arguments(calls: Sequence[Operation]) -> dict[str, AttributeProto]:
+    """An attribute on which the calls disagree stays a reference."""
+    given = {name: attribute for op in calls for name, attribute in op.attributes.items()}
+    return {
+        name: attribute
+        if all(op.attributes.get(name) == attribute for op in calls)
+        else AttributeProto(name=name, ref_attr_name=name)
+        for name, attribute in given.items()
+    }
+
+
+class _Inference:
+    def __init__(self, model: ModelProto, rule: Rule, read: Reader) -> None:
+        self.rule, self.read = rule, read
+        self.opset = functions.standard_opset(model.opset_import, functions.DEFAULT_OPSET)
+        self.functions = {functions.key_of(function): function for function in model.functions}
+        self.scopes: list[Scope] = []
+        self.calls: dict[functions.Key, list[Call]] = defaultdict(list)
+        self.visits = limits.VISITS * (1000 + functions.inlined_size(model, self.functions))
+
+    def enter(self, scope: Scope, inputs: Sequence[Tensor | None], record: bool) -> list[Tensor]:
+        """Fill an empty scope and return its outputs. A trial leaves `record` off."""
+        body = scope.body
+        self.visits -= len(body.node) + 1
+        if self.visits < 0:
+            raise InputError(
+                "too many loops inside one another change the shape of their state: export the "
+                "model with the inner loops unrolled"
+            )
+        if isinstance(body, GraphProto):
+            for stored in body.initializer:
+                scope.tensors[stored.name] = self._stored(stored.name, stored)
+            for sparse in body.sparse_initializer:
+                name = sparse.values.name
+                scope.tensors[name] = Tensor(
+                    name, sparse.values.data_type, _stored_shape(sparse.dims)
+                )
+        names = walk.names(body.input)
+        _bind(scope, names, inputs)  # an initializer that is also an input is no constant
+        for index in scope.order:
+            node = body.node[index]
+            _bind(scope, node.output, self._node(scope, node, record))
+        if record:
+            self.scopes.append(scope)
+        return [scope.tensors.get(name) or Tensor(name) for name in walk.output_names(body)]
+
+    def call(self, function: FunctionProto, calls: list[Operation], record: bool) -> list[Tensor]:
+        """Infer a function's body from what these calls have in common."""
+        given = dict(zip(function.input, zip(*(op.inputs for op in calls))))
+        inputs = [reduce(join, [t or Tensor("") for t in each]) for each in given.values()]
+        defaults = {default.name: default for default in function.attribute_proto}
+        scope = Scope(
+            function,
+            (functions.title(function),),
+            functions.standard_opset(function.opset_import, self.opset),
+            _common_arguments(calls) if calls else defaults,
+            ChainMap(),
+            frozenset(name for name, each in given.items() if not any(each)),
+        )
+        return self.enter(scope, inputs, record)
+
+    def _node(self, scope: Scope, node: NodeProto, record: bool) -> Sequence[Tensor | None]:
+        op = scope.operation(node)
+        if (key := functions.key_of(node)) in self.functions:
+            op = _as_declared(op, self.functions[key])
+            if record:
+                self.calls[key].append((node, op))
+            return self.call(self.functions[key], [op], record=False)
+        if branches := dict(walk.subgraphs(node)):
+            return self._control_flow(scope, node, op, branches, record)
+        if not _resolved(op):
+            return []
+        if (result := self.rule(op)) is not None:
+            return [result]
+        if op.op == "DequantizeLinear" and op.outputs:
+            return [dequantized(op)]
+        if op.domain:
+            return []
+        return [self._constant(op)] if op.op == "Constant" else infer_outputs(op)
+
+    def _stored(self, name: str, stored: TensorProto) -> Tensor:
+        shape = _stored_shape(stored.dims)
+        return Tensor(name, stored.data_type, shape, self.read(stored) if is_small(shape) else None)
+
+    def _constant(self, op: Operation) -> Tensor | None:
+        for name, attribute in op.attributes.items():
+            if name == "value":
+                return self._stored("", attribute.t)
+            if name in ("value_int", "value_ints", "value_float", "value_floats"):
+                ints = "int" in name
+                numbers = (attribute.ints, attribute.i) if ints else (attribute.floats, attribute.f)
+                array = np.array(numbers[not name.endswith("s")], np.int64 if ints else np.float32)
+                content = array if is_small(array.shape) else None
+                return Tensor("", INT64 if ints else TensorProto.FLOAT, array.shape, content)
+        return None
+
+    def _control_flow(
+        self,
+        scope: Scope,
+        node: NodeProto,
+        op: Operation,
+        graphs: dict[str, GraphProto],
+        record: bool,
+    ) -> Sequence[Tensor]:
+        def enter(name: str, inputs: Sequence[Tensor], record: bool = record) -> list[Tensor]:
+            path = (*scope.path, f"{walk.label(node)}.{name}")
+            inner = replace(scope, body=graphs[name], path=path, tensors=scope.tensors.new_child())
+            return self.enter(inner, inputs, record)
+
+        inputs = [tensor or Tensor("") for tensor in op.inputs]
+        kind = (op.domain, op.op, *sorted(graphs))
+        if kind == ("", "If", "else_branch", "then_branch") and inputs:
+            then, otherwise = enter("then_branch", []), enter("else_branch", [])
+            if (condition := inputs[0].constant) is not None:
+                return then if condition.any() else otherwise
+            return [join(a, b) for a, b in zip(then, otherwise)]
+        if kind == ("", "Loop", "body"):
+            counters = [Tensor("", INT64), Tensor("", TensorProto.BOOL)]
+            return self._iterate(
+                lambda state, r: enter("body", counters + state, r)[1:], inputs[2:], [], record
+            )
+        if kind == ("", "Scan", "body") and op.opset >= 9 and _resolved(op):
+            carried = len(inputs) - op.attributes.get("num_scan_inputs", AttributeProto()).i
+            axes = {n: list(a.ints) for n, a in op.attributes.items()}
+            pairs = zip(inputs[carried:], axes.get("scan_input_axes") or [0] * len(inputs))
+            slices = [_without_axis(tensor, axis) for tensor, axis in pairs]
+            return self._iterate(
+                lambda state, r: enter("body", state + slices, r),
+                inputs[:carried],
+                axes.get("scan_output_axes", []),
+                record,
+            )
+        for name in graphs:
+            enter(name, [])
+        return []
+
+    def _iterate(
+        self,
+        step: Callable[[list[Tensor], bool], list[Tensor]],
+        first: list[Tensor],
+        stack_axes: list[int],
+        record: bool,
+    ) -> list[Tensor]:
+        """Forget facts about a loop's state until those that are left survive an iteration."""
+
+        def kept(state: list[Tensor]) -> Hashable:
+            return tuple(
+                (t.dtype, t.shape and tuple(a == b for a, b in zip(t.dims, start.dims)))
+                for t, start in zip(state, first)
+            )
+
+        state = [Tensor(t.name, t.dtype, t.shape) for t in first]
+        while True:
+            outputs = step(state, False)
+            wider = [replace(join(a, b), dtype=a.dtype) for a, b in zip(state, outputs)]
+            if kept(wider) == kept(state):
+                break
+            state = wider
+        if record:
+            outputs = step(state, True)
+        stacks = zip(outputs[len(state) :], stack_axes or [0] * len(outputs))
+        finals = [replace(join(a, b), dtype=a.dtype, content=None) for a, b in zip(first, state)]
+        return finals + [_with_axis(tensor, axis) for tensor, axis in stacks]
+
+
+def _resolved(op: Operation) -> bool:
+    return not any(attribute.ref_attr_name for attribute in op.attributes.values())
+
+
+def _stored_shape(dims: Sequence[int]) -> tuple[int, ...] | None:
+    return tuple(dims) if len(dims) <= limits.RANK and min(dims, default=0) >= 0 else None
+
+
+def _bind(scope: Scope, names: Sequence[str], found: Sequence[Tensor | None]) -> None:
+    """Name what was found, and fall back on the declared type and rank."""
+    for index, name in enumerate(names):
+        tensor = (found[index] if index < len(found) else None) or Tensor(name)
+        if tensor.dtype == UNKNOWN or tensor.shape is None:
+            declared = scope.declared(name)
+            shape = declared.shape if tensor.shape is None else tensor.shape
+            tensor = replace(tensor, dtype=tensor.dtype or declared.dtype, shape=shape)
+        scope.tensors[name] = tensor if tensor.name == name else replace(tensor, name=name)
+
+
+def _without_axis(tensor: Tensor, axis: int) -> Tensor:
+    if not tensor.shape:
+        return Tensor("", tensor.dtype)
+    axis %= len(tensor.shape)
+    return Tensor("", tensor.dtype, tensor.shape[:axis] + tensor.shape[axis + 1 :])
+
+
+def _with_axis(tensor: Tensor, axis: int) -> Tensor:
+    if tensor.shape is None:
+        return Tensor("", tensor.dtype)
+    axis %= len(tensor.shape) + 1
+    return Tensor("", tensor.dtype, (*tensor.shape[:axis], unknown_size(), *tensor.shape[axis:]))

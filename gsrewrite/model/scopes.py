@@ -1,0 +1,71 @@
+"""A graph, subgraph or function body, with what is known about its tensors."""
+
+from collections import ChainMap
+from collections.abc import Container, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from onnx import AttributeProto, NodeProto, ValueInfoProto
+
+from gsrewrite.model.nodes import Operation, domain_of
+from gsrewrite.model.tensors import Tensor, unknown_size
+from gsrewrite.model.walk import Body, declarations, execution_order, producers, reads
+
+
+@dataclass(frozen=True, eq=False)
+class Scope:
+    body: Body
+    path: tuple[str, ...]  # from the main graph or a function down to here; () for the main graph
+    opset: int
+    arguments: Mapping[str, AttributeProto]  # the attributes of the enclosing function's call
+    tensors: ChainMap[str, Tensor]
+    omitted: frozenset[str] = frozenset()  # the inputs that this function's calls leave out
+
+    @cached_property
+    def order(self) -> list[int]:
+        return execution_order(self.body)
+
+    @cached_property
+    def producers(self) -> dict[str, int]:
+        return producers(self.body)
+
+    def ancestors(self, names: Iterable[str], stop: Container[str] = ()) -> set[int]:
+        """The nodes that compute the named tensors, going no further back than `stop`."""
+        found, pending = set(), list(names)
+        while pending:
+            name = pending.pop()
+            index = None if name in stop else self.producers.get(name)
+            if index is not None and index not in found:
+                found.add(index)
+                pending.extend(reads(self.body.node[index]))
+        return found
+
+    @cached_property
+    def declarations(self) -> dict[str, ValueInfoProto]:
+        return {info.name: info for info in declarations(self.body)}
+
+    def declared(self, name: str) -> Tensor:
+        """The type and rank that the file states. Its sizes go stale, so they are never used."""
+        if name not in self.declarations:
+            return Tensor(name)
+        kind = self.declarations[name].type.tensor_type
+        shape = tuple(unknown_size() for _ in kind.shape.dim) if kind.HasField("shape") else None
+        return Tensor(name, kind.elem_type, shape)
+
+    def operation(self, node: NodeProto) -> Operation:
+        attributes = {}
+        for attribute in node.attribute:
+            if not attribute.ref_attr_name:
+                attributes[attribute.name] = attribute
+            elif attribute.ref_attr_name in self.arguments:
+                attributes[attribute.name] = bound = AttributeProto()
+                bound.CopyFrom(self.arguments[attribute.ref_attr_name])
+                bound.name = attribute.name
+        inputs = [
+            self.tensors.get(name) or Tensor(name) if name and name not in self.omitted else None
+            for name in node.input
+        ]
+        outputs = tuple(map(self.declared, node.output))
+        return Operation(
+            node.op_type, domain_of(node.domain), self.opset, tuple(inputs), outputs, attributes
+        )

@@ -1,0 +1,1 @@
+"""find -> plan -> build -> splice. `pipeline` runs them in order."""
