@@ -10,10 +10,10 @@ from gsrewrite.dialects import affine, attention, convolution, correlation, grid
 from gsrewrite.dialects.contract import Reading, UnknownRank, shaped
 from gsrewrite.errors import Refusal
 from gsrewrite.limits import OLDEST_OPSET
-from gsrewrite.model.nodes import Operation
+from gsrewrite.model.nodes import Node
 from gsrewrite.model.tensors import FLOAT32, UNKNOWN
 
-Dialect = Callable[[Operation], Reading]
+Dialect = Callable[[Node], Reading]
 
 _bevformer = partial(grid.plugin, bevformer=True)
 _modulated = partial(convolution.plugin, modulated=True)
@@ -57,29 +57,29 @@ def may_be_sampler(node: NodeProto) -> bool:
     return node.op_type in _NODES or node.op_type in _ATEN or node.op_type in _WRAPPERS
 
 
-def find_dialect(op: Operation) -> Dialect | None:
-    if op.op == "ATen":
-        return _ATEN.get(str(op.attribute("operator")))
-    if op.op == "TRT_PluginV2":
-        return grid.serialized if op.attribute("name") == "GridSampler" else None
-    if op.domain in ("org.pytorch.aten", "aten") or (not op.domain and len(op.inputs) > 2):
-        return _ATEN.get(op.op) or _NODES.get(op.op)
-    return _NODES.get(op.op)
+def find_dialect(node: Node) -> Dialect | None:
+    if node.op_type == "ATen":
+        return _ATEN.get(str(node.attribute("operator")))
+    if node.op_type == "TRT_PluginV2":
+        return grid.serialized if node.attribute("name") == "GridSampler" else None
+    if node.domain in ("org.pytorch.aten", "aten") or (not node.domain and len(node.inputs) > 2):
+        return _ATEN.get(node.op_type) or _NODES.get(node.op_type)
+    return _NODES.get(node.op_type)
 
 
-def read(dialect: Dialect, op: Operation, assume_rank: int | None) -> Reading:
-    if op.opset < OLDEST_OPSET:
-        raise Refusal(f"the model's opset is {op.opset}; export it at {OLDEST_OPSET} or later")
-    if len(op.outputs) != 1 or not op.outputs[0].name:
+def read(dialect: Dialect, node: Node, assume_rank: int | None) -> Reading:
+    if node.opset < OLDEST_OPSET:
+        raise Refusal(f"the model's opset is {node.opset}; export it at {OLDEST_OPSET} or later")
+    if len(node.outputs) != 1 or not node.outputs[0].name:
         raise Refusal("it should have one output")
-    first, notes = op.input(0), []
+    first, notes = node.input(0), []
     if first is not None and first.dtype == UNKNOWN:
-        if op.outputs[0].dtype == UNKNOWN:
+        if node.outputs[0].dtype == UNKNOWN:
             notes.append(f"the type of '{first.name}' cannot be found, and was taken as float32")
-        first = replace(first, dtype=op.outputs[0].dtype or FLOAT32)
-        op = replace(op, inputs=(first, *op.inputs[1:]))
+        first = replace(first, dtype=node.outputs[0].dtype or FLOAT32)
+        node = replace(node, inputs=(first, *node.inputs[1:]))
     try:
-        reading = dialect(op)
+        reading = dialect(node)
     except UnknownRank:
         if assume_rank is None or first is None:
             raise Refusal(
@@ -87,6 +87,6 @@ def read(dialect: Dialect, op: Operation, assume_rank: int | None) -> Reading:
                 "--assume-rank 5 for volumes"
             ) from None
         first = shaped("X", first, *[None] * assume_rank)
-        reading = dialect(replace(op, inputs=(first, *op.inputs[1:])))
+        reading = dialect(replace(node, inputs=(first, *node.inputs[1:])))
         notes.append(f"its rank was taken as {assume_rank}")
     return replace(reading, notes=(*notes, *reading.notes))

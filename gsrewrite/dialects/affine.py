@@ -5,24 +5,29 @@ from typing import Any
 from gsrewrite.description import AffineGrid
 from gsrewrite.dialects.contract import Reading, floating, inputs, scalar, shaped, whole
 from gsrewrite.errors import Refusal
-from gsrewrite.model.nodes import Operation
+from gsrewrite.model.nodes import Node
 from gsrewrite.model.tensors import INT32, INT64, UNKNOWN, Tensor
 
 
-def standard(op: Operation) -> Reading:
-    theta, size = inputs(op, "theta size")
-    grid = _affine_grid(op, theta, size, op.attribute("align_corners", 0))
-    return Reading(grid, standard=not op.domain and op.opset >= 20)
+def standard(node: Node) -> Reading:
+    theta, size = inputs(node, "theta size")
+    grid = _affine_grid(node, theta, size, node.attribute("align_corners", 0))
+    return Reading(grid, standard=not node.domain and node.opset >= 20)
 
 
-def aten(op: Operation) -> Reading:
-    theta, size, aligned = inputs(op, "theta size align_corners")
-    return Reading(_affine_grid(op, theta, size, scalar("align_corners", aligned)))
+def aten(node: Node) -> Reading:
+    theta, size, aligned = inputs(node, "theta size align_corners")
+    return Reading(_affine_grid(node, theta, size, scalar("align_corners", aligned)))
 
 
-def _affine_grid(op: Operation, theta: Tensor, size: Tensor, aligned: Any) -> AffineGrid:
+def _affine_grid(node: Node, theta: Tensor, size: Tensor, aligned: Any) -> AffineGrid:
     theta, size = shaped("theta", theta, None, None, None), shaped("size", size, None)
-    hints = (theta.static(1), 0), (theta.static(2), 1), (size.static(0), 2), (op.outputs[0].rank, 2)
+    hints = (
+        (theta.static(1), 0),
+        (theta.static(2), 1),
+        (size.static(0), 2),
+        (node.outputs[0].rank, 2),
+    )
     rank = next((known - extra for known, extra in hints if known is not None), None)
     if rank not in (2, 3) or size.dtype not in (INT32, INT64, UNKNOWN):
         raise Refusal("it needs a theta of shape (N, 2, 3) or (N, 3, 4), and a size of integers")

@@ -4,14 +4,14 @@ from gsrewrite import limits
 from gsrewrite.description import Attention
 from gsrewrite.dialects.contract import Reading, floating, inputs, not_empty, shaped, whole
 from gsrewrite.errors import Refusal
-from gsrewrite.model.nodes import Operation
+from gsrewrite.model.nodes import Node
 from gsrewrite.model.tensors import Tensor, static_size
 
 
-def plugin(op: Operation, merge_heads: bool) -> Reading:
+def plugin(node: Node, merge_heads: bool) -> Reading:
     names = "value spatial_shapes level_start_index locations weights"
-    value, shapes, starts, locations, weights = inputs(op, names)
-    if op.attribute("Mode", 0) != 0:
+    value, shapes, starts, locations, weights = inputs(node, names)
+    if node.attribute("Mode", 0) != 0:
         raise Refusal("its Mode is not 0, so its inputs have other meanings")
     if locations.rank != 6:  # BEVFormer passes five other inputs under the same names
         raise Refusal(

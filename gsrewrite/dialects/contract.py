@@ -6,7 +6,7 @@ from typing import Any
 
 from gsrewrite.description import Description
 from gsrewrite.errors import Refusal
-from gsrewrite.model.nodes import Operation
+from gsrewrite.model.nodes import Node
 from gsrewrite.model.tensors import FLOATS, UNKNOWN, Tensor, type_name, unknown_size
 
 
@@ -21,13 +21,13 @@ class UnknownRank(Refusal):
     """The rank of the node's first input cannot be found."""
 
 
-def inputs(op: Operation, names: str) -> list[Any]:
+def inputs(node: Node, names: str) -> list[Any]:
     """Return the inputs, given their names. Those in brackets are optional, and may be None."""
     wanted = names.split()
-    found = [op.input(index) for index in range(len(wanted))]
+    found = [node.input(index) for index in range(len(wanted))]
     lacking = [name for name, t in zip(wanted, found) if t is None and not name.startswith("[")]
-    if lacking or any(op.inputs[len(wanted) :]):
-        fault = f"lacks {', '.join(lacking)}" if lacking else f"has {len(op.inputs)}"
+    if lacking or any(node.inputs[len(wanted) :]):
+        fault = f"lacks {', '.join(lacking)}" if lacking else f"has {len(node.inputs)}"
         raise Refusal(f"it should have the inputs {', '.join(wanted)}, but {fault}")
     return found
 

@@ -7,39 +7,41 @@ from gsrewrite import limits
 from gsrewrite.description import DeformConv
 from gsrewrite.dialects.contract import Reading, floating, inputs, not_empty, scalar, shaped, whole
 from gsrewrite.errors import Refusal
-from gsrewrite.model.nodes import Operation
+from gsrewrite.model.nodes import Node
 from gsrewrite.model.tensors import Tensor
 
 
-def standard(op: Operation) -> Reading:
-    x, w, offset, bias, mask = inputs(op, "X W offset [B] [mask]")
+def standard(node: Node) -> Reading:
+    x, w, offset, bias, mask = inputs(node, "X W offset [B] [mask]")
     names = {"strides": 1, "pads": 0, "dilations": 1, "group": 1, "offset_group": 1}
-    options = [op.attribute(name, default) for name, default in names.items()]
-    options.append(op.attribute("kernel_shape"))
-    return Reading(_convolution(x, w, offset, bias, mask, *options), standard=op.opset >= 19)
+    options = [node.attribute(name, default) for name, default in names.items()]
+    options.append(node.attribute("kernel_shape"))
+    return Reading(_convolution(x, w, offset, bias, mask, *options), standard=node.opset >= 19)
 
 
-def plugin(op: Operation, modulated: bool) -> Reading:
+def plugin(node: Node, modulated: bool) -> Reading:
     if modulated:
-        x, offset, mask, w, bias = inputs(op, "X offset mask W [B]")
+        x, offset, mask, w, bias = inputs(node, "X offset mask W [B]")
     else:
-        (x, offset, w), mask, bias = inputs(op, "X offset W"), None, None
-    if missing := [name for name in ("stride", "padding", "dilation") if name not in op.attributes]:
+        (x, offset, w), mask, bias = inputs(node, "X offset W"), None, None
+    if missing := [
+        name for name in ("stride", "padding", "dilation") if name not in node.attributes
+    ]:
         raise Refusal(f"it lacks the attribute {missing[0]}; add it to the node")
-    stride, pads, dilation = map(op.attribute, ("stride", "padding", "dilation"))
+    stride, pads, dilation = map(node.attribute, ("stride", "padding", "dilation"))
     if isinstance(pads, list) and len(pads) == 4:  # mmdeploy writes (top, bottom, left, right)
         pads = pads[::2] + pads[1::2]
-    groups = op.attribute("groups", op.attribute("group", 1))
-    offset_groups = op.attribute("deform_groups", op.attribute("deformable_group", 1))
+    groups = node.attribute("groups", node.attribute("group", 1))
+    offset_groups = node.attribute("deform_groups", node.attribute("deformable_group", 1))
     conv = _convolution(x, w, offset, bias, mask, stride, pads, dilation, groups, offset_groups)
     unequal = any(len(set(pair)) > 1 for pair in (conv.strides, conv.pads, conv.dilations))
     note = "pairs are read as (height, width), as exported; TensorRT plugins swap them"
     return Reading(conv, (note,) * unequal)
 
 
-def torchvision(op: Operation) -> Reading:
+def torchvision(node: Node) -> Reading:
     names = "stride_h stride_w pad_h pad_w dilation_h dilation_w groups offset_groups use_mask"
-    x, w, offset, mask, bias, *given = inputs(op, f"X W offset [mask] [B] {names}")
+    x, w, offset, mask, bias, *given = inputs(node, f"X W offset [mask] [B] {names}")
     *pairs, groups, offset_groups, use_mask = map(scalar, names.split(), given)
     if use_mask and mask is None:
         raise Refusal("it sets use_mask but lacks the mask")

@@ -3,13 +3,13 @@
 from gsrewrite import limits
 from gsrewrite.description import Correlation
 from gsrewrite.dialects.contract import Reading, floating, inputs, not_empty, shaped, whole
-from gsrewrite.model.nodes import Operation
+from gsrewrite.model.nodes import Node
 
 
-def corr_sampler(op: Operation) -> Reading:
-    volume, coords = inputs(op, "volume coords")
+def corr_sampler(node: Node) -> Reading:
+    volume, coords = inputs(node, "volume coords")
     volume = not_empty("volume", shaped("volume", volume, None, None, None, None), slice(3, 4))
     coords = shaped("coords", coords, volume.static(0), None, volume.static(1), volume.static(2))
-    radius = whole("radius", op.attribute("radius"), 0, limits.RADIUS)
+    radius = whole("radius", node.attribute("radius"), 0, limits.RADIUS)
     coords = not_empty("coords", floating("coords", coords), slice(1, 2))
     return Reading(Correlation(floating("volume", volume), coords, radius))

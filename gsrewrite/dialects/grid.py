@@ -19,7 +19,7 @@ from gsrewrite.dialects.contract import (
     whole,
 )
 from gsrewrite.errors import Refusal
-from gsrewrite.model.nodes import Operation
+from gsrewrite.model.nodes import Node
 from gsrewrite.model.tensors import FLOAT32, NUMBERS, Tensor, type_name
 
 T = TypeVar("T")
@@ -44,70 +44,70 @@ _PLUGIN_BOOKKEEPING = {"name", "version", "namespace", "plugin_version", "plugin
 _STATE = struct.Struct("<40xiiB4x")  # five sizes, mode, padding, align_corners, type
 
 
-def standard(op: Operation) -> Reading:
+def standard(node: Node) -> Reading:
     """GridSample. Exporters also write it with the other opset's mode names, and 5-D at 16."""
-    x, grid = inputs(op, "X grid")
-    sampler = _sampler(op, x, grid, _options(op))
-    opset = 16 if op.domain else op.opset  # com.microsoft's node is the standard's forerunner
+    x, grid = inputs(node, "X grid")
+    sampler = _sampler(node, x, grid, _options(node))
+    opset = 16 if node.domain else node.opset  # com.microsoft's node is the standard's forerunner
     as_specified = (
         sampler.first_opset <= opset
-        and op.attribute("mode", sampler.mode_name(opset)) == sampler.mode_name(opset)
-        and (not op.domain or sampler.image.dtype == FLOAT32)
-        and isinstance(op.attribute("padding_mode", ""), str)
-        and op.attributes.keys() <= {names[0] for names in _SPELLINGS}
+        and node.attribute("mode", sampler.mode_name(opset)) == sampler.mode_name(opset)
+        and (not node.domain or sampler.image.dtype == FLOAT32)
+        and isinstance(node.attribute("padding_mode", ""), str)
+        and node.attributes.keys() <= {names[0] for names in _SPELLINGS}
     )
     return Reading(sampler, standard=as_specified)
 
 
-def plugin(op: Operation, rank: int | None = None, bevformer: bool = False) -> Reading:
-    x, grid = inputs(op, "X grid")
-    sampler = _sampler(op, x, grid, _options(op), rank, bevformer)
+def plugin(node: Node, rank: int | None = None, bevformer: bool = False) -> Reading:
+    x, grid = inputs(node, "X grid")
+    sampler = _sampler(node, x, grid, _options(node), rank, bevformer)
     notes = []
     if sampler.mode == "nearest":
         notes.append("ties round to even, as in PyTorch; TensorRT plugins round them away from 0")
     if sampler.mode == "cubic":
         notes.append("cubic mode follows PyTorch; some TensorRT plugins run it as linear")
-    spelled_out = any(isinstance(option, str) for option in _options(op))
+    spelled_out = any(isinstance(option, str) for option in _options(node))
     if spelled_out and (sampler.mode, sampler.padding) != ("linear", "zeros"):
         notes.append("its attributes are followed as written; the plugin misreads such strings")
     return Reading(sampler, tuple(notes))
 
 
-def aten(op: Operation, rank: int | None = None) -> Reading:
+def aten(node: Node, rank: int | None = None) -> Reading:
     names = "X grid mode padding align_corners"
-    x, grid, *options = inputs(op, names)
-    return Reading(_sampler(op, x, grid, list(map(scalar, names.split()[2:], options)), rank))
+    x, grid, *options = inputs(node, names)
+    return Reading(_sampler(node, x, grid, list(map(scalar, names.split()[2:], options)), rank))
 
 
-def serialized(op: Operation) -> Reading:
+def serialized(node: Node) -> Reading:
     """GridSampler as a TRT_PluginV2 node, which holds the plugin's own state."""
-    state = op.attributes["data"].s if "data" in op.attributes else b""
+    state = node.attributes["data"].s if "data" in node.attributes else b""
     if len(state) != _STATE.size:
         raise Refusal(f"its data should have {_STATE.size} bytes, not {len(state)}")
     options = zip(_SPELLINGS, _STATE.unpack(state))
-    return plugin(replace(op, attributes={n[0]: make_attribute(n[0], v) for n, v in options}), 4)
+    return plugin(replace(node, attributes={n[0]: make_attribute(n[0], v) for n, v in options}), 4)
 
 
-def _options(op: Operation) -> list[Any]:
+def _options(node: Node) -> list[Any]:
     known = {name for names in _SPELLINGS for name in names} | _PLUGIN_BOOKKEEPING
-    if strange := sorted(op.attributes.keys() - known):
+    if strange := sorted(node.attributes.keys() - known):
         raise Refusal(f"it has an attribute '{strange[0]}' of unknown meaning")
-    given = [[name for name in names if name in op.attributes] for names in _SPELLINGS]
+    given = [[name for name in names if name in node.attributes] for names in _SPELLINGS]
     for names in given:
-        if any(op.attribute(name) != op.attribute(names[0]) for name in names[1:]):
+        if any(node.attribute(name) != node.attribute(names[0]) for name in names[1:]):
             raise Refusal(f"its attributes {' and '.join(names)} disagree")
-    return [op.attribute(names[0]) if names else 0 for names in given]
+    return [node.attribute(names[0]) if names else 0 for names in given]
 
 
 def _sampler(
-    op: Operation,
+    node: Node,
     x: Tensor,
     grid: Tensor,
     options: list[Any],
     rank: int | None = None,
     bevformer: bool = False,
 ) -> GridSample:
-    ranks = (rank, x.rank, grid.rank, op.outputs[0].rank)
+    ranks = (rank, x.rank, grid.rank, node.outputs[0].rank)
     if (rank := next((known for known in ranks if known is not None), None)) is None:
         raise UnknownRank
     if not 3 <= rank <= limits.SPATIAL_AXES + 2:

@@ -19,8 +19,8 @@ def qualified(node: NodeProto) -> str:
 
 
 @dataclass(frozen=True)
-class Operation:
-    op: str
+class Node:
+    op_type: str
     domain: str
     opset: int  # of the standard domain
     inputs: tuple[Tensor | None, ...]  # None where an optional one is left out

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from onnx import AttributeProto, NodeProto, ValueInfoProto
 
-from gsrewrite.model.nodes import Operation, domain_of
+from gsrewrite.model.nodes import Node, domain_of
 from gsrewrite.model.tensors import Tensor, unknown_size
 from gsrewrite.model.walk import Body, declarations, execution_order, producers, reads
 
@@ -52,9 +52,9 @@ class Scope:
         shape = tuple(unknown_size() for _ in kind.shape.dim) if kind.HasField("shape") else None
         return Tensor(name, kind.elem_type, shape)
 
-    def operation(self, node: NodeProto) -> Operation:
+    def node(self, proto: NodeProto) -> Node:
         attributes = {}
-        for attribute in node.attribute:
+        for attribute in proto.attribute:
             if not attribute.ref_attr_name:
                 attributes[attribute.name] = attribute
             elif attribute.ref_attr_name in self.arguments:
@@ -63,9 +63,9 @@ class Scope:
                 bound.name = attribute.name
         inputs = [
             self.tensors.get(name) or Tensor(name) if name and name not in self.omitted else None
-            for name in node.input
+            for name in proto.input
         ]
-        outputs = tuple(map(self.declared, node.output))
-        return Operation(
-            node.op_type, domain_of(node.domain), self.opset, tuple(inputs), outputs, attributes
+        outputs = tuple(map(self.declared, proto.output))
+        return Node(
+            proto.op_type, domain_of(proto.domain), self.opset, tuple(inputs), outputs, attributes
         )

@@ -13,7 +13,7 @@ from gsrewrite.errors import Refusal
 from gsrewrite.model import walk
 from gsrewrite.model.functions import key_of
 from gsrewrite.model.inference import Reader, infer
-from gsrewrite.model.nodes import Operation, qualified
+from gsrewrite.model.nodes import Node, qualified
 from gsrewrite.model.scopes import Scope
 from gsrewrite.model.tensors import Tensor
 from gsrewrite.report import CustomNode
@@ -52,11 +52,11 @@ class Survey:
 def survey(model: ModelProto, read: Reader, assume_rank: int | None = None) -> Survey:
     """Infer and find. A function whose calls disagree is split, so pass a model of your own."""
 
-    def result(op: Operation) -> Tensor | None:
-        if (dialect := dialects.find_dialect(op)) is None:
+    def result(node: Node) -> Tensor | None:
+        if (dialect := dialects.find_dialect(node)) is None:
             return None
         try:
-            return Tensor("", *dialects.read(dialect, op, assume_rank).description.result)
+            return Tensor("", *dialects.read(dialect, node, assume_rank).description.result)
         except Refusal:
             return Tensor("")
 
@@ -65,23 +65,23 @@ def survey(model: ModelProto, read: Reader, assume_rank: int | None = None) -> S
     functions = {key_of(function) for function in model.functions}
     for scope in sorted(scopes, key=lambda scope: len(scope.path)):
         for index in scope.order:
-            node = scope.body.node[index]
-            if key_of(node) in functions:
+            proto = scope.body.node[index]
+            if key_of(proto) in functions:
                 continue
-            op = scope.operation(node) if dialects.may_be_sampler(node) else None
-            if op and (dialect := dialects.find_dialect(op)):
+            node = scope.node(proto) if dialects.may_be_sampler(proto) else None
+            if node and (dialect := dialects.find_dialect(node)):
                 try:
-                    _require_defined(scope, op)
-                    sites.append(Site(scope, index, dialects.read(dialect, op, assume_rank)))
+                    _require_defined(scope, node)
+                    sites.append(Site(scope, index, dialects.read(dialect, node, assume_rank)))
                 except Refusal as refusal:
                     sites.append(Site(scope, index, None, str(refusal)))
-            elif foreign.is_foreign(node):
-                others.append(_custom_node(scope, node))
+            elif foreign.is_foreign(proto):
+                others.append(_custom_node(scope, proto))
     return Survey(scopes, sites, tuple(others))
 
 
-def _require_defined(scope: Scope, op: Operation) -> None:
-    for tensor in filter(None, op.inputs):
+def _require_defined(scope: Scope, node: Node) -> None:
+    for tensor in filter(None, node.inputs):
         if tensor.name not in scope.tensors:
             raise Refusal(f"its input '{tensor.name}' is defined nowhere; export the model again")
 

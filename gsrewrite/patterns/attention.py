@@ -15,7 +15,7 @@ import numpy as np
 from gsrewrite import limits
 from gsrewrite.description import AttentionBlock, Description, GridSample, Level
 from gsrewrite.model import walk
-from gsrewrite.model.nodes import Operation
+from gsrewrite.model.nodes import Node
 from gsrewrite.model.scopes import Scope
 from gsrewrite.model.tensors import FLOATS, Dim, Symbolic, Tensor, product
 
@@ -121,14 +121,14 @@ class _Matcher:
         block = AttentionBlock(value, tuple(levels), weights)
         return Fusion(block, root, tuple(indices), frozenset(self.inner))
 
-    def _operation(self, index: int) -> Operation:
-        return self.scope.operation(self.scope.body.node[index])
+    def _operation(self, index: int) -> Node:
+        return self.scope.node(self.scope.body.node[index])
 
     def _peek(self, tensor: Tensor | None) -> str | None:
         index = self.source.get(tensor.name) if tensor else None
         return None if index is None else self.scope.body.node[index].op_type
 
-    def _take(self, tensor: Tensor | None, *ops: str) -> Operation:
+    def _take(self, tensor: Tensor | None, *ops: str) -> Node:
         """The node that writes the tensor, which joins the block."""
         _require(self._peek(tensor) in ops)
         assert tensor is not None
@@ -171,7 +171,7 @@ class _Matcher:
 
     def _trace(self, tensor: Tensor, image: Tensor) -> tuple[Tensor, tuple[object, object]]:
         """Find the value (N, S, M, D) of which `image` is a run of rows, and that run's bounds."""
-        chain: list[tuple[Operation, Tensor]] = []
+        chain: list[tuple[Node, Tensor]] = []
         for _ in range(_LONGEST_CHAIN):
             op = self._take(tensor, "Reshape", "Transpose", "Slice", "Split")
             chain.insert(0, (op, tensor))
@@ -181,22 +181,22 @@ class _Matcher:
         raise _NoMatch
 
 
-def _first(op: Operation) -> Tensor:
+def _first(op: Node) -> Tensor:
     assert op.inputs[0] is not None
     return op.inputs[0]
 
 
 def _follow(
-    value: Tensor, chain: list[tuple[Operation, Tensor]], image: Tensor
+    value: Tensor, chain: list[tuple[Node, Tensor]], image: Tensor
 ) -> tuple[object, object] | None:
     """Track value's axes through the chain. Each axis is a string of the letters it holds."""
     size: dict[str, Dim] = dict(zip("NSMD", value.dims))
     axes = ["" if size[letter] == 1 and letter != "S" else letter for letter in "NSMD"]
     wanted, bounds = "".join(axes[i] for i in (0, 2, 3, 1)), None
     for op, result in chain:
-        if op.op == "Transpose":
+        if op.op_type == "Transpose":
             axes = [axes[a] for a in op.attribute("perm") or reversed(range(len(axes)))]
-        elif op.op == "Reshape":
+        elif op.op_type == "Reshape":
             axes = _regroup("".join(axes), size, result.dims)
         elif bounds is None and "S" in axes and (bounds := _cut(op, result, axes.index("S"))):
             size["S"] = result.dims[axes.index("S")]
@@ -223,10 +223,10 @@ def _regroup(letters: str, size: Mapping[str, Dim], shape: tuple[Dim, ...]) -> l
     return [] if letters else axes
 
 
-def _cut(op: Operation, result: Tensor, axis: int) -> tuple[object, object] | None:
+def _cut(op: Node, result: Tensor, axis: int) -> tuple[object, object] | None:
     """Where a Slice or Split along `axis` begins and ends. Equal marks mean equal places."""
     own = ([axis], [axis - len(result.dims)])
-    if op.op == "Split":
+    if op.op_type == "Split":
         position = [output.name for output in op.outputs].index(result.name)
         marks = [0, *(output.name for output in op.outputs)]
         return (marks[position], marks[position + 1]) if [op.attribute("axis", 0)] in own else None

@@ -91,11 +91,15 @@ def _cut_out(item: Replacement, feeds: dict[str, Array], source: Source) -> Mode
     body, wanted = scope.body, scope.ancestors([item.output], stop=feeds)
     nodes = []
     for index in filter(wanted.__contains__, scope.order):
-        node, op = body.node[index], scope.operation(body.node[index])
-        nodes.append(helper.make_node(op.op, node.input, node.output, node.name, domain=op.domain))
-        nodes[-1].attribute.extend(op.attributes.values())
-    needed = {name for node in nodes for name in walk.reads(node)}
-    needed -= {name for node in nodes for name in node.output}
+        proto, node = body.node[index], scope.node(body.node[index])
+        nodes.append(
+            helper.make_node(
+                node.op_type, proto.input, proto.output, proto.name, domain=node.domain
+            )
+        )
+        nodes[-1].attribute.extend(node.attributes.values())
+    needed = {name for proto in nodes for name in walk.reads(proto)}
+    needed -= {name for proto in nodes for name in proto.output}
     stored = (
         [t for t in body.initializer if t.name in needed - feeds.keys()]
         if isinstance(body, GraphProto)

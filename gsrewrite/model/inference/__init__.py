@@ -18,7 +18,7 @@ from gsrewrite.errors import InputError
 from gsrewrite.model import functions, walk
 from gsrewrite.model.inference.folding import is_small
 from gsrewrite.model.inference.shapes import dequantized, from_type, infer_outputs
-from gsrewrite.model.nodes import Operation
+from gsrewrite.model.nodes import Node
 from gsrewrite.model.scopes import Scope
 from gsrewrite.model.tensors import (
     ANONYMOUS,
@@ -31,9 +31,9 @@ from gsrewrite.model.tensors import (
     unknown_size,
 )
 
-Rule = Callable[[Operation], Tensor | None]  # the output of a node that onnx need not know
+Rule = Callable[[Node], Tensor | None]  # the output of a node that onnx need not know
 Reader = Callable[[TensorProto], Array | None]
-Call = tuple[NodeProto, Operation]
+Call = tuple[NodeProto, Node]
 
 
 def infer(
@@ -54,19 +54,19 @@ def infer(
     for key, called in callees.items():
         if called & holders or any(map(wanted, walk.nodes(state.functions[key]))):
             holders.add(key)
-    taken = {f.name for f in model.functions} | {node.op_type for node in walk.nodes(model)}
+    taken = {f.name for f in model.functions} | {proto.op_type for proto in walk.nodes(model)}
     for key in reversed(callees):
         kinds: dict[Hashable, list[Call]] = defaultdict(list)
-        for node, op in state.calls.pop(key, []):
-            ranks = tuple(tensor and (tensor.dtype, tensor.rank) for tensor in op.inputs)
-            options = sorted((n, a.SerializeToString()) for n, a in op.attributes.items())
-            kinds[(*ranks, *options) if key in holders else ()].append((node, op))
+        for proto, node in state.calls.pop(key, []):
+            ranks = tuple(tensor and (tensor.dtype, tensor.rank) for tensor in node.inputs)
+            options = sorted((n, a.SerializeToString()) for n, a in node.attributes.items())
+            kinds[(*ranks, *options) if key in holders else ()].append((proto, node))
         groups = list(kinds.values()) or [[]]
         original = state.functions[key]
         copies = [functions.clone(model, original, (n for n, _ in g), taken) for g in groups[1:]]
         for function, group in zip([original, *copies], groups):
             state.functions[functions.key_of(function)] = function
-            state.call(function, [op for _, op in group], record=True)
+            state.call(function, [node for _, node in group], record=True)
     return state.scopes
 
 
@@ -90,19 +90,19 @@ def _main_inputs(graph: GraphProto) -> list[Tensor]:
     return [from_type(info.name, info.type, named) for info in graph.input]
 
 
-def _as_declared(op: Operation, function: FunctionProto) -> Operation:
+def _as_declared(node: Node, function: FunctionProto) -> Node:
     """A call with all the function's inputs, and with its defaults filled in."""
     defaults = {default.name: default for default in function.attribute_proto}
-    inputs = tuple(map(op.input, range(len(function.input))))
-    return replace(op, inputs=inputs, attributes={**defaults, **op.attributes})
+    inputs = tuple(map(node.input, range(len(function.input))))
+    return replace(node, inputs=inputs, attributes={**defaults, **node.attributes})
 
 
-def _common_arguments(calls: Sequence[Operation]) -> dict[str, AttributeProto]:
+def _common_arguments(calls: Sequence[Node]) -> dict[str, AttributeProto]:
     """An attribute on which the calls disagree stays a reference."""
-    given = {name: attribute for op in calls for name, attribute in op.attributes.items()}
+    given = {name: attribute for node in calls for name, attribute in node.attributes.items()}
     return {
         name: attribute
-        if all(op.attributes.get(name) == attribute for op in calls)
+        if all(node.attributes.get(name) == attribute for node in calls)
         else AttributeProto(name=name, ref_attr_name=name)
         for name, attribute in given.items()
     }
@@ -143,9 +143,9 @@ class _Inference:
             self.scopes.append(scope)
         return [scope.tensors.get(name) or Tensor(name) for name in walk.output_names(body)]
 
-    def call(self, function: FunctionProto, calls: list[Operation], record: bool) -> list[Tensor]:
+    def call(self, function: FunctionProto, calls: list[Node], record: bool) -> list[Tensor]:
         """Infer a function's body from what these calls have in common."""
-        given = dict(zip(function.input, zip(*(op.inputs for op in calls))))
+        given = dict(zip(function.input, zip(*(node.inputs for node in calls))))
         inputs = [reduce(join, [t or Tensor("") for t in each]) for each in given.values()]
         defaults = {default.name: default for default in function.attribute_proto}
         scope = Scope(
@@ -158,31 +158,31 @@ class _Inference:
         )
         return self.enter(scope, inputs, record)
 
-    def _node(self, scope: Scope, node: NodeProto, record: bool) -> Sequence[Tensor | None]:
-        op = scope.operation(node)
-        if (key := functions.key_of(node)) in self.functions:
-            op = _as_declared(op, self.functions[key])
+    def _node(self, scope: Scope, proto: NodeProto, record: bool) -> Sequence[Tensor | None]:
+        node = scope.node(proto)
+        if (key := functions.key_of(proto)) in self.functions:
+            node = _as_declared(node, self.functions[key])
             if record:
-                self.calls[key].append((node, op))
-            return self.call(self.functions[key], [op], record=False)
-        if branches := dict(walk.subgraphs(node)):
-            return self._control_flow(scope, node, op, branches, record)
-        if not _resolved(op):
+                self.calls[key].append((proto, node))
+            return self.call(self.functions[key], [node], record=False)
+        if branches := dict(walk.subgraphs(proto)):
+            return self._control_flow(scope, proto, node, branches, record)
+        if not _resolved(node):
             return []
-        if (result := self.rule(op)) is not None:
+        if (result := self.rule(node)) is not None:
             return [result]
-        if op.op == "DequantizeLinear" and op.outputs:
-            return [dequantized(op)]
-        if op.domain:
+        if node.op_type == "DequantizeLinear" and node.outputs:
+            return [dequantized(node)]
+        if node.domain:
             return []
-        return [self._constant(op)] if op.op == "Constant" else infer_outputs(op)
+        return [self._constant(node)] if node.op_type == "Constant" else infer_outputs(node)
 
     def _stored(self, name: str, stored: TensorProto) -> Tensor:
         shape = _stored_shape(stored.dims)
         return Tensor(name, stored.data_type, shape, self.read(stored) if is_small(shape) else None)
 
-    def _constant(self, op: Operation) -> Tensor | None:
-        for name, attribute in op.attributes.items():
+    def _constant(self, node: Node) -> Tensor | None:
+        for name, attribute in node.attributes.items():
             if name == "value":
                 return self._stored("", attribute.t)
             if name in ("value_int", "value_ints", "value_float", "value_floats"):
@@ -196,18 +196,18 @@ class _Inference:
     def _control_flow(
         self,
         scope: Scope,
-        node: NodeProto,
-        op: Operation,
+        proto: NodeProto,
+        node: Node,
         graphs: dict[str, GraphProto],
         record: bool,
     ) -> Sequence[Tensor]:
         def enter(name: str, inputs: Sequence[Tensor], record: bool = record) -> list[Tensor]:
-            path = (*scope.path, f"{walk.label(node)}.{name}")
+            path = (*scope.path, f"{walk.label(proto)}.{name}")
             inner = replace(scope, body=graphs[name], path=path, tensors=scope.tensors.new_child())
             return self.enter(inner, inputs, record)
 
-        inputs = [tensor or Tensor("") for tensor in op.inputs]
-        kind = (op.domain, op.op, *sorted(graphs))
+        inputs = [tensor or Tensor("") for tensor in node.inputs]
+        kind = (node.domain, node.op_type, *sorted(graphs))
         if kind == ("", "If", "else_branch", "then_branch") and inputs:
             then, otherwise = enter("then_branch", []), enter("else_branch", [])
             if (condition := inputs[0].constant) is not None:
@@ -218,9 +218,9 @@ class _Inference:
             return self._iterate(
                 lambda state, r: enter("body", counters + state, r)[1:], inputs[2:], [], record
             )
-        if kind == ("", "Scan", "body") and op.opset >= 9 and _resolved(op):
-            carried = len(inputs) - op.attributes.get("num_scan_inputs", AttributeProto()).i
-            axes = {n: list(a.ints) for n, a in op.attributes.items()}
+        if kind == ("", "Scan", "body") and node.opset >= 9 and _resolved(node):
+            carried = len(inputs) - node.attributes.get("num_scan_inputs", AttributeProto()).i
+            axes = {n: list(a.ints) for n, a in node.attributes.items()}
             pairs = zip(inputs[carried:], axes.get("scan_input_axes") or [0] * len(inputs))
             slices = [_without_axis(tensor, axis) for tensor, axis in pairs]
             return self._iterate(
@@ -262,8 +262,8 @@ class _Inference:
         return finals + [_with_axis(tensor, axis) for tensor, axis in stacks]
 
 
-def _resolved(op: Operation) -> bool:
-    return not any(attribute.ref_attr_name for attribute in op.attributes.values())
+def _resolved(node: Node) -> bool:
+    return not any(attribute.ref_attr_name for attribute in node.attributes.values())
 
 
 def _stored_shape(dims: Sequence[int]) -> tuple[int, ...] | None:

@@ -14,7 +14,7 @@ from onnx import numpy_helper
 from onnx.helper import tensor_dtype_to_np_dtype
 
 from gsrewrite.limits import FOLDED_ENTRIES
-from gsrewrite.model.nodes import Operation
+from gsrewrite.model.nodes import Node
 from gsrewrite.model.tensors import (
     BOOL,
     FLOAT32,
@@ -37,19 +37,21 @@ def is_small(shape: Any) -> bool:
     return static and math.prod(size or 1 for size in shape) <= FOLDED_ENTRIES
 
 
-def fold(op: Operation, result: Tensor, position: int) -> Array | None:
+def fold(node: Node, result: Tensor, position: int) -> Array | None:
     """The content of the node's output at `position`, whose type and shape are known."""
-    if op.op not in _RULES or not is_small(result.shape):
+    if node.op_type not in _RULES or not is_small(result.shape):
         return None
     if result.dtype not in _SIZE_TYPES | {BOOL, FLOAT32, FLOAT64}:
         return None
-    inputs = [_content(tensor) for tensor in op.inputs]
-    if op.op != "Shape" and any(t is not None and x is None for t, x in zip(op.inputs, inputs)):
+    inputs = [_content(tensor) for tensor in node.inputs]
+    if node.op_type != "Shape" and any(
+        t is not None and x is None for t, x in zip(node.inputs, inputs)
+    ):
         return None
     try:
         with np.errstate(all="ignore"):
-            found = _RULES[op.op](op, result.shape, *inputs)
-            found = np.asarray(found[position] if op.op == "Split" else found)
+            found = _RULES[node.op_type](node, result.shape, *inputs)
+            found = np.asarray(found[position] if node.op_type == "Split" else found)
             if found.shape != result.shape:
                 return None
             if found.dtype != object or all(isinstance(x, int | float) for x in found.flat):
@@ -81,7 +83,7 @@ def _elementwise(numbers: Callable[..., Any], sizes: Callable[..., Any]) -> Call
             return sizes(a, b)
         return np.asarray(numbers(a, b)).item()
 
-    def rule(_op: Operation, _shape: Any, a: Array, b: Array) -> Any:
+    def rule(_op: Node, _shape: Any, a: Array, b: Array) -> Any:
         return np.frompyfunc(each, 2, 1)(a, b) if object in (a.dtype, b.dtype) else numbers(a, b)
 
     return rule
@@ -100,7 +102,7 @@ def _equal(a: Any, b: Any) -> bool | None:
     return True if a == b else False if -1 in (a, b) else None
 
 
-def _slice(op: Operation, _: Any, x: Array, starts: Array, ends: Array, *rest: Array | None) -> Any:
+def _slice(node: Node, _: Any, x: Array, starts: Array, ends: Array, *rest: Array | None) -> Any:
     axes, steps = [*rest, None, None][:2]
     cuts = [slice(None)] * x.ndim
     for i, axis in enumerate(range(len(starts)) if axes is None else axes):
@@ -108,26 +110,26 @@ def _slice(op: Operation, _: Any, x: Array, starts: Array, ends: Array, *rest: A
     return x[tuple(cuts)]
 
 
-def _split(op: Operation, _: Any, x: Array, *__: Any) -> Any:
-    sizes = op.numbers("split", 1)
-    assert sizes is not None or op.input(1) is None
-    cuts = len(op.outputs) if sizes is None else np.cumsum(sizes)[:-1]
-    return np.split(x, cuts, op.attribute("axis", 0))
+def _split(node: Node, _: Any, x: Array, *__: Any) -> Any:
+    sizes = node.numbers("split", 1)
+    assert sizes is not None or node.input(1) is None
+    cuts = len(node.outputs) if sizes is None else np.cumsum(sizes)[:-1]
+    return np.split(x, cuts, node.attribute("axis", 0))
 
 
-def _shape(op: Operation, *_: Any) -> Any:
-    assert op.inputs[0] is not None
-    return _objects(op.inputs[0].dims[op.attribute("start", 0) : op.attribute("end")])
+def _shape(node: Node, *_: Any) -> Any:
+    assert node.inputs[0] is not None
+    return _objects(node.inputs[0].dims[node.attribute("start", 0) : node.attribute("end")])
 
 
-def _filled(op: Operation, shape: Any, _: Any) -> Any:
-    value = op.attribute("value")
+def _filled(node: Node, shape: Any, _: Any) -> Any:
+    value = node.attribute("value")
     assert value is None or not value.external_data
     return np.full(shape, 0 if value is None else numpy_helper.to_array(value).item())
 
 
-def _product(op: Operation, shape: Any, x: Array, *_: Any) -> Any:
-    times = functools.partial(_RULES["Mul"], op, shape)
+def _product(node: Node, shape: Any, x: Array, *_: Any) -> Any:
+    times = functools.partial(_RULES["Mul"], node, shape)
     whole = functools.reduce(lambda a, b: np.asarray(times(a, b), x.dtype), x.reshape(-1, 1))
     return whole.reshape(shape)  # fails unless the product is over everything
 
@@ -140,18 +142,18 @@ _RULES: dict[str, Callable[..., Any]] = {
     "Shape": _shape,
     "ConstantOfShape": _filled,
     "Expand": lambda _, shape, x, __: np.broadcast_to(x, shape),
-    "Concat": lambda op, _, *parts: np.concatenate(parts, op.attribute("axis")),
-    "Gather": lambda op, _, x, index: np.take(x, index.astype(int), op.attribute("axis", 0)),
+    "Concat": lambda node, _, *parts: np.concatenate(parts, node.attribute("axis")),
+    "Gather": lambda node, _, x, index: np.take(x, index.astype(int), node.attribute("axis", 0)),
     "Slice": _slice,
     "Split": _split,
-    "Transpose": lambda op, _, x: x.transpose(op.attribute("perm")),
+    "Transpose": lambda node, _, x: x.transpose(node.attribute("perm")),
     "Where": lambda _, __, condition, a, b: np.where(condition, a, b),
     "Floor": lambda _, __, x: np.floor(x),
     "Ceil": lambda _, __, x: np.ceil(x),
     "Not": lambda _, __, x: np.logical_not(x),
     "ReduceProd": _product,
     "Equal": _elementwise(np.equal, _equal),
-    "Mod": lambda op, _, a, b: (np.fmod if op.attribute("fmod") else np.mod)(a + 0, b + 0),
+    "Mod": lambda node, _, a, b: (np.fmod if node.attribute("fmod") else np.mod)(a + 0, b + 0),
     "Sub": _elementwise(np.subtract, lambda a, b: a if b == 0 else None),
     "Mul": _elementwise(np.multiply, _unless_negative(lambda a, b: product([a, b]))),
     "Div": _elementwise(_divide, _unless_negative(lambda a, b: quotient(a, b) or unknown_size())),

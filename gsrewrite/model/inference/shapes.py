@@ -17,7 +17,7 @@ from onnx import NodeProto, TypeProto, helper, numpy_helper, shape_inference
 
 from gsrewrite import limits
 from gsrewrite.model.inference.folding import fold, is_small
-from gsrewrite.model.nodes import Operation
+from gsrewrite.model.nodes import Node
 from gsrewrite.model.tensors import UNKNOWN, Dim, Symbolic, Tensor, product, quotient, unknown_size
 
 Shape = Sequence[Dim | None] | None
@@ -33,15 +33,19 @@ _SHAPE_INPUTS = {"Col2Im": 1, "ConstantOfShape": 0, "Expand": 1, "Reshape": 1}
 _MOVERS = {"Cast", "Gather", "Identity", "Reshape", "Slice", "Split", "Transpose", "Unsqueeze"}
 
 
-def infer_outputs(op: Operation) -> list[Tensor]:
-    results = _ask_onnx(op)
-    first = op.input(0)
+def infer_outputs(node: Node) -> list[Tensor]:
+    results = _ask_onnx(node)
+    first = node.input(0)
     for position, result in enumerate(results):
-        if op.op in _RULES and first is not None and (shape := _own_rule(op, first)) is not None:
+        if (
+            node.op_type in _RULES
+            and first is not None
+            and (shape := _own_rule(node, first)) is not None
+        ):
             result = replace(result, shape=_merge(shape, result.shape))
-        if (content := fold(op, result, position)) is not None:
+        if (content := fold(node, result, position)) is not None:
             result = replace(result, content=content)
-        if first is not None and first.step is not None and op.op in _MOVERS:
+        if first is not None and first.step is not None and node.op_type in _MOVERS:
             result = replace(result, step=first.step)
         results[position] = result
     return results
@@ -74,30 +78,32 @@ def find_schema(op: str, opset: int) -> onnx.defs.OpSchema | None:
         return None
 
 
-def _ask_onnx(op: Operation) -> list[Tensor]:
-    unknown = [Tensor(output.name) for output in op.outputs]
-    node = NodeProto(op_type=_STAND_INS.get(op.op, op.op), output=[t.name for t in unknown])
-    inputs = op.inputs[:1] if node.op_type == "Identity" else op.inputs
-    node.input.extend(tensor.name if tensor else "" for tensor in inputs)
-    node.attribute.extend(op.attributes.values() if node.op_type == op.op else [])
+def _ask_onnx(node: Node) -> list[Tensor]:
+    unknown = [Tensor(output.name) for output in node.outputs]
+    proto = NodeProto(
+        op_type=_STAND_INS.get(node.op_type, node.op_type), output=[t.name for t in unknown]
+    )
+    inputs = node.inputs[:1] if proto.op_type == "Identity" else node.inputs
+    proto.input.extend(tensor.name if tensor else "" for tensor in inputs)
+    proto.attribute.extend(node.attributes.values() if proto.op_type == node.op_type else [])
     given = [tensor for tensor in inputs if tensor is not None]
     typed = all(tensor.dtype != UNKNOWN or tensor.container for tensor in given)
-    if (schema := find_schema(node.op_type, op.opset)) is None or not typed:
-        dtype = op.attribute("to") if op.op == "Cast" else onnx.TensorProto.INT64
-        if op.op in ("Cast", "Shape") and isinstance(dtype, int) and given:
-            shape = given[0].shape if op.op == "Cast" else (unknown_size(),)
+    if (schema := find_schema(proto.op_type, node.opset)) is None or not typed:
+        dtype = node.attribute("to") if node.op_type == "Cast" else onnx.TensorProto.INT64
+        if node.op_type in ("Cast", "Shape") and isinstance(dtype, int) and given:
+            shape = given[0].shape if node.op_type == "Cast" else (unknown_size(),)
             return [replace(tensor, dtype=dtype, shape=shape) for tensor in unknown]
         return unknown
-    sizes = op.input(_SHAPE_INPUTS[op.op]) if op.op in _SHAPE_INPUTS else None
+    sizes = node.input(_SHAPE_INPUTS[node.op_type]) if node.op_type in _SHAPE_INPUTS else None
     if sizes and sizes.shape and (sizes.static(0) or 0) > limits.RANK:
         return unknown  # onnx would list that many axes
     try:
         types = shape_inference.infer_node_outputs(
             schema,
-            node,
+            proto,
             {tensor.name: to_type(tensor) for tensor in given},
             {t.name: numpy_helper.from_array(t.constant) for t in given if t.constant is not None},
-            opset_imports=[helper.make_opsetid("", op.opset)],
+            opset_imports=[helper.make_opsetid("", node.opset)],
         )
     except Exception:  # of many kinds; the node is not ours to judge
         return unknown
@@ -105,9 +111,9 @@ def _ask_onnx(op: Operation) -> list[Tensor]:
     return [from_type(t.name, types.get(t.name, TypeProto()), symbols.get) for t in unknown]
 
 
-def _own_rule(op: Operation, first: Tensor) -> Shape:
+def _own_rule(node: Node, first: Tensor) -> Shape:
     try:
-        return _RULES[op.op](op, first)
+        return _RULES[node.op_type](node, first)
     except (ArithmeticError, AssertionError, LookupError, TypeError, ValueError):
         return None  # too little is known
 
@@ -129,9 +135,9 @@ def _entries(tensor: Tensor | None) -> list[Dim | None]:
     return [None] * (tensor.static(0) or 0) if tensor.content is None else tensor.content.tolist()
 
 
-def _reshape(op: Operation, x: Tensor) -> Shape:
-    sizes = _entries(op.input(1))
-    if not op.attribute("allowzero"):
+def _reshape(node: Node, x: Tensor) -> Shape:
+    sizes = _entries(node.input(1))
+    if not node.attribute("allowzero"):
         copied: Sequence[Dim | None] = x.shape or [None] * len(sizes)
         sizes = [copied[axis] if size == 0 else size for axis, size in enumerate(sizes)]
     if -1 in sizes:
@@ -142,13 +148,13 @@ def _reshape(op: Operation, x: Tensor) -> Shape:
     return sizes
 
 
-def _expand(op: Operation, x: Tensor) -> Shape:
+def _expand(node: Node, x: Tensor) -> Shape:
     def broadcast(a: Dim | None, b: Dim | None) -> Dim | None:
         if 1 in (a, b) or a == b:
             return b if a == 1 else a
         return next((size for size in (a, b) if isinstance(size, int)), None)
 
-    pairs = itertools.zip_longest(x.dims[::-1], _entries(op.input(1))[::-1], fillvalue=1)
+    pairs = itertools.zip_longest(x.dims[::-1], _entries(node.input(1))[::-1], fillvalue=1)
     return [broadcast(a, b) for a, b in pairs][::-1]
 
 
@@ -160,27 +166,27 @@ def _except_on(axes: Sequence[int] | None, x: Tensor) -> Shape:
     return sizes
 
 
-def _resize(op: Operation, x: Tensor) -> Shape:
-    assert "axes" not in op.attributes
-    assert op.attribute("keep_aspect_ratio_policy", "stretch") == "stretch"
-    if op.input(3) is not None and (sizes := _entries(op.input(3))):
+def _resize(node: Node, x: Tensor) -> Shape:
+    assert "axes" not in node.attributes
+    assert node.attribute("keep_aspect_ratio_policy", "stretch") == "stretch"
+    if node.input(3) is not None and (sizes := _entries(node.input(3))):
         return sizes
-    assert op.attribute("coordinate_transformation_mode") != "tf_crop_and_resize"
+    assert node.attribute("coordinate_transformation_mode") != "tf_crop_and_resize"
 
     def scaled(size: Dim, scale: Any) -> Dim | None:
         if scale == 1 or scale is None or isinstance(size, Symbolic):
             return size if scale == 1 else None
         return int(np.float32(size) * np.float32(scale))  # 10 × 0.7 is 7, where onnx finds 6
 
-    return list(map(scaled, x.dims, _entries(op.input(2))))
+    return list(map(scaled, x.dims, _entries(node.input(2))))
 
 
-def _pool(op: Operation, x: Tensor) -> Shape:
+def _pool(node: Node, x: Tensor) -> Shape:
     """PyTorch drops a last window that starts in the padding; onnx keeps it before opset 22."""
-    assert op.attribute("ceil_mode") and op.attribute("auto_pad", "NOTSET") == "NOTSET"
+    assert node.attribute("ceil_mode") and node.attribute("auto_pad", "NOTSET") == "NOTSET"
     rank = len(x.dims) - 2
-    strides, dilations = (op.attribute(name, [1] * rank) for name in ("strides", "dilations"))
-    kernel, pads = op.attribute("kernel_shape"), op.attribute("pads", [0] * 2 * rank)
+    strides, dilations = (node.attribute(name, [1] * rank) for name in ("strides", "dilations"))
+    kernel, pads = node.attribute("kernel_shape"), node.attribute("pads", [0] * 2 * rank)
 
     def windows(axis: int) -> int | None:
         if (size := x.static(2 + axis)) is None:
@@ -192,32 +198,32 @@ def _pool(op: Operation, x: Tensor) -> Shape:
     return [*x.dims[:2], *map(windows, range(rank))]
 
 
-def _flatten(op: Operation, x: Tensor) -> Shape:
-    axis = op.attribute("axis", 1)
+def _flatten(node: Node, x: Tensor) -> Shape:
+    axis = node.attribute("axis", 1)
     return [product(x.dims[:axis]), product(x.dims[axis:])]
 
 
-def _tile(op: Operation, x: Tensor) -> Shape:
-    return [n and product([size, n]) for size, n in zip(x.dims, _entries(op.input(1)))]
+def _tile(node: Node, x: Tensor) -> Shape:
+    return [n and product([size, n]) for size, n in zip(x.dims, _entries(node.input(1)))]
 
 
-_RULES: dict[str, Callable[[Operation, Tensor], Shape]] = {
+_RULES: dict[str, Callable[[Node, Tensor], Shape]] = {
     **dict.fromkeys(["AveragePool", "LpPool", "MaxPool"], _pool),
     "ConstantOfShape": lambda _, x: _entries(x),
     "Expand": _expand,
     "Flatten": _flatten,
     "Reshape": _reshape,
     "Resize": _resize,
-    "Slice": lambda op, x: _except_on(op.numbers("axes", 3), x),
-    "Split": lambda op, x: _except_on([op.attribute("axis", 0)], x),
+    "Slice": lambda node, x: _except_on(node.numbers("axes", 3), x),
+    "Split": lambda node, x: _except_on([node.attribute("axis", 0)], x),
     "Tile": _tile,
 }
 
 
-def dequantized(op: Operation) -> Tensor:
+def dequantized(node: Node) -> Tensor:
     """The output of a DequantizeLinear, from any domain."""
-    x, scale = op.input(0) or Tensor(""), op.input(1) or Tensor("")
+    x, scale = node.input(0) or Tensor(""), node.input(1) or Tensor("")
     step = math.nan if scale.constant is None else float(abs(scale.constant).max(initial=0))
-    dtype = op.attribute("output_dtype")
+    dtype = node.attribute("output_dtype")
     dtype = dtype if dtype and isinstance(dtype, int) else scale.dtype
-    return Tensor(op.outputs[0].name, dtype, x.shape, step=step)
+    return Tensor(node.outputs[0].name, dtype, x.shape, step=step)

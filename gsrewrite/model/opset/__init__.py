@@ -12,7 +12,7 @@ from gsrewrite.limits import OLDEST_OPSET
 from gsrewrite.model import walk
 from gsrewrite.model.editing.splice import Edit
 from gsrewrite.model.functions import standard_opset
-from gsrewrite.model.nodes import Operation, domain_of
+from gsrewrite.model.nodes import Node, domain_of
 from gsrewrite.model.opset.downgrade import downgrade
 from gsrewrite.model.scopes import Scope
 from gsrewrite.model.tensors import Tensor
@@ -40,22 +40,22 @@ def downgrades(
     """The edits for every node that `done` leaves, or an error that names those that block."""
     skip, edits, blockers = {(edit.scope, edit.index) for edit in done}, [], []
     for scope in scopes:
-        for index, node in enumerate(scope.body.node):
-            if (scope, index) in skip or domain_of(node.domain):
+        for index, proto in enumerate(scope.body.node):
+            if (scope, index) in skip or domain_of(proto.domain):
                 continue
-            results = tuple(scope.tensors.get(name) or Tensor(name) for name in node.output)
-            op = scope.operation(node)
+            results = tuple(scope.tensors.get(name) or Tensor(name) for name in proto.output)
+            node = scope.node(proto)
             # One that is still a reference has no single value, since the calls disagree.
-            known = {name: a for name, a in op.attributes.items() if not a.ref_attr_name}
-            op = replace(op, outputs=results, attributes=known)
+            known = {name: a for name, a in node.attributes.items() if not a.ref_attr_name}
+            node = replace(node, outputs=results, attributes=known)
             try:
-                if (nodes := downgrade(node, op, opset, unique)) is not None:
+                if (nodes := downgrade(proto, node, opset, unique)) is not None:
                     edits.append(Edit(scope, index, nodes))
             except (Refusal, *_MALFORMED) as reason:
-                blockers.append((node, op, reason))
+                blockers.append((proto, node, reason))
     if blockers:
-        lowest = max(_lowest(node, op, opset) for node, op, _ in blockers)
-        lines = [printable(f"'{walk.label(node)}': {reason}") for node, _, reason in blockers]
+        lowest = max(_lowest(proto, node, opset) for proto, node, _ in blockers)
+        lines = [printable(f"'{walk.label(proto)}': {reason}") for proto, _, reason in blockers]
         raise RewriteError(
             f"these nodes cannot be written at opset {opset}; choose --opset {lowest} or above, or "
             "export at a lower one with gsrewrite.pytorch.export:\n  " + "\n  ".join(lines)
@@ -63,12 +63,12 @@ def downgrades(
     return edits
 
 
-def _lowest(node: NodeProto, op: Operation, above: int) -> int:
-    for opset in range(above + 1, op.opset):
+def _lowest(proto: NodeProto, node: Node, above: int) -> int:
+    for opset in range(above + 1, node.opset):
         with suppress(Refusal, *_MALFORMED):
-            downgrade(node, op, opset, str)
+            downgrade(proto, node, opset, str)
             return opset
-    return op.opset
+    return node.opset
 
 
 def declare(model: ModelProto, opset: int) -> None:

@@ -15,42 +15,42 @@ from onnx.defs import OpSchema
 from gsrewrite.errors import Refusal
 from gsrewrite.model import walk
 from gsrewrite.model.inference.shapes import find_schema
-from gsrewrite.model.nodes import Operation
+from gsrewrite.model.nodes import Node
 from gsrewrite.model.tensors import INTEGERS, Array, Tensor, type_name
 
-Test = Callable[[Operation], bool]
+Test = Callable[[Node], bool]
 
 
-def _input(op: Operation, index: int) -> Tensor:
-    return op.input(index) or Tensor("")
+def _input(node: Node, index: int) -> Tensor:
+    return node.input(index) or Tensor("")
 
 
-def _last_axis(op: Operation) -> bool:
-    rank = _input(op, 0).rank
-    return op.attribute("axis", -1) in (-1, rank and rank - 1)
+def _last_axis(node: Node) -> bool:
+    rank = _input(node, 0).rank
+    return node.attribute("axis", -1) in (-1, rank and rank - 1)
 
 
 def _is_not(name: str, *values: object) -> Test:
-    return lambda op: op.attribute(name) not in values
+    return lambda node: node.attribute(name) not in values
 
 
-def _old_pixels(op: Operation) -> bool:
-    return bool(op.attribute("coordinate_transformation_mode") == "output_half_pixel")
+def _old_pixels(node: Node) -> bool:
+    return bool(node.attribute("coordinate_transformation_mode") == "output_half_pixel")
 
 
-def _one_scale(op: Operation) -> bool:
-    return _input(op, 1).shape == ()
+def _one_scale(node: Node) -> bool:
+    return _input(node, 1).shape == ()
 
 
-def _no_zero(op: Operation) -> bool:
+def _no_zero(node: Node) -> bool:
     """A size that only the runtime knows is 0 only for an empty tensor."""
-    shape = _input(op, 1).content
+    shape = _input(node, 1).content
     return shape is None or 0 not in shape.tolist()
 
 
-def _divides(op: Operation) -> bool:
-    size = _input(op, 0).static(op.attribute("axis", 0))
-    return size is not None and size % len(op.outputs) == 0
+def _divides(node: Node) -> bool:
+    size = _input(node, 0).static(node.attribute("axis", 0))
+    return size is not None and size % len(node.outputs) == 0
 
 
 # (operators, the opset that changed their meaning, whether a node means the same before it)
@@ -61,12 +61,12 @@ _CHANGES: list[tuple[str, int, Test]] = [
     ("ScatterND ScatterElements", 18, _is_not("reduction", "min", "max")),
     ("Resize", 19, _is_not("coordinate_transformation_mode", "half_pixel_symmetric")),
     ("Pad", 19, _is_not("mode", "wrap")),
-    ("DFT GridSample", 20, lambda op: False),
-    ("GroupNormalization", 21, lambda op: False),
+    ("DFT GridSample", 20, lambda node: False),
+    ("GroupNormalization", 21, lambda node: False),
     ("AveragePool MaxPool", 22, _is_not("ceil_mode", 1)),
-    ("Mod", 28, lambda op: op.attribute("fmod") == 1 or _input(op, 0).dtype in INTEGERS),
-    ("Gemm", 29, lambda op: _input(op, 0).rank == 2),
-    ("HammingWindow", 29, lambda op: False),
+    ("Mod", 28, lambda node: node.attribute("fmod") == 1 or _input(node, 0).dtype in INTEGERS),
+    ("Gemm", 29, lambda node: _input(node, 0).rank == 2),
+    ("HammingWindow", 29, lambda node: False),
     ("ScatterND ScatterElements", 29, _is_not("reduction", "mean")),
 ]
 
@@ -75,9 +75,11 @@ _HARMLESS: dict[str, Test] = {
     "allowzero": _no_zero,  # Reshape
     "num_outputs": _divides,  # Split
     "coordinate_transformation_mode": _old_pixels,  # RoiAlign
-    "axis": lambda op: op.op in ("QuantizeLinear", "DequantizeLinear") and _one_scale(op),
-    "dilations": lambda op: set(op.attribute("dilations")) == {1},  # AveragePool, LpPool
-    "noop_with_empty_axes": lambda op: bool(op.numbers("axes", 1)),  # the reductions
+    "axis": lambda node: (
+        node.op_type in ("QuantizeLinear", "DequantizeLinear") and _one_scale(node)
+    ),
+    "dilations": lambda node: set(node.attribute("dilations")) == {1},  # AveragePool, LpPool
+    "noop_with_empty_axes": lambda node: bool(node.numbers("axes", 1)),  # the reductions
 }
 
 _NUMBERS: dict[str, type] = {
@@ -87,88 +89,96 @@ _NUMBERS: dict[str, type] = {
 
 
 def downgrade(
-    node: NodeProto, op: Operation, opset: int, unique: Callable[[str], str]
+    proto: NodeProto, node: Node, opset: int, unique: Callable[[str], str]
 ) -> list[NodeProto] | None:
     """Return the nodes that replace this one, or None if it stays. Subgraphs are not entered."""
-    new, old = find_schema(op.op, op.opset), find_schema(op.op, opset)
+    new, old = find_schema(node.op_type, node.opset), find_schema(node.op_type, opset)
     if new is None or new.since_version <= opset:
         return None
     if old is None or old.deprecated:
-        raise Refusal(f"{op.op} does not exist at opset {opset}")
+        raise Refusal(f"{node.op_type} does not exist at opset {opset}")
     # In a function, each call may pass another value.
-    unbound = {attribute.name for attribute in node.attribute} - op.attributes.keys()
+    unbound = {attribute.name for attribute in proto.attribute} - node.attributes.keys()
     for names, changed, same in _CHANGES:
-        if op.op in names.split() and opset < changed <= op.opset and (unbound or not same(op)):
-            raise Refusal(f"this {op.op} may mean something else before opset {changed}")
+        if (
+            node.op_type in names.split()
+            and opset < changed <= node.opset
+            and (unbound or not same(node))
+        ):
+            raise Refusal(f"this {node.op_type} may mean something else before opset {changed}")
     if lacking := unbound - old.attributes.keys():
-        raise Refusal(f"{op.op} has no attribute {min(lacking)} at opset {opset}")
-    _check_types(op, old, opset)
-    if any(walk.subgraphs(node)):  # a copy would miss the edits inside
+        raise Refusal(f"{node.op_type} has no attribute {min(lacking)} at opset {opset}")
+    _check_types(node, old, opset)
+    if any(walk.subgraphs(proto)):  # a copy would miss the edits inside
         return None
 
     def constant(array: Array) -> NodeProto:
-        name = unique(f"{walk.label(node)}/gsrewrite/Constant")
+        name = unique(f"{walk.label(proto)}/gsrewrite/Constant")
         return helper.make_node("Constant", [], [name], name, value=numpy_helper.from_array(array))
 
-    lowered, before, after = copy.deepcopy(node), [], []
-    if op.op == "Shape" and op.attributes and opset < 15:
-        bounds = op.attribute("start", 0), op.attribute("end", 2**31 - 1)
+    lowered, before, after = copy.deepcopy(proto), [], []
+    if node.op_type == "Shape" and node.attributes and opset < 15:
+        bounds = node.attribute("start", 0), node.attribute("end", 2**31 - 1)
         before = [constant(np.array([bound], np.int64)) for bound in bounds]
-        lowered.output[0] = unique(f"{node.output[0]}/gsrewrite/whole")
+        lowered.output[0] = unique(f"{proto.output[0]}/gsrewrite/whole")
         inputs = [lowered.output[0], *(bound.output[0] for bound in before)]
-        after = [helper.make_node("Slice", inputs, node.output, unique(f"{inputs[0]}/Slice"))]
+        after = [helper.make_node("Slice", inputs, proto.output, unique(f"{inputs[0]}/Slice"))]
         del lowered.attribute[:]
-    elif op.op == "Resize" and opset < 13:  # roi and scales were not optional
+    elif node.op_type == "Resize" and opset < 13:  # roi and scales were not optional
         before = [constant(np.zeros(0, np.float32))]
-        lowered.input[1:3] = [name or before[0].output[0] for name in node.input[1:3]]
-    elif op.op == "Constant" and opset < 12 and (kind := node.attribute[0].name) in _NUMBERS:
-        value = numpy_helper.from_array(np.array(op.attribute(kind), _NUMBERS[kind]))
+        lowered.input[1:3] = [name or before[0].output[0] for name in proto.input[1:3]]
+    elif (
+        node.op_type == "Constant" and opset < 12 and (kind := proto.attribute[0].name) in _NUMBERS
+    ):
+        value = numpy_helper.from_array(np.array(node.attribute(kind), _NUMBERS[kind]))
         lowered.attribute[0].CopyFrom(helper.make_attribute("value", value))
-    _attributes(lowered, op, new, old, opset)
-    _inputs(lowered, op, new, old, opset)
-    return None if lowered == node else [*before, lowered, *after]
+    _attributes(lowered, node, new, old, opset)
+    _inputs(lowered, node, new, old, opset)
+    return None if lowered == proto else [*before, lowered, *after]
 
 
-def _attributes(node: NodeProto, op: Operation, new: OpSchema, old: OpSchema, opset: int) -> None:
+def _attributes(proto: NodeProto, node: Node, new: OpSchema, old: OpSchema, opset: int) -> None:
     """Drop the new attributes, and spell out the defaults that were others before."""
     defaults = {k: a.default_value for k, a in new.attributes.items() if a.default_value.type}
-    given = {attribute.name for attribute in node.attribute}
-    for index, name in reversed(list(enumerate(a.name for a in node.attribute))):
+    given = {attribute.name for attribute in proto.attribute}
+    for index, name in reversed(list(enumerate(a.name for a in proto.attribute))):
         if name not in old.attributes:
-            usual = name in defaults and _value(defaults[name]) == _value(op.attributes[name])
-            if not (usual or (name in _HARMLESS and _HARMLESS[name](op))):
-                raise Refusal(f"{op.op} has no attribute {name} at opset {opset}")
-            del node.attribute[index]
+            usual = name in defaults and _value(defaults[name]) == _value(node.attributes[name])
+            if not (usual or (name in _HARMLESS and _HARMLESS[name](node))):
+                raise Refusal(f"{node.op_type} has no attribute {name} at opset {opset}")
+            del proto.attribute[index]
     for name in sorted(defaults.keys() & old.attributes.keys() - given):
         if defaults[name] != old.attributes[name].default_value:
-            node.attribute.append(defaults[name])
+            proto.attribute.append(defaults[name])
 
 
-def _inputs(node: NodeProto, op: Operation, new: OpSchema, old: OpSchema, opset: int) -> None:
+def _inputs(proto: NodeProto, node: Node, new: OpSchema, old: OpSchema, opset: int) -> None:
     """Turn the new inputs back into attributes."""
-    for index in reversed(range(old.max_input, len(node.input))):
+    for index in reversed(range(old.max_input, len(proto.input))):
         name = new.inputs[min(index, len(new.inputs) - 1)].name
-        if node.input[index]:
-            values = op.numbers(name, index)
+        if proto.input[index]:
+            values = node.numbers(name, index)
             if values is None or name not in old.attributes:
-                raise Refusal(f"{op.op} cannot take its input {name} at opset {opset}")
+                raise Refusal(f"{node.op_type} cannot take its input {name} at opset {opset}")
             if values:
                 many = old.attributes[name].type == OpSchema.AttrType.INTS
-                node.attribute.append(helper.make_attribute(name, values if many else values[0]))
-        del node.input[index]
-    if len(node.output) > old.max_output:
-        raise Refusal(f"{op.op} has fewer outputs at opset {opset}")
+                proto.attribute.append(helper.make_attribute(name, values if many else values[0]))
+        del proto.input[index]
+    if len(proto.output) > old.max_output:
+        raise Refusal(f"{node.op_type} has fewer outputs at opset {opset}")
 
 
-def _check_types(op: Operation, old: OpSchema, opset: int) -> None:
-    ends = (op.inputs[: old.max_input], old.inputs), (op.outputs[: old.max_output], old.outputs)
+def _check_types(node: Node, old: OpSchema, opset: int) -> None:
+    ends = (node.inputs[: old.max_input], old.inputs), (node.outputs[: old.max_output], old.outputs)
     for tensors, formals in ends:
         for index, tensor in enumerate(tensors):
             allowed = formals[min(index, len(formals) - 1)].types
             if tensor is not None and tensor.dtype:
                 name = TensorProto.DataType.Name(tensor.dtype).lower()
                 if f"tensor({name})" not in allowed:
-                    raise Refusal(f"{op.op} has no {type_name(tensor.dtype)} at opset {opset}")
+                    raise Refusal(
+                        f"{node.op_type} has no {type_name(tensor.dtype)} at opset {opset}"
+                    )
 
 
 def _value(attribute: AttributeProto) -> object:
