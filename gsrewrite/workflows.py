@@ -76,8 +76,7 @@ def rewrite_file(
 
 def check(model: Model, target: str) -> Report:
     profile, source = find_target(target), source_of(model)
-    own = source.copy() if source.model.functions else source  # only those may be edited
-    return pipeline.check(own.model, profile, source.content)
+    return pipeline.check(source.model, profile, source.content)
 
 
 def verify(

@@ -1,23 +1,28 @@
-"""Imports point one way."""
+"""Imports point one way, and each kind of thing keeps to its home."""
 
 import ast
 import graphlib
+import importlib
+import re
 
+import pytest
+
+from gsrewrite.operators import OPERATORS
 from tests.support import ROOT
 
 PACKAGE = ROOT / "gsrewrite"
 # A part may import from earlier layers, and from itself.
 LAYERS = [
-    "limits report version",
-    "errors tensors",
-    "description operation targets",
-    "builder dialects graph",
-    "files fusion lowering opset survey",
-    "native",
-    "replacement",
-    "pipeline",
+    "limits report version runtimes",
+    "errors",
+    "model",
+    "emit files",
+    "sampling",
+    "operators",
+    "patterns targets",
+    "passes",
     "verification",
-    "jobs terminal",
+    "workflows",
     "api cli",
     "pytorch",
     "__init__ __main__",
@@ -33,9 +38,9 @@ SOURCES = {module_name(path): path.read_text("utf-8") for path in PACKAGE.rglob(
 
 
 def imports(module):
-    """The package's modules that this one imports, at any depth of its code."""
-    found = set()
-    for node in ast.walk(ast.parse(SOURCES[module])):
+    """The package's modules that this one imports, but for annotations."""
+    found, source = set(), re.sub(r"if TYPE_CHECKING:\n.*", "", SOURCES[module])
+    for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.ImportFrom) and node.module.startswith("gsrewrite"):
             for alias in node.names:
                 name = f"{node.module}.{alias.name}".removeprefix("gsrewrite.")
@@ -58,11 +63,41 @@ def test_no_cycles_within_a_part():
     assert set(order.static_order()) == set(SOURCES)
 
 
-def test_lowerings_know_no_dialect_and_no_graph():
-    used = {part(other) for m in SOURCES if part(m) == "lowering" for other in imports(m)}
-    assert "description" in used
-    assert not used & {"dialects", "graph", "operation"}
+def test_only_these_modules_are_loose():
+    loose = {path.stem for path in PACKAGE.glob("[!_]*.py")}
+    assert loose == {"api", "errors", "limits", "report", "version", "workflows"}
 
 
-def test_the_reference_stands_alone():
-    assert not imports("verification.reference")
+FOLDERS = sorted(path.parent.name for path in PACKAGE.glob("operators/*/__init__.py"))
+
+
+@pytest.mark.parametrize("name", FOLDERS)
+def test_an_operator_is_whole_and_in_the_table(name):
+    record = importlib.import_module(f"gsrewrite.operators.{name}").OPERATOR
+    assert any(record is each for each in OPERATORS)
+    for piece in ("description", "lowering", "reference", "probe"):
+        assert getattr(record, piece).__module__ == f"gsrewrite.operators.{name}.{piece}"
+
+
+@pytest.mark.parametrize("name", FOLDERS)
+def test_a_reference_shares_no_code_with_a_lowering(name):
+    for module in imports(f"operators.{name}.reference"):
+        assert module.endswith((".description", ".reference", ".interpolation", ".tensors"))
+    assert not imports("operators.interpolation")
+
+
+def test_patterns_catch_no_programming_errors():
+    for module in filter(lambda module: part(module) == "patterns", SOURCES):
+        assert not re.search("TypeError|ValueError|LookupError|Exception[:,]", SOURCES[module])
+
+
+def test_the_maths_names_no_runtime():
+    names = r"ONNX Runtime|OpenVINO|OpenCV|tract\b|MNN|onnx2tf|WebGPU|RKNN|ncnn|TensorRT"
+    for module in SOURCES:
+        if part(module) == "sampling" or module.endswith(".lowering"):
+            assert not re.search(rf"\b({names})", SOURCES[module]), module
+
+
+def test_no_code_asks_for_a_target_by_name():
+    for module, source in SOURCES.items():
+        assert not re.search(r"(target|profile)\.name (==|!=|in|not in) ", source), module

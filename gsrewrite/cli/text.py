@@ -94,13 +94,18 @@ def overview(targets: Iterable[Target]) -> Iterator[str]:
 def profile(target: Target) -> Iterator[str]:
     yield f"{target.name}: {target.versions} ({target.evidence})"
     wide = "int32, or int64 where a table may pass 2^31 entries"
-    narrow = f"int32, up to 2^{target.index_bits} entries"
-    yield f"Indices: {wide if target.index_bits > 31 else narrow}"
-    rows = f"; rows from {target.rows_from} channels" if target.rows_from else ""
-    yield f"Form: {target.form}{rows}"
+    narrow = f"int32, up to 2^{target.profile.index_bits} entries"
+    yield f"Indices: {wide if target.profile.index_bits > 31 else narrow}"
+    rows = (
+        f"; rows from {target.profile.tuning.rows_from} channels"
+        if target.profile.tuning.rows_from
+        else ""
+    )
+    planes = any(name == "GatherElements" for name, _ in target.profile.operators)
+    yield f"Form: {'planes' if planes else 'flat'}{rows}"
     yield "Operators:"
     types: dict[tuple[str, int], list[str]] = defaultdict(list)
-    for (op, dtype), since in sorted(target.operators.items()):
+    for (op, dtype), since in sorted(target.profile.operators.items()):
         types[op, since].append(type_name(dtype))
     groups: dict[str, list[str]] = defaultdict(list)
     for (op, since), names in types.items():

@@ -18,18 +18,18 @@ import onnx_graphsurgeon as gs
 from onnx import NodeProto
 from onnx.helper import tensor_dtype_to_np_dtype
 
+from gsrewrite.emit import quirks
+from gsrewrite.emit.profile import Profile
+from gsrewrite.emit.quirks import Quirk
 from gsrewrite.errors import Refusal
 from gsrewrite.model.tensors import (
     BOOL,
-    FLOAT32,
     FLOATS,
-    INT32,
     INT64,
     Tensor,
     static_size,
     type_name,
 )
-from gsrewrite.targets import Target
 
 LONGEST_STORED_RANGE = 2**16  # a longer one is a Range node, so that the file stays small
 
@@ -68,7 +68,7 @@ class Value:
     def __lt__(self, other: Operand) -> Value:
         return self.builder.op("Greater", other, self, dtype=BOOL)  # MNN's Less fails below 0
 
-    __radd__, __rmul__, __floordiv__ = __add__, __mul__, __truediv__
+    __radd__, __rmul__ = __add__, __mul__
 
     def floor(self) -> Value:
         return self.builder.op("Floor", self)
@@ -89,7 +89,9 @@ class Value:
         """self where the condition holds, else 0, even in place of NaN."""
         b = self.builder
         zero = (
-            b.constant(0, self.dtype) if b.target.broadcasts_where else condition.cast(self.dtype)
+            condition.cast(self.dtype)
+            if b.suffers(Quirk.MULTIPLIES_WHERE)
+            else b.constant(0, self.dtype)
         )
         return b.node("Where", [condition, self, zero], self.dtype)[0]
 
@@ -157,10 +159,12 @@ Operand = float | Value
 
 def cast(number: Size, dtype: int) -> Size:
     """Prepare a size for arithmetic with Values of another type."""
-    if not isinstance(number, Value):
-        return number
-    # tract follows a size as a symbol, for minutes on end, unless an Abs makes it a number.
-    return abs(number.cast(dtype)) if dtype in FLOATS else number.cast(dtype)
+    return quirks.as_number(number, dtype) if isinstance(number, Value) else number
+
+
+def quotient(whole: Size, part: int) -> Size:
+    """Divide a size by one of its factors."""
+    return whole / part if isinstance(whole, Value) else whole // part
 
 
 def multiply(factors: Iterable[Any]) -> Any:
@@ -171,8 +175,7 @@ def multiply(factors: Iterable[Any]) -> Any:
 
 def stride(dtype: int, *sizes: Size) -> Size:
     """The product of some axes' sizes, to multiply indices of type `dtype` by."""
-    # tract cannot multiply a tensor by a symbolic size. Through int32, that becomes a number.
-    product: Size = multiply(cast(cast(size, INT32), dtype) for size in sizes)
+    product: Size = multiply(s if isinstance(s, int) else quirks.as_factor(s, dtype) for s in sizes)
     return product
 
 
@@ -188,8 +191,8 @@ class Builder:
     Equal nodes are built once, so samplers that share a grid or an image share that work.
     """
 
-    def __init__(self, target: Target, opset: int, unique_name: Callable[[str], str]) -> None:
-        self.target, self.opset = target, opset
+    def __init__(self, profile: Profile, opset: int, unique_name: Callable[[str], str]) -> None:
+        self.profile, self.opset = profile, opset
         self.nodes: list[gs.Node] = []
         self.inputs: list[Tensor] = []  # what the new nodes read from the user's graph
         self.prefix = ""
@@ -215,9 +218,7 @@ class Builder:
         value = Value(self, self._variable(tensor), tensor.dtype, holds_pixels)
         if tensor.step is None or tensor.dtype not in FLOATS:
             return value
-        # ONNX Runtime quantizes a dequantized tensor again behind a Reshape, and may then lose its
-        # sign or refuse the model. max(x, x) stops that.
-        return value.cast(FLOAT32).at_least(value.cast(FLOAT32)).cast(tensor.dtype)
+        return quirks.kept_in_float(value)
 
     def output(self, value: Value, name: str) -> None:
         """Give a value the name that the user's graph knows it by."""
@@ -274,40 +275,48 @@ class Builder:
     def concat(self, values: Sequence[Value], axis: int) -> Value:
         return values[0] if len(values) == 1 else self.op("Concat", *values, axis=axis)
 
-    def has(self, op: str, dtype: int) -> bool:
-        return self.target.allows(op, dtype, self.opset)
+    def suffers(self, quirk: Quirk) -> bool:
+        return quirk in self.profile.quirks
 
-    def op(self, op: str, *operands: Operand, dtype: int | None = None, **attrs: Any) -> Value:
+    def has(self, op_type: str, dtype: int) -> bool:
+        return self.profile.allows(op_type, dtype, self.opset)
+
+    def op(self, op_type: str, *operands: Operand, dtype: int | None = None, **attrs: Any) -> Value:
         """Build one node. Numbers, and by default the result, take the first Value's type."""
         like = next(operand.dtype for operand in operands if isinstance(operand, Value))
         inputs = [self._value(operand, like) for operand in operands]
-        return self.node(op, inputs, like if dtype is None else dtype, **attrs)[0]
+        return self.node(op_type, inputs, like if dtype is None else dtype, **attrs)[0]
 
     def node(
-        self, op: str, inputs: Sequence[Value], dtype: int, outputs: int = 1, **attrs: Any
+        self, op_type: str, inputs: Sequence[Value], dtype: int, outputs: int = 1, **attrs: Any
     ) -> list[Value]:
-        operand_type = inputs[op == "Where"].dtype
-        if not self.has(op, operand_type):
-            way_out = "static shapes" if op == "Shape" else "other types"
+        operand_type = inputs[1 if op_type == "Where" else 0].dtype
+        if not self.has(op_type, operand_type):
+            way_out = "static shapes" if op_type == "Shape" else "other types"
             raise Refusal(
-                f"it needs {op} on {type_name(operand_type)} at opset {self.opset}, which target "
-                f"{self.target.name} lacks; export with {way_out}, or choose another --target"
+                f"it needs {op_type} on {type_name(operand_type)} at opset {self.opset}, which "
+                f"target {self.profile.name} lacks; export with {way_out}, or choose another "
+                "--target"
             )
-        key = (op, *(id(value.variable) for value in inputs), *attrs.items())
+        key = (op_type, *(id(value.variable) for value in inputs), *attrs.items())
         if key not in self._built:
-            self._built[key] = self.append(op, inputs, dtype, outputs, attrs)
+            self._built[key] = self.append(op_type, inputs, dtype, outputs, attrs)
         return self._built[key]
 
     def _value(self, operand: Operand, dtype: int) -> Value:
         return operand if isinstance(operand, Value) else self.constant(operand, dtype)
 
     def append(
-        self, op: str, inputs: Sequence[Value], dtype: int, count: int, attrs: dict[str, Any]
+        self, op_type: str, inputs: Sequence[Value], dtype: int, count: int, attrs: dict[str, Any]
     ) -> list[Value]:
         """Build a node without asking the target's profile, and without sharing it."""
         holds_pixels = any(value.holds_pixels for value in inputs)
-        name = self._unique_name(f"{self.prefix}/gsrewrite/{'' if holds_pixels else 'coords/'}{op}")
+        name = self._unique_name(
+            f"{self.prefix}/gsrewrite/{'' if holds_pixels else 'coords/'}{op_type}"
+        )
         outputs = [gs.Variable(self._unique_name(f"{name}_out")) for _ in range(count)]
         attrs = {key: list(v) if isinstance(v, tuple) else v for key, v in attrs.items()}
-        self.nodes.append(gs.Node(op, name, attrs, [value.variable for value in inputs], outputs))
+        self.nodes.append(
+            gs.Node(op_type, name, attrs, [value.variable for value in inputs], outputs)
+        )
         return [Value(self, variable, dtype, holds_pixels) for variable in outputs]

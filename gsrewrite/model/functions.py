@@ -3,6 +3,7 @@
 import graphlib
 import itertools
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 
 from onnx import FunctionProto, ModelProto, NodeProto, OperatorSetIdProto
 
@@ -70,24 +71,17 @@ def inlined_size(model: ModelProto, functions: Mapping[Key, FunctionProto]) -> i
     return inlined
 
 
-def clone(
-    model: ModelProto, function: FunctionProto, calls: Iterable[NodeProto], taken: set[str]
-) -> FunctionProto:
-    """Add a copy of the function under a name not yet taken, and point these calls at it."""
-    name = next(n for i in itertools.count(1) if (n := f"{function.name}_{i}") not in taken)
-    taken.add(name)
-    copy: FunctionProto = model.functions.add()
+@dataclass(frozen=True)
+class Variant:
+    """A copy of a function for the calls that need another body. It is not yet in the model."""
+
+    function: FunctionProto
+    calls: tuple[NodeProto, ...]
+
+
+def variant(function: FunctionProto, calls: Iterable[NodeProto], taken: set[str]) -> Variant:
+    copy = FunctionProto()
     copy.CopyFrom(function)
-    copy.name = name
-    for call in calls:
-        call.op_type = name
-    return copy
-
-
-def drop_clones(model: ModelProto, originals: int) -> None:
-    """Undo `clone`, given how many functions the model had before."""
-    copies = set(map(key_of, model.functions[originals:]))
-    del model.functions[originals:]
-    for node in nodes(model) if copies else ():
-        if key_of(node) in copies:
-            node.op_type = node.op_type.rpartition("_")[0]
+    copy.name = next(n for i in itertools.count(1) if (n := f"{function.name}_{i}") not in taken)
+    taken.add(copy.name)
+    return Variant(copy, tuple(calls))

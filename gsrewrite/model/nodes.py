@@ -39,6 +39,6 @@ class Node:
     def numbers(self, name: str, index: int) -> list[Any] | None:
         """An option that is an attribute in old opsets and an input in new ones, if known."""
         if name in self.attributes:
-            return list(self.attribute(name))
+            return list(self.attributes[name].ints or self.attributes[name].floats)
         given = self.input(index)
         return None if given is None or given.constant is None else given.constant.ravel().tolist()

@@ -7,6 +7,7 @@ from functools import cached_property
 
 from onnx import AttributeProto, NodeProto, ValueInfoProto
 
+from gsrewrite.model.functions import Variant
 from gsrewrite.model.nodes import Node, domain_of
 from gsrewrite.model.tensors import Tensor, unknown_size
 from gsrewrite.model.walk import Body, declarations, execution_order, producers, reads
@@ -69,3 +70,9 @@ class Scope:
         return Node(
             proto.op_type, domain_of(proto.domain), self.opset, tuple(inputs), outputs, attributes
         )
+
+
+@dataclass(frozen=True)
+class Inferred:
+    scopes: list[Scope]  # each after those inside it
+    variants: list[Variant]

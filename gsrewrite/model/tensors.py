@@ -5,7 +5,7 @@ import itertools
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,6 +15,7 @@ from onnx import TensorProto, TypeProto
 from gsrewrite import limits
 
 Array = NDArray[Any]
+Feeds = Mapping[str, Array]  # tensors' values by name
 
 UNKNOWN, BOOL = TensorProto.UNDEFINED, TensorProto.BOOL
 INT32, INT64 = TensorProto.INT32, TensorProto.INT64
@@ -110,6 +111,11 @@ class Tensor:
     def static(self, axis: int) -> int | None:
         size = None if self.shape is None else self.shape[axis]
         return size if isinstance(size, int) else None
+
+
+def either(*same: Dim) -> Dim:
+    """The best known of several sizes that are equal at run time."""
+    return min(same, key=lambda size: isinstance(size, Symbolic))
 
 
 def static_size(*places: tuple[Tensor, int]) -> int | None:

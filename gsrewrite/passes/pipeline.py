@@ -11,11 +11,12 @@ from gsrewrite.errors import RewriteError, printable
 from gsrewrite.model import opset, walk
 from gsrewrite.model.editing.declarations import refresh_declarations
 from gsrewrite.model.editing.splice import Edit, splice
-from gsrewrite.model.functions import drop_clones
 from gsrewrite.model.inference import Reader
 from gsrewrite.model.nodes import qualified
-from gsrewrite.passes.build import Outcome, build, plan
-from gsrewrite.passes.find import Site, Survey, quantization_warning, survey
+from gsrewrite.operators.record import Site
+from gsrewrite.passes.build import Outcome, build
+from gsrewrite.passes.find import Survey, survey
+from gsrewrite.passes.plan import plan
 from gsrewrite.report import Report, Sampler, place
 from gsrewrite.targets import Target, verdicts
 
@@ -38,7 +39,7 @@ def rewrite(
     model: ModelProto, options: Options, read: Reader, progress: Progress = silent
 ) -> Report:
     """Edit the model. Every replacement is built and validated before the first one goes in."""
-    target, nodes_before, functions = options.target, _count(model), len(model.functions)
+    target, nodes_before = options.target, _count(model)
     if options.opset is not None:
         opset.check_request(model, options.opset)
     found, unique = survey(model, read, options.assume_rank), walk.namer(model)
@@ -47,25 +48,23 @@ def rewrite(
     outcomes: dict[Site, Outcome] = {}
     for scope, group in itertools.groupby(found.sites, lambda site: site.scope):
         sites, version = list(group), min(scope.opset, options.opset or scope.opset)
-        steps, dead = plan(scope, sites, target, version, options.keep_native)
-        new, done, reads[scope] = build(
-            scope, progress(steps, "Rewriting"), target, version, unique
-        )
-        edits += new + [Edit(scope, index, []) for index in dead]
-        outcomes |= {site: done.get(site.index, Outcome("kept")) for site in sites}
+        planned = plan(scope, sites, target, version, options.keep_native)
+        built = build(scope, progress(planned.steps, "Rewriting"), target.profile, version, unique)
+        edits += built.edits + [Edit(scope, index, []) for index in planned.dead]
+        outcomes |= {site: built.outcomes.get(site.index, Outcome("kept")) for site in sites}
+        reads[scope] = built.reads
 
     report = _report(found, target, outcomes, nodes_before)
     if not report.ok:
         raise _refusal(report)
     if options.opset is not None:
-        edits += opset.downgrades(found.scopes, edits, options.opset, unique)
+        edits += opset.downgrades(found.inferred.scopes, edits, options.opset, unique)
 
     notes = _hints(found, options)
-    if not edits:
-        drop_clones(model, functions)
-    elif stale := refresh_declarations(found.scopes, reads):
-        notes.append(f"corrected {stale} declared shapes that contradicted the model's inputs")
-    splice(model, found.scopes, edits)
+    if edits:
+        if stale := refresh_declarations(found.inferred.scopes, reads):
+            notes.append(f"corrected {stale} declared shapes that contradicted the model's inputs")
+        splice(model, found.inferred, edits)
     if options.opset is not None:
         opset.declare(model, options.opset)
     return replace(report, nodes_after=_count(model), notes=tuple(notes))
@@ -96,17 +95,20 @@ def _report(found: Survey, target: Target, outcomes: dict[Site, Outcome], nodes:
 def _sampler(site: Site, target: Target, outcome: Outcome) -> Sampler:
     verdict, reason = verdicts.judge(target, site)
     reading = site.reading
-    entry = Sampler(
-        name=walk.label(site.node),
-        op=qualified(site.node),
+    return Sampler(
+        name=walk.label(site.proto),
+        op=qualified(site.proto),
         scope=" > ".join(site.scope.path),
         kind=str(reading.description) if reading else "unknown",
         action=outcome.action if reading else "refused",
         native=verdict,
-        reason=reason,
-        notes=reading.notes + quantization_warning(reading.description) if reading else (),
+        reason=outcome.reason or reason,
+        method=outcome.method,
+        block=outcome.block,
+        nodes=outcome.nodes,
+        largest_intermediate_bytes=outcome.largest_intermediate_bytes,
+        notes=reading.notes + reading.description.warnings if reading else (),
     )
-    return replace(entry, **outcome.details)
 
 
 def _refusal(report: Report) -> RewriteError:

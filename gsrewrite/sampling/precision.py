@@ -6,14 +6,14 @@ import numpy as np
 from onnx.helper import tensor_dtype_to_np_dtype
 
 from gsrewrite.emit.builder import Builder, Size, Value
+from gsrewrite.emit.profile import Profile
 from gsrewrite.errors import Refusal
 from gsrewrite.model.tensors import FLOAT32, FLOAT64, INT32, INT64, INTEGERS, LONGS, SHORTS, Tensor
-from gsrewrite.targets import Target
 
 NEEDS_FLOAT64 = {FLOAT64, INT32} | SHORTS | LONGS
 
 
-def index_type(target: Target, *sizes: Size) -> int:
+def index_type(target: Profile, *sizes: Size) -> int:
     """int32, unless a table of these sizes may pass 2^31 entries and the target can address it."""
     known = [size for size in sizes if isinstance(size, int)]
     entries = math.prod(known)

@@ -1,11 +1,16 @@
 """One axis at a time: from a pixel position to the pixels it reads and their weights."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Literal
 
-from gsrewrite.description import Mode, Padding
-from gsrewrite.emit.builder import Operand, Size, Value, cast
+from gsrewrite.emit import quirks
+from gsrewrite.emit.builder import Operand, Size, Value, add, cast, multiply, stride
+
+Mode = Literal["linear", "nearest", "cubic"]
+Padding = Literal["zeros", "border", "reflection"]
 
 MARGIN = 2  # zeros at each end of a padded axis; even, so that it keeps ties even
 FLOAT16_EXACT = 2048  # float16 holds every whole number up to here
@@ -84,8 +89,8 @@ def _linear_with_margin(axis: Axis, index_type: int) -> Taps:
 
 def cubic(axis: Axis, index_type: int) -> Taps:
     position = axis.position
-    if axis.padding != "reflection":  # in ONNX Runtime 1.6, Floor makes 2^31 and more negative
-        position = position.at_most(cast(axis.size + 2, position.dtype))
+    if axis.padding != "reflection":
+        position = quirks.floorable(position, cast(axis.size + 2, position.dtype))
     base = position.floor()
     t = (position - base).positive()  # an infinite position leaves NaN here
     s = 1 - t
@@ -107,6 +112,21 @@ TAPS: dict[Mode, Callable[[Axis, int], Taps]] = {
     "linear": linear,
     "cubic": cubic,
 }
+
+
+def corners(
+    axes: Sequence[Axis], mode: Mode, index_type: int, starts: Value | int, step: Size = 1
+) -> Taps:
+    """Take every combination of the axes' taps. Pixel p of an image is at starts + p·step."""
+    per_axis = [TAPS[mode](axis, index_type) for axis in axes]
+    lengths = [axis.length for axis in axes]
+    strides = [stride(index_type, step, *lengths[a + 1 :]) for a in range(len(axes))]
+    taps = []
+    for corner in itertools.product(*(axis.taps for axis in per_axis)):
+        index = add([starts, *(tap.index * each for tap, each in zip(corner, strides))])
+        taps.append(Tap(index, multiply(tap.weight for tap in corner)))
+    coverages = [axis.coverage for axis in per_axis if axis.coverage is not None]
+    return Taps(taps, multiply(coverages) if coverages else None)
 
 
 def tap_count(axes: Sequence[Axis], mode: Mode) -> int:

@@ -11,9 +11,10 @@ from gsrewrite.files.read import Source
 from gsrewrite.files.write import writing
 from gsrewrite.model import walk
 from gsrewrite.model.nodes import domain_of, qualified
+from gsrewrite.model.tensors import Feeds
 from gsrewrite.verification import outputs
 from gsrewrite.verification.probes import Replacement
-from gsrewrite.verification.runtimes import Feeds, Loader
+from gsrewrite.verification.running import Loader
 
 # These turn a rounding error into a jump.
 _STEPS = {"TopK", "ArgMax", "ArgMin", "NonMaxSuppression", "NonZero", "QuantizeLinear"}
@@ -82,4 +83,4 @@ def _expose(
     for name in names:
         copy.model.graph.output.add(name=name)
     with tempfile.TemporaryDirectory() as folder, writing(copy, Path(folder, "m.onnx")) as staged:
-        return outputs.run(loaders, staged.path, names, samples)
+        return outputs.run(loaders, outputs.job_of(staged.path, copy.model.graph, samples))

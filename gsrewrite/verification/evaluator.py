@@ -10,10 +10,12 @@ from onnx import ModelProto, helper
 from gsrewrite.errors import Refusal
 from gsrewrite.files.read import open_model
 from gsrewrite.model import functions, walk
+from gsrewrite.model.editing.splice import splice
 from gsrewrite.model.nodes import domain_of
 from gsrewrite.model.tensors import Array
+from gsrewrite.operators import operator_of
+from gsrewrite.operators.interpolation import as_type
 from gsrewrite.passes.find import survey
-from gsrewrite.verification.oracle import as_type, evaluate
 
 _DOMAIN = "gsrewrite.reference"
 
@@ -27,19 +29,26 @@ def load(path: Path, assume_rank: int | None) -> Callable[[Mapping[str, Array]],
     samplers = []
     for number, site in enumerate(found.sites):
         if site.reading is None:
-            raise Refusal(f"node '{walk.label(site.node)}': {site.refusal}")
-        node, names = site.node, [name for name in site.node.input if name]
+            raise Refusal(f"node '{walk.label(site.proto)}': {site.refusal}")
+        node, names = site.proto, [name for name in site.proto.input if name]
         samplers.append((site.reading.description, names))
         node.CopyFrom(
             helper.make_node("Sampler", names, node.output, domain=_DOMAIN, number=number)
         )
 
+    splice(model, found.inferred, [])
+
     class Sampler(OpRun):
         op_domain = _DOMAIN
 
         def _run(self, *inputs: Array, number: int) -> tuple[Array]:
-            op, names = samplers[number]
-            return (as_type(evaluate(op, dict(zip(names, inputs))), inputs[0].dtype),)
+            sampler, names = samplers[number]
+            return (
+                as_type(
+                    operator_of(sampler).reference(sampler, dict(zip(names, inputs))),
+                    inputs[0].dtype,
+                ),
+            )
 
     class Gather(OpRun):  # older releases of onnx fail on strided or empty indices
         def _run(self, data: Array, indices: Array, axis: int) -> tuple[Array]:

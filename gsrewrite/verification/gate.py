@@ -11,14 +11,16 @@ from gsrewrite.errors import Refusal, printable
 from gsrewrite.files.read import Source
 from gsrewrite.files.write import writing
 from gsrewrite.model import walk
+from gsrewrite.model.tensors import Feeds
 from gsrewrite.passes.find import Survey, survey
 from gsrewrite.passes.pipeline import Progress, silent
 from gsrewrite.report import Comparison, Verification
+from gsrewrite.runtimes import RUNTIMES
 from gsrewrite.targets import Target, verdicts
-from gsrewrite.verification import divergence, outputs, probes, runtimes
+from gsrewrite.verification import divergence, outputs, probes, running
 from gsrewrite.verification.compare import Difference
 from gsrewrite.verification.inputs import Given, Shapes, prepare
-from gsrewrite.verification.runtimes import Feeds, Loader
+from gsrewrite.verification.running import Loader
 
 
 @dataclass(frozen=True)
@@ -70,12 +72,14 @@ def verify(
 ) -> Verification:
     samples = prepare(original.model.graph, request.inputs, request.shapes)
     before, after = (
-        survey(source.copy().model, source.content, request.assume_rank)
+        survey(source.model, source.content, request.assume_rank)
         for source in (original, rewritten)
     )
-    own, portable = runtimes.own(target.name), runtimes.portable(request.assume_rank)
+    own, portable = running.own(target.runtime), running.portable(request.assume_rank)
     trial = _Trial(original, rewritten, samples, own, portable, progress)
-    if not own and target.name not in ("generic", "tensorrt"):
+    builder = RUNTIMES[target.runtime] if target.runtime else None
+    builder = builder if builder and not builder.module else None
+    if not own and not builder and (target.runs or target.runtime):
         trial.notes.append(f"the model did not run on {target.name} itself")
     _check_remaining(trial, after, target)
     replacements = list(probes.replacements(before, after))
@@ -89,9 +93,10 @@ def verify(
             actual = _check_outputs(trial, old, new, tolerance, replacements)
             if request.time:
                 times = _time(trial, old, actual)
-            if target.name == "tensorrt":
+            if builder:
                 progress((), "Building an engine")
-                trial.notes.append(runtimes.build_engine(new, samples))
+                job = outputs.job_of(new, rewritten.model.graph, samples)
+                trial.notes.append(running.first([builder.load], lambda load: load(job))[0].where)
         except Refusal as error:
             trial.faults.append(str(error))
     return Verification(
@@ -109,17 +114,17 @@ def _check_remaining(trial: _Trial, after: Survey, target: Target) -> None:
     for site in after.sites:
         verdict, reason = verdicts.judge(target, site)
         if verdict in ("wrong", "rejected", "cpu"):
-            trial.faults.append(f"the sampler '{walk.label(site.node)}' is still there: {reason}")
+            trial.faults.append(f"the sampler '{walk.label(site.proto)}' is still there: {reason}")
             return
 
 
 def _check_samplers(trial: _Trial, before: Survey, items: list[probes.Replacement]) -> None:
-    lost = [walk.label(site.node) for site in before.sites if site.reading is None]
+    lost = [walk.label(site.proto) for site in before.sites if site.reading is None]
     wrong, broken = [], []
     for item in trial.progress(items, "Verifying samplers"):
         attempt = partial(probes.run_probe, item, trial.rewritten)
         try:
-            result, _ = runtimes.first(trial.own or trial.portable, attempt)
+            result, _ = running.first(trial.own or trial.portable, attempt)
         except Refusal as error:
             result = "nothing", Difference(None, 0, 0, 0, str(error))
             broken.append(item.name)
@@ -156,32 +161,29 @@ def _check_outputs(
         trial.notes.append(f"ONNX Runtime cannot run the rewritten model: {actual.passed_over}")
     found = outputs.compare(actual, expected, tolerance)
 
-    differing = [name for name, each in found.items() if each.fault and not each.blank]
-    if differing and not trial.faults:
+    if _differing(found) and not trial.faults:
         trial.progress((), "Finding the first difference")
         models = trial.original, trial.rewritten
         node = divergence.first_node(*models, [expected.load], able, trial.samples, tolerance)
-        samples = node is not None and divergence.may_sample(node, replacements)
+        at_sampler = node is not None and divergence.may_sample(node, replacements)
         # The baseline may be the odd one out: a runtime's own sampler can stray from PyTorch's, and
         # two runtimes round differently.
-        judges = trial.portable[-1:] if samples else trial.own if node is None else []
-        with suppress(Refusal):
-            second = _run(trial, "original", [j for j in judges if j is not expected.load], old)
-            again = outputs.compare(actual, second, tolerance)
-            if not any(each.fault for each in again.values()):
-                trial.notes.append(
-                    f"the original itself gives another {_some(differing)} on "
-                    f"{expected.session.where} than on {second.session.where}"
-                )
-                expected, found, differing = second, again, []
-        if differing:
+        judges = trial.portable[-1:] if at_sampler else trial.own if node is None else []
+        second = _second_opinion(trial, [j for j in judges if j is not expected.load], old)
+        if second and not any(d.fault for d in outputs.compare(actual, second, tolerance).values()):
+            trial.notes.append(
+                f"the original itself gives another {_some(_differing(found))} on "
+                f"{expected.session.where} than on {second.session.where}"
+            )
+            expected, found = second, outputs.compare(actual, second, tolerance)
+        else:
+            cause = divergence.explain(node, at_sampler, expected)
             if node is None and actual.load is not expected.load:
-                loaders = [expected.load], [actual.load]
-                stray = divergence.first_node(*models, *loaders, trial.samples, tolerance)
+                stray = divergence.first_node(
+                    *models, [expected.load], [actual.load], trial.samples, tolerance
+                )
                 cause = divergence.blame_runtime(stray, actual, expected)
-            else:
-                cause = divergence.explain(node, samples, expected)
-            trial.faults.append(f"the output {_some(differing)} differs: {cause}")
+            trial.faults.append(f"the output {_some(_differing(found))} differs: {cause}")
 
     for name, each in found.items():
         trial.record("output", name, actual.session.where, expected.session.where, each)
@@ -194,11 +196,21 @@ def _check_outputs(
     return actual
 
 
+def _differing(found: dict[str, Difference]) -> list[str]:
+    return [name for name, each in found.items() if each.fault and not each.blank]
+
+
+def _second_opinion(trial: _Trial, judges: list[Loader], old: Path) -> outputs.Run | None:
+    with suppress(Refusal):
+        return _run(trial, "original", judges, old)
+    return None
+
+
 def _run(trial: _Trial, which: str, loaders: Sequence[Loader], path: Path) -> outputs.Run:
     trial.progress((), f"Running the {which} model")
     graph = (trial.original if which == "original" else trial.rewritten).model.graph
     try:
-        return outputs.run(loaders, path, walk.output_names(graph), trial.samples)
+        return outputs.run(loaders, outputs.job_of(path, graph, trial.samples))
     except Refusal as error:
         hint = " (if made-up inputs are the cause, pass --inputs or --shape)"
         raise Refusal(
@@ -213,9 +225,9 @@ def _time(trial: _Trial, old: Path, after: outputs.Run) -> Sequence[float | None
         before = _run(trial, "original", [after.load], old)
     except Refusal:
         trial.notes.append(f"timed on {where}, which cannot run the original")
-        return None, *runtimes.milliseconds([after.session], feeds)
+        return None, *running.milliseconds([after.session], feeds)
     trial.notes.append(f"timed on {where}")
-    return runtimes.milliseconds([before.session, after.session], feeds)
+    return running.milliseconds([before.session, after.session], feeds)
 
 
 def _on_disk(source: Source, stack: ExitStack) -> Path:

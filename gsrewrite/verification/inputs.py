@@ -11,8 +11,7 @@ from onnx.helper import tensor_dtype_to_np_dtype
 
 from gsrewrite.errors import InputError
 from gsrewrite.files.read import PathLike
-from gsrewrite.model.tensors import ANONYMOUS, BYTES, FLOATS, NUMBERS, Array, type_name
-from gsrewrite.verification.runtimes import Feeds
+from gsrewrite.model.tensors import ANONYMOUS, BYTES, FLOATS, NUMBERS, Array, Feeds, type_name
 
 Given = Mapping[str, Any] | PathLike
 Shapes = Mapping[str, Sequence[int]]

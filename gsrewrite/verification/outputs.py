@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 from onnx import GraphProto
 
-from gsrewrite.description import GridSample
 from gsrewrite.errors import Refusal
-from gsrewrite.model.tensors import INTEGERS, Array, type_name
+from gsrewrite.model.tensors import INTEGERS, Array, Feeds, type_name
+from gsrewrite.operators.grid_sample.description import GridSample
 from gsrewrite.passes.find import Survey
-from gsrewrite.verification import runtimes
+from gsrewrite.runtimes.adapter import Job, Session
+from gsrewrite.verification import running
 from gsrewrite.verification.compare import ROUNDING, Difference, difference, worst
-from gsrewrite.verification.runtimes import Feeds, Loader, Session
+from gsrewrite.verification.running import Loader
 
 
 @dataclass(frozen=True)
@@ -47,22 +48,22 @@ def tolerance(
     found: Survey, samples: list[Feeds], atol: float | None, rtol: float | None
 ) -> Tolerance:
     precision, truncates = 1e-3, False
-    for op in (site.reading.description for site in found.sites if site.reading):
-        if isinstance(op, GridSample):
-            if op.mode == "nearest":  # it only copies
+    for sampler in (site.reading.description for site in found.sites if site.reading):
+        if isinstance(sampler, GridSample):
+            if sampler.mode == "nearest":  # it only copies
                 continue
             # Positions are float32, so their error grows with the axis.
-            precision = max(precision, min(1e-6 * _longest_axis(op, samples), 0.02))
-        precision = max(precision, 5 * ROUNDING.get(op.result[0], 0))
-        truncates |= op.result[0] in INTEGERS
+            precision = max(precision, min(1e-6 * _longest_axis(sampler, samples), 0.02))
+        precision = max(precision, 5 * ROUNDING.get(sampler.result.dtype, 0))
+        truncates |= sampler.result.dtype in INTEGERS
     return Tolerance(atol, rtol, precision, truncates)
 
 
-def _longest_axis(op: GridSample, samples: list[Feeds]) -> int:
+def _longest_axis(sampler: GridSample, samples: list[Feeds]) -> int:
     """Where the model leaves it open, the inputs of the image's rank stand in."""
-    sizes = [size for size in op.image.dims[2:] if isinstance(size, int)]
-    if len(sizes) < op.rank:
-        images = (x for feeds in samples for x in feeds.values() if x.ndim == op.image.rank)
+    sizes = [size for size in sampler.image.dims[2:] if isinstance(size, int)]
+    if len(sizes) < sampler.rank:
+        images = (x for feeds in samples for x in feeds.values() if x.ndim == sampler.image.rank)
         sizes += [size for image in images for size in image.shape[2:]]
     return max(sizes, default=1)
 
@@ -76,15 +77,21 @@ def check_interface(original: GraphProto, rewritten: GraphProto) -> None:
         raise Refusal(f"the outputs are {', '.join(new)}, but were {', '.join(old)}")
 
 
-def run(loaders: Sequence[Loader], path: Path, names: list[str], samples: list[Feeds]) -> Run:
-    """Run the model, whose outputs have these names, on the first runtime that can."""
+def job_of(path: Path, graph: GraphProto, samples: Sequence[Feeds]) -> Job:
+    kinds = {output.name: output.type.tensor_type for output in graph.output}
+    ranks = {name: len(k.shape.dim) if k.HasField("shape") else None for name, k in kinds.items()}
+    return Job(path, ranks, samples)
+
+
+def run(loaders: Sequence[Loader], job: Job) -> Run:
+    """Run the model on the first runtime that can."""
 
     def attempt(load: Loader) -> tuple[Loader, Session, dict[str, list[Any]]]:
-        session = load(path)
-        values = zip(*(session.run(feeds) for feeds in samples))
-        return load, session, dict(zip(names, map(list, values), strict=True))
+        session = load(job)
+        values = zip(*(running.run(session, feeds) for feeds in job.samples))
+        return load, session, dict(zip(job.outputs, map(list, values), strict=True))
 
-    result, passed_over = runtimes.first(loaders, attempt)
+    result, passed_over = running.first(loaders, attempt)
     return Run(*result, passed_over)
 
 

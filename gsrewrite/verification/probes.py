@@ -11,17 +11,20 @@ import numpy as np
 import onnx
 from onnx import GraphProto, ModelProto, helper
 
-from gsrewrite.description import Description
 from gsrewrite.files.read import Source
 from gsrewrite.model import walk
 from gsrewrite.model.scopes import Scope
 from gsrewrite.model.tensors import INTEGERS, Array
+from gsrewrite.operators import operator_of
+from gsrewrite.operators.interpolation import as_type
+from gsrewrite.operators.probing import Probe
+from gsrewrite.operators.record import Description
 from gsrewrite.passes.find import Survey
-from gsrewrite.patterns.attention import find_fusions
+from gsrewrite.patterns import find_matches
+from gsrewrite.patterns.matcher import Match
+from gsrewrite.verification import outputs, running
 from gsrewrite.verification.compare import ROUNDING, Difference, difference, worst
-from gsrewrite.verification.oracle import as_type, evaluate
-from gsrewrite.verification.probe_inputs import Probe
-from gsrewrite.verification.runtimes import Loader
+from gsrewrite.verification.running import Loader
 
 _ENOUGH_VALUES, _MOST_RUNS = 4096, 32  # a small sampler is run again on other points
 
@@ -38,43 +41,51 @@ def replacements(before: Survey, after: Survey) -> Iterator[Replacement]:
     """Pair each sampler, or each fused block, with the scope that now computes it."""
     places, homes = _places(before), {place: scope for scope, place in _places(after).items()}
     for scope, samplers in before.descriptions().items():
-        nodes, pending, home = scope.body.node, dict(samplers), homes.get(places[scope])
+        nodes, home = scope.body.node, homes.get(places[scope])
         written = home.producers if home else {}
-        for fusion in find_fusions(scope, samplers, 0)[0]:
-            if nodes[fusion.samplers[0]].output[0] not in written:
-                pending = {i: op for i, op in pending.items() if i not in fusion.samplers}
-                pending[fusion.root] = fusion.block
-        for index, op in pending.items():
-            output = nodes[index].output[0]
-            yield Replacement(
-                walk.label(nodes[index]), op, output, home if output in written else None
-            )
+
+        def applied(match: Match) -> bool:
+            return nodes[match.samplers[0]].output[0] not in written  # noqa: B023
+
+        for match in find_matches(scope, samplers, applied):
+            output, name = nodes[match.root].output[0], walk.label(nodes[match.root])
+            yield Replacement(name, match.description, output, home if output in written else None)
 
 
 def _places(found: Survey) -> dict[Scope, Hashable]:
     """Nodes may share a name, and so their bodies a path. Those are told apart by their order."""
     counts: dict[Hashable, Iterator[int]] = defaultdict(itertools.count)
-    return {scope: (scope.path, next(counts[scope.path])) for scope in found.scopes}
+    return {scope: (scope.path, next(counts[scope.path])) for scope in found.inferred.scopes}
 
 
 def run_probe(item: Replacement, source: Source, load: Loader) -> tuple[str, Difference] | None:
     """Return where it ran and how it did, or None if the replacement cannot be cut out."""
-    op, dtype = item.description, item.description.result[0]
-    probe = Probe(op, 0)
+    sampler, dtype = item.description, item.description.result.dtype
+    probe = _draw(sampler, 0)
     if (model := _cut_out(item, probe.feeds, source)) is None:
         return None
     differences: list[Difference] = []
     with tempfile.TemporaryDirectory() as folder:
         onnx.save(model, path := Path(folder, "probe.onnx"))
-        session = load(path)
+        session = load(outputs.job_of(path, model.graph, [probe.feeds]))
         for seed in range(_MOST_RUNS):
-            feeds = Probe(op, seed).feeds if seed else probe.feeds
-            (actual,) = session.run({info.name: feeds[info.name] for info in model.graph.input})
-            expected = as_type(evaluate(op, feeds), helper.tensor_dtype_to_np_dtype(dtype))
+            feeds = _draw(sampler, seed).feeds if seed else probe.feeds
+            (actual,) = running.run(
+                session, {info.name: feeds[info.name] for info in model.graph.input}
+            )
+            expected = as_type(
+                operator_of(sampler).reference(sampler, feeds),
+                helper.tensor_dtype_to_np_dtype(dtype),
+            )
             differences.append(difference(actual, expected, *_bounds(expected, dtype, probe)))
             if len(differences) * expected.size >= _ENOUGH_VALUES:
                 break
     return session.where, worst(differences)
+
+
+def _draw(sampler: Description, seed: int) -> Probe:
+    operator_of(sampler).probe(probe := Probe(seed), sampler)
+    return probe
 
 
 def _bounds(expected: Array, dtype: int, probe: Probe) -> tuple[float, float]:
@@ -114,7 +125,7 @@ def _cut_out(item: Replacement, feeds: dict[str, Array], source: Source) -> Mode
         )
 
     inputs = [declare(name, array) for name, array in feeds.items() if name in needed]
-    dtype, shape = item.description.result
+    dtype, shape = item.description.result.dtype, item.description.result.dims
     output = helper.make_tensor_value_info(
         item.output, dtype, [s if isinstance(s, int) else None for s in shape]
     )

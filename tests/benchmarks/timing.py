@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from gsrewrite.verification import runtimes
+from gsrewrite import runtimes
+from gsrewrite.runtimes.adapter import Job
 
 RUNTIMES = ("onnxruntime", "openvino", "cuda")
 
@@ -16,9 +17,8 @@ RUNTIMES = ("onnxruntime", "openvino", "cuda")
 def load(model, runtime, threads=1):
     with tempfile.TemporaryDirectory() as folder:
         onnx.save(model, path := Path(folder, "model.onnx"))
-        if runtime == "openvino":
-            return runtimes.openvino(path, threads)
-        session = runtimes.onnxruntime(path, runtime == "cuda", threads)
+        job = Job(path, {output.name: None for output in model.graph.output}, threads=threads)
+        session = runtimes.RUNTIMES[runtime].load(job)
     if "fell back" in session.where:
         raise SystemExit("CUDA is not available, and a CPU's time would mislead")
     return session

@@ -9,7 +9,7 @@ from onnx import FunctionProto, ModelProto, NodeProto
 from gsrewrite.model import walk
 from gsrewrite.model.functions import DEFAULT_OPSET, standard_opset
 from gsrewrite.model.nodes import domain_of
-from gsrewrite.model.scopes import Scope
+from gsrewrite.model.scopes import Inferred, Scope
 
 
 @dataclass(frozen=True)
@@ -21,15 +21,18 @@ class Edit:
     nodes: Sequence[NodeProto]
 
 
-def splice(model: ModelProto, scopes: Sequence[Scope], edits: Iterable[Edit]) -> None:
-    """Apply the edits. `scopes` must list each scope after those inside it."""
+def splice(model: ModelProto, inferred: Inferred, edits: Iterable[Edit]) -> None:
+    """Apply the edits, and add the variants of functions that they were made for."""
     by_scope: dict[Scope, dict[int, Sequence[NodeProto]]] = defaultdict(dict)
     for edit in edits:
         by_scope[edit.scope][edit.index] = edit.nodes
-    owners: list[ModelProto | FunctionProto] = [model, *model.functions]
-    before = [_domains(owner) for owner in owners]
+    copies = [variant.function for variant in inferred.variants]
+    before = [_domains(owner) for owner in (model, *model.functions, *copies)]
+    for variant in inferred.variants:
+        for call in variant.calls:
+            call.op_type = variant.function.name
 
-    for scope in filter(by_scope.__contains__, scopes):
+    for scope in filter(by_scope.__contains__, inferred.scopes):
         body, changes = scope.body, by_scope[scope]
         nodes = [new for index, old in enumerate(body.node) for new in changes.get(index, [old])]
         gone = {name for index in changes for name in body.node[index].output}
@@ -39,6 +42,8 @@ def splice(model: ModelProto, scopes: Sequence[Scope], edits: Iterable[Edit]) ->
         for index in reversed([i for i, info in enumerate(body.value_info) if info.name in gone]):
             del body.value_info[index]
 
+    model.functions.extend(copies)
+    owners: list[ModelProto | FunctionProto] = [model, *model.functions]
     for owner, had in zip(owners, before):
         has, imports = _domains(owner), owner.opset_import
         for index in reversed([i for i, e in enumerate(imports) if e.domain in had - has - {""}]):

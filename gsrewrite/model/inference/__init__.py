@@ -19,7 +19,7 @@ from gsrewrite.model import functions, walk
 from gsrewrite.model.inference.folding import is_small
 from gsrewrite.model.inference.shapes import dequantized, from_type, infer_outputs
 from gsrewrite.model.nodes import Node
-from gsrewrite.model.scopes import Scope
+from gsrewrite.model.scopes import Inferred, Scope
 from gsrewrite.model.tensors import (
     ANONYMOUS,
     INT64,
@@ -38,11 +38,11 @@ Call = tuple[NodeProto, Node]
 
 def infer(
     model: ModelProto, rule: Rule, read: Reader, wanted: Callable[[NodeProto], bool]
-) -> list[Scope]:
-    """Return every scope, each after those inside it.
+) -> Inferred:
+    """Find out what holds in every scope. The model is left alone.
 
     A function is inferred once, with what all its calls have in common. If it holds a `wanted`
-    node and its calls differ in attributes, types or ranks, each kind gets a copy of it.
+    node and its calls differ in attributes, types or ranks, each kind gets a variant.
     """
     state = _Inference(model, rule, read)
     state.enter(
@@ -55,6 +55,7 @@ def infer(
         if called & holders or any(map(wanted, walk.nodes(state.functions[key]))):
             holders.add(key)
     taken = {f.name for f in model.functions} | {proto.op_type for proto in walk.nodes(model)}
+    variants: list[functions.Variant] = []
     for key in reversed(callees):
         kinds: dict[Hashable, list[Call]] = defaultdict(list)
         for proto, node in state.calls.pop(key, []):
@@ -63,11 +64,11 @@ def infer(
             kinds[(*ranks, *options) if key in holders else ()].append((proto, node))
         groups = list(kinds.values()) or [[]]
         original = state.functions[key]
-        copies = [functions.clone(model, original, (n for n, _ in g), taken) for g in groups[1:]]
-        for function, group in zip([original, *copies], groups):
-            state.functions[functions.key_of(function)] = function
+        copies = [functions.variant(original, (n for n, _ in g), taken) for g in groups[1:]]
+        variants += copies
+        for function, group in zip([original, *(copy.function for copy in copies)], groups):
             state.call(function, [node for _, node in group], record=True)
-    return state.scopes
+    return Inferred(state.scopes, variants)
 
 
 def join(a: Tensor, b: Tensor) -> Tensor:

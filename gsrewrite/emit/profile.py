@@ -1,0 +1,31 @@
+"""What the builder and the sampling know of a target. They never see which runtime it is."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from gsrewrite.emit.quirks import Quirk
+
+Operators = Mapping[tuple[str, int], int]  # (operator, operand type) -> first opset
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """What is fast. No entry changes whether a model loads, or what it computes."""
+
+    rows_from: int | None = None  # from this many channels on, gather channels-last rows
+    fuses_from: int | None = None  # from this head size on, an attention block is one operation
+    tile: int | None = None  # elements per tile that stay in a CPU's cache
+    repeats_up_to: int = 0  # over rows of up to this many channels, broadcasting is slow
+    margin: bool = False  # whether a zero border around a copy of X beats masking
+
+
+@dataclass(frozen=True)
+class Profile:
+    name: str  # for messages
+    operators: Operators
+    quirks: frozenset[Quirk]
+    index_bits: int = 31  # a table has at most 2**index_bits entries
+    tuning: Tuning = field(default_factory=Tuning)
+
+    def allows(self, op_type: str, dtype: int, opset: int) -> bool:
+        return opset >= self.operators.get((op_type, dtype), opset + 1)

@@ -1,0 +1,93 @@
+"""The table of operators, and the way from a node to its description to its replacement."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from onnx import NodeProto
+
+from gsrewrite.emit.builder import Builder
+from gsrewrite.errors import Refusal
+from gsrewrite.limits import OLDEST_OPSET
+from gsrewrite.model.nodes import Node
+from gsrewrite.model.tensors import FLOAT32, UNKNOWN
+from gsrewrite.operators import (
+    affine_grid,
+    attention,
+    attention_block,
+    correlation,
+    deform_conv,
+    grid_sample,
+)
+from gsrewrite.operators.contract import UnknownRank, shaped
+from gsrewrite.operators.record import Description, Dialect, Operator, Reading
+from gsrewrite.sampling import Lowered
+
+OPERATORS: tuple[Operator[Any], ...] = (
+    grid_sample.OPERATOR,
+    affine_grid.OPERATOR,
+    correlation.OPERATOR,
+    attention.OPERATOR,
+    attention_block.OPERATOR,
+    deform_conv.OPERATOR,
+)
+
+# TensorRT finds plugins by name, so exporters put them in any domain. Only the name is matched
+# here, and each dialect then checks inputs, ranks and attributes.
+_DIALECTS = {name: read for each in OPERATORS for name, read in each.dialects.items()}
+# Nodes that hold the real name in an attribute.
+_WRAPPERS = {"ATen": ("aten", "operator"), "TRT_PluginV2": ("plugin", "name")}
+
+
+def operator_of(description: Description) -> Operator[Any]:
+    return next(each for each in OPERATORS if each.description is type(description))
+
+
+def may_be_sampler(proto: NodeProto) -> bool:
+    """A quick test by name, before anything is known about the model."""
+    name = proto.op_type
+    return name in _DIALECTS or name in _WRAPPERS or f"aten::{name}" in _DIALECTS
+
+
+def find_dialect(node: Node) -> Dialect | None:
+    if node.op_type in _WRAPPERS:
+        family, attribute = _WRAPPERS[node.op_type]
+        return _DIALECTS.get(f"{family}::{node.attribute(attribute)}")
+    from_aten = node.domain in ("org.pytorch.aten", "aten") or (
+        not node.domain and len(node.inputs) > 2
+    )
+    aten = _DIALECTS.get(f"aten::{node.op_type}") if from_aten else None
+    return aten or _DIALECTS.get(node.op_type)
+
+
+def read(dialect: Dialect, node: Node, assume_rank: int | None) -> Reading:
+    if node.opset < OLDEST_OPSET:
+        raise Refusal(f"the model's opset is {node.opset}; export it at {OLDEST_OPSET} or later")
+    if len(node.outputs) != 1 or not node.outputs[0].name:
+        raise Refusal("it should have one output")
+    first, notes = node.input(0), []
+    if first is not None and first.dtype == UNKNOWN:
+        if node.outputs[0].dtype == UNKNOWN:
+            notes.append(f"the type of '{first.name}' cannot be found, and was taken as float32")
+        first = replace(first, dtype=node.outputs[0].dtype or FLOAT32)
+        node = replace(node, inputs=(first, *node.inputs[1:]))
+    try:
+        reading = dialect(node)
+    except UnknownRank:
+        if assume_rank is None or first is None:
+            raise Refusal(
+                "the rank of its input cannot be found; pass --assume-rank 4 for images, or "
+                "--assume-rank 5 for volumes"
+            ) from None
+        first = shaped("X", first, *[None] * assume_rank)
+        reading = dialect(replace(node, inputs=(first, *node.inputs[1:])))
+        notes.append(f"its rank was taken as {assume_rank}")
+    return replace(reading, notes=(*notes, *reading.notes))
+
+
+def lower(b: Builder, description: Description) -> Lowered:
+    result = description.result
+    sizes = [size for size in result.dims if isinstance(size, int)]
+    if 0 in sizes and len(sizes) == result.rank:
+        return Lowered(b.constant(np.zeros(sizes), FLOAT32).cast(result.dtype), "an empty constant")
+    return operator_of(description).lowering(b, description)

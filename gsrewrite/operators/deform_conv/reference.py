@@ -1,0 +1,52 @@
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+
+from gsrewrite.model.tensors import Array, Feeds
+from gsrewrite.operators.deform_conv.description import DeformConv
+from gsrewrite.operators.interpolation import interpolate
+
+
+def evaluate(conv: DeformConv, feeds: Feeds) -> Array:
+    x, filters, offset = (feeds[t.name] for t in (conv.image, conv.filters, conv.offset))
+    bias, mask = (feeds[t.name] if t else None for t in (conv.bias, conv.mask))
+    names = "strides", "pads", "dilations", "groups", "offset_groups"
+    return deform_conv(x, filters, offset, bias, mask, **{n: getattr(conv, n) for n in names})
+
+
+def deform_conv(
+    x: Array,
+    weight: Array,
+    offset: Array,
+    bias: Array | None,
+    mask: Array | None,
+    *,
+    strides: Sequence[int],
+    pads: Sequence[int],
+    dilations: Sequence[int],
+    groups: int,
+    offset_groups: int,
+) -> Array:
+    """Convolve x with taps moved by offset. Only the leading `pads` matter."""
+    batch, channels = x.shape[:2]
+    kernel, out = weight.shape[2:], offset.shape[2:]
+    rank, taps, share = len(kernel), int(np.prod(kernel)), channels // offset_groups
+    offset = offset.astype(np.float64).reshape(batch, offset_groups, taps, rank, *out)
+    columns = np.zeros((batch, channels, taps, *out))
+    for group, (tap, place) in itertools.product(
+        range(offset_groups), enumerate(np.ndindex(*kernel))
+    ):
+        positions = [
+            index * strides[a] - pads[a] + place[a] * dilations[a] + offset[:, group, tap, a]
+            for a, index in enumerate(np.indices(out))
+        ]
+        own = slice(group * share, (group + 1) * share)
+        columns[:, own, tap] = interpolate(x[:, own], positions)
+        if mask is not None:
+            columns[:, own, tap] *= mask[:, None, group * taps + tap]
+    depth = channels // groups * taps
+    filters = weight.astype(np.float64).reshape(groups, -1, depth)
+    result = filters @ columns.reshape(batch, groups, depth, int(np.prod(out)))
+    result = result.reshape(batch, len(weight), *out)
+    return result if bias is None else result + bias.reshape(-1, *[1] * rank)

@@ -1,0 +1,66 @@
+import math
+from dataclasses import dataclass
+
+from gsrewrite.model.tensors import Tensor, either
+from gsrewrite.operators.record import Description, Use
+from gsrewrite.sampling.taps import Mode, Padding
+
+
+@dataclass(frozen=True)
+class GridSample(Description):
+    """image (N, C, *sizes), grid (N, *points, rank) -> (N, C, *points)."""
+
+    image: Tensor
+    grid: Tensor
+    mode: Mode
+    padding: Padding
+    aligned: bool
+    grid_axis: int = -1  # where the grid keeps (x, y, z): last, or 1
+    grid_span: float = 1  # the grid value at the image's edge
+
+    @property
+    def rank(self) -> int:
+        """The number of spatial axes."""
+        return len(self.image.dims) - 2
+
+    @property
+    def first_opset(self) -> int:
+        """From this opset on, the standard node can say the same."""
+        return 16 if self.rank == 2 else 20
+
+    def mode_name(self, opset: int) -> str:
+        return "bi" * (opset < 20 and self.mode != "nearest") + self.mode
+
+    @property
+    def point_axes(self) -> range:
+        return range(2, self.rank + 2) if self.grid_axis == 1 else range(1, self.rank + 1)
+
+    @property
+    def result(self) -> Tensor:
+        x, grid = self.image.dims, self.grid.dims
+        return Tensor(
+            "", self.image.dtype, (either(x[0], grid[0]), x[1], *(grid[a] for a in self.point_axes))
+        )
+
+    @property
+    def use(self) -> Use:
+        kind = self.mode, self.padding, self.aligned
+        return Use("GridSample", {self.image.dtype, self.grid.dtype}, self.rank + 2, *kind)
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """A quantized grid moves every point, with or without a rewrite."""
+        if self.grid.step is None:
+            return ()
+        sizes = [self.image.static(2 + axis) for axis in range(self.rank)]
+        step = self.grid.step / self.grid_span
+        if math.isnan(step):
+            amount = "a step that is set at run time"
+        elif None in sizes:
+            amount = f"a step of {step * 500:.3g} pixels per 1000 pixels of image"
+        else:
+            amount = f"a step of {step * (max(filter(None, sizes)) - self.aligned) / 2:.3g} pixels"
+        return (f"its grid is quantized, with {amount}; exclude the grid from quantization",)
+
+    def __str__(self) -> str:
+        return f"{self.rank + 2}-D {self.mode}/{self.padding}" + " aligned" * self.aligned

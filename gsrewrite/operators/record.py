@@ -1,0 +1,81 @@
+"""What an operator consists of. Each has a folder here, and a row in the table of `__init__`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Set
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from onnx import NodeProto
+
+from gsrewrite.emit.builder import Builder
+from gsrewrite.model.nodes import Node
+from gsrewrite.model.scopes import Scope
+from gsrewrite.model.tensors import Array, Feeds, Tensor
+from gsrewrite.operators.probing import Probe
+from gsrewrite.sampling import Lowered
+
+
+@dataclass(frozen=True)
+class Use:
+    """A standard sampler node, as far as a runtime's support depends on it."""
+
+    op_type: str
+    types: Set[int]  # of its floating-point inputs
+    rank: int  # of its image
+    mode: str = ""
+    padding: str = ""
+    aligned: bool = False
+    opset: int = 0
+
+
+class Description(ABC):
+    """What a sampler computes, whichever exporter wrote it. Each tensor has a known rank."""
+
+    @property
+    @abstractmethod
+    def result(self) -> Tensor:
+        """The type and shape of the one output."""
+
+    @property
+    def use(self) -> Use | None:
+        """The standard node that computes the same, if there is one."""
+        return None
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        return ()
+
+
+@dataclass(frozen=True)
+class Reading:
+    description: Description
+    notes: tuple[str, ...] = ()
+    standard: bool = False  # a node of the ONNX standard, written as its opset specifies
+
+
+@dataclass(frozen=True, eq=False)
+class Site:
+    """A sampler node."""
+
+    scope: Scope
+    index: int
+    reading: Reading | None
+    refusal: str = ""  # why there is no reading
+
+    @property
+    def proto(self) -> NodeProto:
+        proto: NodeProto = self.scope.body.node[self.index]
+        return proto
+
+
+Dialect = Callable[[Node], Reading]  # raises Refusal if the node breaks its contract
+D = TypeVar("D", bound=Description)
+
+
+@dataclass(frozen=True)
+class Operator(Generic[D]):
+    description: type[D]
+    dialects: Mapping[str, Dialect]  # by the node's name, or "aten::name", or "plugin::name"
+    lowering: Callable[[Builder, D], Lowered]
+    reference: Callable[[D, Feeds], Array]  # in float64 NumPy
+    probe: Callable[[Probe, D], None]  # draws inputs that put a replacement to the test

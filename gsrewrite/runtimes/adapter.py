@@ -1,0 +1,24 @@
+"""What an adapter offers. Adapters need only NumPy and their runtime, and run on Python 3.8."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Callable, Mapping, Sequence  # noqa: UP035
+
+
+@dataclass(frozen=True)
+class Job:
+    path: Path
+    outputs: Mapping[str, int | None]  # each one's rank, in the graph's order
+    samples: Sequence[Mapping[str, Any]] = ()  # the inputs to come, for a runtime that compiles
+    threads: int = 0  # 0: the runtime's choice
+
+
+@dataclass(frozen=True)
+class Session:
+    """A loaded model. Loading and running raise the runtime's own error."""
+
+    where: str  # what really runs
+    run: Callable[[Mapping[str, Any]], list[Any]] | None  # None if it can only be built here
+    on_cpu: tuple[str, ...] = ()  # the operators that the device left to the CPU

@@ -1,0 +1,58 @@
+"""Choose among the runtimes, and time them."""
+
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from gsrewrite.errors import Refusal
+from gsrewrite.model.tensors import Feeds
+from gsrewrite.runtimes import RUNTIMES
+from gsrewrite.runtimes.adapter import Job, Session
+from gsrewrite.verification import evaluator
+
+T = TypeVar("T")
+Loader = Callable[[Job], Session]
+
+
+def own(runtime: str | None) -> list[Loader]:
+    """The runtime, if it can run a model here."""
+    return [RUNTIMES[runtime].load] if runtime and RUNTIMES[runtime].runs else []
+
+
+def portable(assume_rank: int | None) -> list[Loader]:
+    """What stands in for any target, best first."""
+
+    def reference(job: Job) -> Session:
+        return Session("onnx's reference evaluator", evaluator.load(job.path, assume_rank))
+
+    return [*own("onnxruntime"), reference]
+
+
+def run(session: Session, feeds: Feeds) -> list[Any]:
+    if session.run is None:
+        raise Refusal(session.where)
+    return session.run(feeds)
+
+
+def first(loaders: Sequence[Loader], attempt: Callable[[Loader], T]) -> tuple[T, str]:
+    """The result of the first runtime that gives one, and why those before it gave none."""
+    causes: list[str] = []
+    for load in loaders:
+        try:
+            return attempt(load), "; then ".join(causes)
+        except Exception as error:  # each runtime has its own
+            causes.append(" ".join(str(error).split())[:300] or type(error).__name__)
+    raise Refusal("; then ".join(causes))
+
+
+def milliseconds(sessions: Sequence[Session], feeds: Feeds) -> list[float]:
+    """Medians of interleaved runs: five at least, and more for about a second."""
+    laps: list[list[float]] = [[] for _ in sessions]
+    deadline = time.perf_counter() + 1
+    while len(laps[0]) < 5 or (time.perf_counter() < deadline and len(laps[0]) < 1000):
+        for session, times in zip(sessions, laps):
+            start = time.perf_counter()
+            run(session, feeds)
+            times.append(1000 * (time.perf_counter() - start))
+    return list(map(statistics.median, laps))
