@@ -9,10 +9,10 @@ from onnx import TensorProto, helper
 import gsrewrite
 from gsrewrite.builder import Builder
 from gsrewrite.errors import Refusal
-from gsrewrite.targets import TARGETS
 from gsrewrite.tensors import Tensor
-from gsrewrite.verification.reference import grid_sample
 from tests.support import make_model, rewritten, run, sampler_inputs, sampler_model
+from tests.support.oracles import grid_sample
+from tests.support.targets import PROFILES
 
 
 @pytest.mark.parametrize(
@@ -24,7 +24,7 @@ from tests.support import make_model, rewritten, run, sampler_inputs, sampler_mo
     ],
 )
 def test_an_operator_that_the_profile_lacks_is_refused(target, opset, op, dtype):
-    builder = Builder(TARGETS[target], opset, str)
+    builder = Builder(PROFILES[target], opset, str)
     value = builder.pixels(Tensor("x", dtype, (2,)))
     with pytest.raises(Refusal, match=f"needs {op} .* target {target} lacks"):
         builder.op(op, value, value)

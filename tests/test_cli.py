@@ -20,9 +20,9 @@ import gsrewrite
 from gsrewrite import report
 from gsrewrite.cli import main
 from tests.support import FIXTURES, ROOT, make_model, op_types, sampler_inputs, sampler_model
+from tests.support.targets import TARGETS
 
 X, GRID = sampler_inputs()
-TARGETS = ["generic", "tensorrt", "onnxruntime", "cuda", "openvino", "opencv", "tflite", "webgpu"]
 MODULE = [sys.executable, "-m", "gsrewrite"]
 ENVIRONMENT = {**os.environ, "PYTHONPATH": str(ROOT)}
 
@@ -272,3 +272,4 @@ def test_the_public_names():
     types = ["GsrewriteError", "InputError", "Report", "RewriteError", "Verification"]
     assert gsrewrite.__all__ == types + functions
     assert gsrewrite.pytorch.__all__ == ["export"]
+    assert " ".join(TARGETS) == "generic tensorrt onnxruntime cuda openvino opencv tflite webgpu"

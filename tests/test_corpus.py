@@ -1,6 +1,5 @@
 """Real exports of other people's models, from the folder that GSREWRITE_CORPUS names."""
 
-import os
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,10 +8,10 @@ import onnx
 import pytest
 
 import gsrewrite
-from gsrewrite.targets import TARGETS
 from tests.support import missing, op_types, run
+from tests.support.paths import CORPUS
+from tests.support.targets import PROFILES, WIDER_TARGETS
 
-CORPUS = os.environ.get("GSREWRITE_CORPUS")
 MODELS = sorted(Path(CORPUS).glob("*/model.onnx")) if CORPUS else []
 
 
@@ -21,7 +20,7 @@ def source(request):
     return request.param or missing("the corpus in GSREWRITE_CORPUS")
 
 
-@pytest.mark.parametrize("target", ["generic", "tensorrt", "onnxruntime", "openvino"])
+@pytest.mark.parametrize("target", WIDER_TARGETS)
 def test_the_expected_outputs(source, target, tmp_path):
     out = tmp_path / "out.onnx"
     assert gsrewrite.rewrite_file(source, out, target=target).samplers
@@ -30,7 +29,7 @@ def test_the_expected_outputs(source, target, tmp_path):
 
 def test_attention_in_whole_models_is_fused(source, tmp_path, monkeypatch):
     """These heads are too small for a fusion to pay, so lower the bar."""
-    monkeypatch.setitem(TARGETS, "onnxruntime", replace(TARGETS["onnxruntime"], fuses_from=1))
+    monkeypatch.setitem(PROFILES, "onnxruntime", replace(PROFILES["onnxruntime"], fuses_from=1))
     out = tmp_path / "out.onnx"
     report = gsrewrite.rewrite_file(source, out, target="onnxruntime")
     has_attention = any(word in source.parent.name for word in ("detr", "mask2former"))

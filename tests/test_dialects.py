@@ -17,6 +17,7 @@ from tests.support import (
     op_types,
     rewritten,
 )
+from tests.support.targets import WIDER_TARGETS
 from tests.test_dialects_cases import (
     CASES,
     GROUPED,
@@ -28,7 +29,6 @@ from tests.test_dialects_cases import (
     torch_sample,
 )
 
-TARGETS = ("generic", "onnxruntime", "openvino", "tensorrt")
 OPSETS = (11, 13, 18, "newest")
 ONE_OF_EACH = (
     "grid-mmdeploy-5d",
@@ -59,7 +59,7 @@ def check(name, target, opset, dynamic):
     [
         (name, target, OPSETS[(row + column) % len(OPSETS)])
         for row, name in enumerate(CASES)
-        for column, target in enumerate(TARGETS)
+        for column, target in enumerate(WIDER_TARGETS)
     ],
 )
 def test_every_node(name, target, opset, dynamic):
@@ -72,7 +72,7 @@ def test_the_result_is_valid_at_every_opset(name):
         assert rewritten(case(name).model(opset, case(name, 1))).opset_import[0].version == opset
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", WIDER_TARGETS)
 @pytest.mark.parametrize(
     "name", [*ONE_OF_EACH, "grid-bevformer-2d", "affine-2d", "attention-nvidia", "conv-standard"]
 )
@@ -121,7 +121,7 @@ def test_nearest_ties_go_to_even_as_in_pytorch_and_unlike_the_plugin():
 
 
 @pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", WIDER_TARGETS)
 def test_a_chain_of_custom_nodes(target, dynamic):
     """Convolution, a spatial transformer sized by its result, then a lookup: no shapes stored."""
     conv, draw = case("conv-mmcv-modulated"), Draw()
@@ -198,7 +198,7 @@ def test_a_domain_stays_while_another_node_needs_it(name, attributes, op_type):
 
 
 @cache
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", WIDER_TARGETS)
 @pytest.mark.parametrize("op_type", ["GridSample", "AffineGrid", "DeformConv"])
 def test_onnxs_backend_cases(op_type, target):
     # Importing the module records its cases: the package ships no data.

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import gsrewrite
-from gsrewrite.errors import RewriteError
 from tests.test_dialects_cases import CASES, Draw
 
 
@@ -102,6 +101,6 @@ def test_refused_by_name(fault):
     model = case.model()
     model.graph.node[0].name = "odd_one"
     before = model.SerializeToString()
-    with pytest.raises(RewriteError, match="odd_one"):
+    with pytest.raises(gsrewrite.RewriteError, match="odd_one"):
         gsrewrite.rewrite(model)
     assert model.SerializeToString() == before

@@ -6,6 +6,8 @@ import pytest
 
 import gsrewrite
 from tests.support import FIXTURES, assert_gives, build_engine, op_types
+from tests.support.paths import load_fixture
+from tests.support.targets import MAIN_TARGETS
 
 NAMES = (
     "attention_dynamo",
@@ -17,16 +19,6 @@ NAMES = (
     "tps_rectifier",
     "volume_warp",
 )
-TARGETS = ("generic", "tensorrt", "onnxruntime")
-
-
-def load(name):
-    """The model, its inputs by name, and its one expected output."""
-    with np.load(FIXTURES / f"{name}.npz") as feeds:
-        inputs = dict(feeds)
-    with np.load(FIXTURES / f"{name}.expected.npz") as outputs:
-        (expected,) = outputs.values()
-    return onnx.load(FIXTURES / f"{name}.onnx"), inputs, expected
 
 
 def assert_as_pytorch(model, feeds, expected):
@@ -40,7 +32,7 @@ def test_every_fixture_is_tested():
 
 @pytest.mark.parametrize("name", NAMES)
 def test_the_export_holds_a_sampler_and_gives_pytorchs_output(name):
-    model, feeds, expected = load(name)
+    model, feeds, expected = load_fixture(name)
     assert "GridSample" in op_types(model)
     assert_as_pytorch(model, feeds, expected)
 
@@ -52,10 +44,10 @@ def test_the_export_holds_no_stack_trace(name):
     assert b"site-packages" not in content
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", MAIN_TARGETS)
 @pytest.mark.parametrize("name", NAMES)
 def test_the_rewrite_gives_pytorchs_output(name, target):
-    model, feeds, expected = load(name)
+    model, feeds, expected = load_fixture(name)
     rewritten = gsrewrite.rewrite(model, target=target)
     onnx.checker.check_model(rewritten, full_check=True)
     assert "GridSample" not in op_types(rewritten)
@@ -65,17 +57,17 @@ def test_the_rewrite_gives_pytorchs_output(name, target):
     assert_as_pytorch(rewritten, feeds, expected)
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", MAIN_TARGETS)
 @pytest.mark.parametrize("rows", [[1], [2, 0, 1, 1, 0]], ids=["one", "five"])
 def test_a_dynamic_batch_stays_dynamic(rows, target):
-    model, feeds, expected = load("tps_rectifier")
+    model, feeds, expected = load_fixture("tps_rectifier")
     rewritten = gsrewrite.rewrite(model, target=target)
     assert_as_pytorch(rewritten, {"image": feeds["image"][rows]}, expected[rows])
 
 
 @pytest.mark.parametrize("name", NAMES)
 def test_tensorrt_builds_the_rewrite(name):
-    model, _, _ = load(name)
+    model, _, _ = load_fixture(name)
     batches = {"image": [(batch, 1, 12, 32) for batch in (1, 2, 8)]}
     shapes = batches if name == "tps_rectifier" else None
     assert build_engine(gsrewrite.rewrite(model, target="tensorrt"), shapes)

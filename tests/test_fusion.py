@@ -8,8 +8,9 @@ import pytest
 from onnx import helper, numpy_helper
 
 import gsrewrite
-from tests.attention import attention_inputs, attention_module, export_attention
 from tests.support import assert_gives, build_engine, make_model, need, op_types, run
+from tests.support.attention import attention_inputs, attention_module, export_attention
+from tests.support.targets import FUSING_TARGETS
 
 LEVELS = [(4, 6), (6, 4), (2, 3)]
 
@@ -42,7 +43,7 @@ def assert_gives_pytorchs_output(model, feeds):
 @pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
 @pytest.mark.parametrize("dynamo", [False, True], ids=["legacy", "dynamo"])
 def test_transformers_own_module(rewrite, dynamo, dynamic):
-    for target in ("onnxruntime", "openvino", "tensorrt", "cuda"):
+    for target in FUSING_TARGETS:
         model, actions = rewrite(exported(dynamo, dynamic), target)
         assert actions == {"fused"}
         assert not op_types(model) & {"GridSample", "ReduceSum"}

@@ -10,8 +10,6 @@ from hypothesis import strategies as st
 from onnx import helper
 
 import gsrewrite
-from gsrewrite.targets import TARGETS
-from gsrewrite.verification.reference import grid_sample
 from tests.support import (
     MODES,
     NEWEST_OPSET,
@@ -25,8 +23,9 @@ from tests.support import (
     sampler_inputs,
     sampler_model,
 )
+from tests.support.oracles import grid_sample
+from tests.support.targets import MAIN_TARGETS, TARGETS, TWO_TARGETS
 
-MAIN_TARGETS = ("generic", "tensorrt", "onnxruntime")
 OPTIONS = list(itertools.product(MODES, PADDINGS, [False, True]))
 SHAPES = {"4d": ((2, 3, 5, 7), (4, 6)), "5d": ((2, 3, 4, 5, 7), (3, 4, 6))}
 EVERY_AXIS = (0, 1, 2, 3, 4, "points")
@@ -63,7 +62,7 @@ def test_any_shape_mode_opset_and_target(data):
     def sizes(count, low=1):
         return data.draw(st.tuples(*[st.integers(low, 5)] * count))
 
-    rank, target = data.draw(st.integers(1, 3)), data.draw(st.sampled_from(list(TARGETS)))
+    rank, target = data.draw(st.integers(1, 3)), data.draw(st.sampled_from(TARGETS))
     channels = data.draw(st.sampled_from([1, 2, 3, 32]))
     x, grid = sampler_inputs((*sizes(1), channels, *sizes(rank)), sizes(rank), reach=2)
     dynamic = () if target == "opencv" else data.draw(st.sets(st.sampled_from(EVERY_AXIS)))
@@ -95,7 +94,7 @@ def test_four_spatial_axes():
 
 
 @pytest.mark.parametrize("options", OPTIONS, ids=str)
-@pytest.mark.parametrize("target", ["generic", "onnxruntime"])
+@pytest.mark.parametrize("target", TWO_TARGETS)
 def test_ties_and_edges(options, target):
     x, _ = sampler_inputs((1, 1, 4 + options[2], 8 + options[2]))
     grid = np.stack(np.meshgrid(*[np.arange(-48, 49, dtype=np.float32) / 16] * 2), -1)[None]

@@ -9,14 +9,16 @@ import pytest
 from onnx import helper
 
 import gsrewrite
-from tests.support import FIXTURES, all_nodes, op_types
+from tests.support import all_nodes, op_types
+from tests.support.paths import EXPORTS
+from tests.support.targets import TWO_TARGETS
 from tests.test_files import weighted
 from tests.test_limits import capped as capped
 from tests.test_limits import nested_loops
 
 ROUNDS = int(os.environ.get("GSREWRITE_MUTATIONS", 40))  # for each model and kind of damage
 MODELS = {
-    **{path.stem: path.read_bytes() for path in sorted(FIXTURES.glob("*.onnx"))},
+    **{path.stem: path.read_bytes() for path in EXPORTS},
     "functions": weighted().SerializeToString(),
     "loops": nested_loops(2).SerializeToString(),
 }
@@ -87,7 +89,7 @@ def try_damaged(name, damage, folder):
         source.write_bytes(damage(MODELS[name], rng))
         destination.unlink(missing_ok=True)
         try:
-            target = rng.choice(["generic", "onnxruntime"])
+            target = rng.choice(TWO_TARGETS)
             json.dumps(gsrewrite.rewrite_file(source, destination, target=target).to_dict())
         except gsrewrite.GsrewriteError:
             assert not destination.exists(), seed

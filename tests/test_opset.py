@@ -8,6 +8,7 @@ from onnx import helper
 import gsrewrite
 from gsrewrite.graph import downgrade
 from tests.support import FIXTURES, NEWEST_OPSET, make_model, run
+from tests.support.paths import load_fixture
 
 X = np.random.default_rng(0).standard_normal((2, 3, 4, 6)).astype(np.float32)
 CONSTANTS = {"one": [1], "sizes": [2, 3, 8, 3], "flat": [6, 24], "parts": [1, 2], "empty": [0, 3]}
@@ -117,8 +118,8 @@ def test_an_export_gives_pytorchs_output_at_opset_11(name, tmp_path):
     result = onnx.load(tmp_path / "out.onnx")
     onnx.checker.check_model(result, full_check=True)
     assert [entry.version for entry in result.opset_import] == [11]
-    with np.load(FIXTURES / f"{name}.npz") as x, np.load(FIXTURES / f"{name}.expected.npz") as y:
-        np.testing.assert_allclose(run(result, x), list(y.values()), atol=1e-4)
+    _, feeds, expected = load_fixture(name)
+    np.testing.assert_allclose(run(result, feeds), [expected], atol=1e-4)
 
 
 def test_external_weights_follow(tmp_path):

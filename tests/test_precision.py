@@ -9,7 +9,6 @@ from onnx import TensorProto, helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 import gsrewrite
-from gsrewrite.verification.reference import grid_sample
 from tests.support import (
     MODES,
     PADDINGS,
@@ -20,8 +19,8 @@ from tests.support import (
     sampler_inputs,
     sampler_model,
 )
-
-TARGETS = ("generic", "tensorrt", "onnxruntime")
+from tests.support.oracles import grid_sample
+from tests.support.targets import MAIN_TARGETS, TWO_TARGETS
 
 
 def sampled(x, grid, target, *options, **declared):
@@ -31,7 +30,7 @@ def sampled(x, grid, target, *options, **declared):
     return actual
 
 
-@pytest.mark.parametrize("target", ["generic", "onnxruntime"])
+@pytest.mark.parametrize("target", TWO_TARGETS)
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize(
     ("pixels", "coordinates", "tolerance"),
@@ -51,7 +50,7 @@ def test_float_types(pixels, coordinates, tolerance, mode, target):
     np.testing.assert_allclose(sampled(x, grid, target, mode), expected, 0, tolerance)
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", MAIN_TARGETS)
 def test_bfloat16(target):
     """NumPy has no such type, so the model casts to it and back."""
     x, grid = (array.view(np.uint32) & 0xFFFF0000 for array in sampler_inputs())
@@ -69,7 +68,7 @@ def test_bfloat16(target):
     assert_gives(rewritten(model, target), feeds, expected, atol=2**-7)
 
 
-@pytest.mark.parametrize("target", ["generic", "onnxruntime"])
+@pytest.mark.parametrize("target", TWO_TARGETS)
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("dtype", [np.uint8, np.int8, np.int16, np.int32, np.int64])
 def test_integers(dtype, mode, target):
@@ -94,7 +93,7 @@ def test_a_flat_white_image_stays_white(mode):
     assert (sampled(x, grid, "generic", mode, "border") == 255).all()
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", MAIN_TARGETS)
 def test_float16_positions_are_computed_in_float32(target):
     x, grid = (a.astype(np.float16) for a in sampler_inputs((1, 1, 2, 1280), (20, 20), reach=1))
     expected = grid_sample(x, grid, "linear", "zeros", False)
@@ -112,7 +111,7 @@ def to_float16(model):
     return model
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", MAIN_TARGETS)
 @pytest.mark.parametrize("width", [1280, 2046, 2052, 4096, 70000])
 @pytest.mark.parametrize("padding", PADDINGS)
 @pytest.mark.parametrize("mode", MODES)
@@ -155,8 +154,8 @@ def corners_of(shape):
 
 @pytest.mark.parametrize(
     ("shape", "target"),
-    [((1, 1, 4099, 4101), target) for target in TARGETS]
-    + [((3, 3, 1501, 1503), target) for target in TARGETS]
+    [((1, 1, 4099, 4101), target) for target in MAIN_TARGETS]
+    + [((3, 3, 1501, 1503), target) for target in MAIN_TARGETS]
     + [((1, 1, 46349, 46351), "generic"), ((3, 3, 15451, 15453), "generic")]
     + [((1, 1, 46349, 46351), "onnxruntime"), ((9, 1, 15451, 15453), "onnxruntime")],
 )

@@ -12,6 +12,8 @@ from onnx.helper import make_node
 
 import gsrewrite
 from tests.support import FIXTURES, ROOT, all_nodes, make_model, op_types, run, tensor_type
+from tests.support.paths import EXPORTS
+from tests.support.targets import TWO_TARGETS
 from tests.test_scopes import (
     FEEDS,
     FLAG,
@@ -212,8 +214,8 @@ def test_new_names_avoid_those_of_every_scope():
     assert_gives(result, {**FEEDS, "flag": np.array(False)}, [linear(), linear()])
 
 
-@pytest.mark.parametrize("target", ["generic", "onnxruntime"])
-@pytest.mark.parametrize("path", sorted(FIXTURES.glob("*.onnx")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("target", TWO_TARGETS)
+@pytest.mark.parametrize("path", EXPORTS, ids=lambda path: path.stem)
 def test_real_exports_keep_their_other_parts_and_a_second_rewrite_changes_nothing(path, target):
     model = onnx.load(path)
     result = gsrewrite.rewrite(model, target=target)

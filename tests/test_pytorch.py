@@ -8,9 +8,10 @@ import numpy as np
 import onnx
 import pytest
 
-from gsrewrite.errors import InputError, RewriteError
+from gsrewrite import InputError, RewriteError
 from gsrewrite.pytorch import export
-from tests.modules import (
+from tests.support import NEWEST_OPSET, PADDINGS, ROOT, all_nodes, need, op_types, run
+from tests.support.torch_modules import (
     as_module,
     corr_sampler,
     sampler,
@@ -21,7 +22,6 @@ from tests.modules import (
     transformer,
     uniform,
 )
-from tests.support import NEWEST_OPSET, PADDINGS, ROOT, all_nodes, need, op_types, run
 
 pytestmark = pytest.mark.filterwarnings("ignore")  # both exporters warn on every call
 

@@ -6,13 +6,14 @@ from onnx import TensorProto
 from onnx.helper import make_function, make_node, make_opsetid
 
 import gsrewrite
-from gsrewrite.verification.reference import grid_sample
 from tests.support import MODES, assert_gives, make_model, rewritten, sampler_inputs
+from tests.support.oracles import grid_sample
+from tests.support.targets import MAIN_TARGETS
 
 STEP = np.float32(1 / 64)
 
 
-@pytest.mark.parametrize("target", ["generic", "onnxruntime", "tensorrt"])
+@pytest.mark.parametrize("target", MAIN_TARGETS)
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("zero_point", [[], ["zero"]], ids=["bare", "zero point"])
 def test_signed_values_keep_their_sign(zero_point, mode, target):

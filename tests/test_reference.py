@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from gsrewrite.verification.reference import grid_sample
 from tests.support import MODES, PADDINGS, need, sampler_inputs
+from tests.support.oracles import grid_sample
 
 pytestmark = [
     pytest.mark.parametrize("aligned", [False, True]),

@@ -7,8 +7,9 @@ from onnx import AttributeProto, helper, inliner, numpy_helper
 from onnx.helper import make_node
 
 import gsrewrite
-from gsrewrite.verification.reference import deform_conv, grid_sample
 from tests.support import all_nodes, make_model, op_types, run, sampler_inputs, tensor_type
+from tests.support.oracles import deform_conv, grid_sample
+from tests.support.targets import MAIN_TARGETS
 
 X, GRID = sampler_inputs((2, 3, 5, 7), (4, 6))
 FEEDS = {"x": X, "grid": GRID}
@@ -83,7 +84,7 @@ def linear(x=X, grid=GRID):
     return grid_sample(x, grid, "linear", "zeros", False)
 
 
-@pytest.mark.parametrize("target", ["generic", "onnxruntime", "tensorrt"])
+@pytest.mark.parametrize("target", MAIN_TARGETS)
 def test_nested_branches_read_outer_tensors(target):
     inner = branches([sampler(y="a", mode="bicubic")], [sampler(y="b")], "c")
     nodes = [branches([inner], [sampler(y="a", mode="nearest")], "d"), sampler("d")]

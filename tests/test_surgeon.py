@@ -7,8 +7,9 @@ import pytest
 from onnx.helper import make_node
 
 import gsrewrite
-from gsrewrite.verification.reference import grid_sample
-from tests.support import FIXTURES, make_model, op_types, run
+from tests.support import make_model, op_types, run
+from tests.support.oracles import grid_sample
+from tests.support.paths import load_fixture
 from tests.test_scopes import (
     COUNT,
     FEEDS,
@@ -138,7 +139,7 @@ def test_an_unsorted_graph():
 
 @pytest.mark.parametrize("name", ["attention_dynamo", "attention_legacy", "tps_rectifier"])
 def test_real_exports(name):
-    graph = gs.import_onnx(onnx.load(FIXTURES / f"{name}.onnx"))
+    original, feeds, expected = load_fixture(name)
+    graph = gs.import_onnx(original)
     model = exported(gsrewrite.rewrite(graph, target="onnxruntime"))
-    with np.load(FIXTURES / f"{name}.npz") as x, np.load(FIXTURES / f"{name}.expected.npz") as y:
-        assert_gives(model, x, y.values())
+    assert_gives(model, feeds, [expected])

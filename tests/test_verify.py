@@ -9,7 +9,8 @@ from onnx import helper, numpy_helper
 
 import gsrewrite
 from tests.conformance import families
-from tests.support import FIXTURES, MODES, PADDINGS, make_model, sampler_inputs, sampler_model
+from tests.support import MODES, PADDINGS, make_model, sampler_inputs, sampler_model
+from tests.support.paths import EXPORTS
 
 X, GRID = sampler_inputs()
 Y = (np.float32, [2, 3, 4, 6])
@@ -36,7 +37,7 @@ def passed(result, kind):
     return [each.passed for each in result.comparisons if each.kind == kind]
 
 
-@pytest.mark.parametrize("path", sorted(FIXTURES.glob("*.onnx")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", EXPORTS, ids=lambda path: path.stem)
 def test_a_rewritten_export_passes(path, runtime):
     result = gsrewrite.verify(path, gsrewrite.rewrite(path))
     assert (result.passed, result.diagnosis, result.notes) == (True, "", ())

@@ -1,6 +1,5 @@
 """The gate uses the target's own runtime where it can, and says what really ran."""
 
-import os
 import sys
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from onnx import helper
 import gsrewrite
 from gsrewrite.verification import runtimes
 from tests.support import make_model, missing, need, sampler_inputs, sampler_model
+from tests.support.paths import CORPUS
 
 X, GRID = sampler_inputs()
 VOLUME = sampler_model(*sampler_inputs((2, 2, 4, 5, 6), (2, 3, 4)))
@@ -139,7 +139,7 @@ def test_time_never_compares_two_runtimes():
 )
 def test_real_exports_pass_on_random_inputs(name, target):
     need("openvino" if target == "openvino" else "onnxruntime")
-    folder = os.environ.get("GSREWRITE_CORPUS") or missing("GSREWRITE_CORPUS")
+    folder = CORPUS or missing("GSREWRITE_CORPUS")
     result = verify(Path(folder, name, "model.onnx"), target)
     assert result.diagnosis == ""
     assert {each.kind for each in result.comparisons} == {"sampler", "output"}

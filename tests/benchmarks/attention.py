@@ -1,8 +1,8 @@
 """A whole deformable attention block against the pattern that PyTorch exports."""
 
 import gsrewrite
-from tests.attention import attention_inputs, export_attention
 from tests.benchmarks.timing import print_table, race, ratio
+from tests.support.attention import attention_inputs, export_attention
 
 # name: (each level's height and width, queries)
 BLOCKS = {

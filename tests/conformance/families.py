@@ -3,9 +3,9 @@
 import numpy as np
 from onnx import helper
 
-from gsrewrite.verification import reference
 from tests.conformance.judge import Run
 from tests.conformance.samplers import case_of
+from tests.support import oracles as reference
 
 LEVELS, STARTS, PIXELS = np.array([(6, 8), (3, 4)]), np.array([0, 48]), 60
 QUERIES, HEADS, HEAD_SIZE, POINTS = 5, 2, 32, 4

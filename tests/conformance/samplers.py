@@ -3,9 +3,9 @@
 import numpy as np
 from onnx import helper
 
-from gsrewrite.verification import reference
 from tests.conformance.judge import Case, Run
 from tests.support import make_model
+from tests.support import oracles as reference
 
 OUTPUTS = {"unaligned": False, "aligned": True}
 FAR = [-1000.25, -7.375, -3, 3, 6.125, 500.5]

@@ -1,36 +1,14 @@
-"""What the tests share: optional imports, small models, and ways to run them."""
-
-import importlib
-import os
-from functools import cache
-from pathlib import Path
+"""Small models, their inputs, and what is in them."""
 
 import numpy as np
 import onnx
-import pytest
 from onnx import helper, numpy_helper
 
-import gsrewrite
+from tests.support.optional import missing
 
-ROOT = Path(__file__).parent.parent
-FIXTURES = ROOT / "fixtures"
 NEWEST_OPSET = onnx.defs.onnx_opset_version()
 MODES = ("linear", "nearest", "cubic")
 PADDINGS = ("zeros", "border", "reflection")
-
-os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-
-
-def missing(what):
-    """Skip the test, except in CI, where everything must be there."""
-    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{what} is missing")
-
-
-def need(module):
-    try:
-        return importlib.import_module(module)
-    except ImportError:
-        return missing(module)
 
 
 def tensor_type(name, spec):
@@ -81,67 +59,6 @@ def sampler_inputs(shape=(2, 3, 5, 7), points=(4, 6), *, reach=1.4, seed=0):
     rng = np.random.default_rng(seed)
     grid = rng.uniform(-reach, reach, (shape[0], *points, len(shape) - 2))
     return rng.standard_normal(shape).astype(np.float32), grid.astype(np.float32)
-
-
-def run(model, feeds):
-    """Run a model or a file on ONNX Runtime's CPU provider; return its outputs in order."""
-    ort = need("onnxruntime")
-    options = ort.SessionOptions()
-    options.intra_op_num_threads = 1
-    options.log_severity_level = 4
-    source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else str(model)
-    session = ort.InferenceSession(source, options, providers=["CPUExecutionProvider"])
-    return session.run(None, dict(feeds))
-
-
-@cache
-def newest_opset_that_runs():
-    """ONNX Runtime's releases trail onnx's."""
-    x = np.zeros(1, np.float32)
-    refusal = need("onnxruntime.capi.onnxruntime_pybind11_state").Fail
-    for opset in range(NEWEST_OPSET, 18, -1):
-        model = make_model([helper.make_node("Abs", ["x"], ["y"])], {"x": x}, {"y": x}, opset=opset)
-        try:
-            run(model, {"x": x})
-        except refusal:
-            continue
-        return opset
-    return 18
-
-
-def rewritten(model, target="generic"):
-    """Rewrite, and require a valid model of plain operators with the same interface and opset."""
-    result = gsrewrite.rewrite(model, target=target)
-    onnx.checker.check_model(result, full_check=True)
-    assert not op_types(result) & {"GridSample", "AffineGrid", "DeformConv"}
-    assert {node.domain for node in all_nodes(result)} == {""}
-    assert list(result.opset_import) == [model.opset_import[0]]
-    assert result.graph.input == model.graph.input
-    return result
-
-
-def assert_gives(model, feeds, expected, dtype=np.float32, atol=1e-4):
-    (actual,) = run(model, feeds)
-    assert (actual.dtype, actual.shape) == (dtype, expected.shape)
-    np.testing.assert_allclose(actual, expected, rtol=0, atol=atol)
-
-
-def build_engine(model, shapes=None):
-    """Whether TensorRT-RTX builds the model. `shapes` maps dynamic inputs to (min, opt, max)."""
-    trt = need("tensorrt_rtx")
-    logger = trt.Logger(trt.Logger.INTERNAL_ERROR)
-    builder = trt.Builder(logger)
-    network = builder.create_network(0)
-    parser = trt.OnnxParser(network, logger)
-    if not parser.parse(model.SerializeToString()):
-        return False
-    config = builder.create_builder_config()
-    if shapes:
-        profile = builder.create_optimization_profile()
-        for name, bounds in shapes.items():
-            profile.set_shape(name, *bounds)
-        config.add_optimization_profile(profile)
-    return builder.build_serialized_network(network, config) is not None
 
 
 def all_nodes(graph):

@@ -4,7 +4,7 @@ import ctypes
 
 import numpy as np
 
-from tests.support import need
+from tests.support.optional import need
 
 
 def as_module(function):

@@ -6,7 +6,7 @@ import warnings
 import numpy as np
 import onnx
 
-from tests.support import need
+from tests.support.optional import need
 
 
 def attention_inputs(levels, queries, *, batch=1, heads=8, depth=32, points=4):

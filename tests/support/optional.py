@@ -1,0 +1,20 @@
+"""What a test may have to do without."""
+
+import importlib
+import os
+
+import pytest
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+
+def missing(what):
+    """Skip the test, except in CI, where everything must be there."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{what} is missing")
+
+
+def need(module):
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        return missing(module)

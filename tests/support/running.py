@@ -1,0 +1,72 @@
+"""Rewrite a model, run it, and compare what it gives."""
+
+from functools import cache
+
+import numpy as np
+import onnx
+from onnx import helper
+
+import gsrewrite
+from tests.support.models import NEWEST_OPSET, all_nodes, make_model, op_types
+from tests.support.optional import need
+
+
+def run(model, feeds):
+    """Run a model or a file on ONNX Runtime's CPU provider; return its outputs in order."""
+    ort = need("onnxruntime")
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 4
+    source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else str(model)
+    session = ort.InferenceSession(source, options, providers=["CPUExecutionProvider"])
+    return session.run(None, dict(feeds))
+
+
+@cache
+def newest_opset_that_runs():
+    """ONNX Runtime's releases trail onnx's."""
+    x = np.zeros(1, np.float32)
+    refusal = need("onnxruntime.capi.onnxruntime_pybind11_state").Fail
+    for opset in range(NEWEST_OPSET, 18, -1):
+        model = make_model([helper.make_node("Abs", ["x"], ["y"])], {"x": x}, {"y": x}, opset=opset)
+        try:
+            run(model, {"x": x})
+        except refusal:
+            continue
+        return opset
+    return 18
+
+
+def rewritten(model, target="generic"):
+    """Rewrite, and require a valid model of plain operators with the same interface and opset."""
+    result = gsrewrite.rewrite(model, target=target)
+    onnx.checker.check_model(result, full_check=True)
+    assert not op_types(result) & {"GridSample", "AffineGrid", "DeformConv"}
+    assert {node.domain for node in all_nodes(result)} == {""}
+    assert list(result.opset_import) == [model.opset_import[0]]
+    assert result.graph.input == model.graph.input
+    return result
+
+
+def assert_gives(model, feeds, expected, dtype=np.float32, atol=1e-4):
+    (actual,) = run(model, feeds)
+    assert (actual.dtype, actual.shape) == (dtype, expected.shape)
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=atol)
+
+
+def build_engine(model, shapes=None):
+    """Whether TensorRT-RTX builds the model. `shapes` maps dynamic inputs to (min, opt, max)."""
+    trt = need("tensorrt_rtx")
+    logger = trt.Logger(trt.Logger.INTERNAL_ERROR)
+    builder = trt.Builder(logger)
+    network = builder.create_network(0)
+    parser = trt.OnnxParser(network, logger)
+    if not parser.parse(model.SerializeToString()):
+        return False
+    config = builder.create_builder_config()
+    if shapes:
+        profile = builder.create_optimization_profile()
+        for name, bounds in shapes.items():
+            profile.set_shape(name, *bounds)
+        config.add_optimization_profile(profile)
+    return builder.build_serialized_network(network, config) is not None
