@@ -20,15 +20,9 @@ from tests.support import (
     sampler_inputs,
     sampler_model,
 )
+from tests.support.models import FEEDS, GRID, SAMPLED, X, custom_model
 
-X, GRID = sampler_inputs()
 VOLUME, GRID3 = sampler_inputs((1, 2, 4, 5, 6), (2, 3, 4))
-FEEDS, Y = {"x": X, "grid": GRID}, {"y": (np.float32, [2, 3, 4, 6])}
-
-
-def custom(op, domain="mmdeploy", opset=17, **attributes):
-    node = helper.make_node(op, ["x", "grid"], ["y"], "sampler", domain=domain, **attributes)
-    return make_model([node], FEEDS, Y, opset=opset)
 
 
 MODELS = {
@@ -97,7 +91,7 @@ def test_the_report_says_when_the_flag_would_apply(name, hints, tmp_path):
 @pytest.mark.parametrize("mode", range(3), ids=MODES)
 def test_a_custom_sampler_becomes_the_standard_node(mode, target, opset):
     codes = {"interpolation_mode": mode, "padding_mode": 1, "align_corners": 1}
-    model = custom("grid_sampler", opset=opset, **codes)
+    model = custom_model("grid_sampler", opset=opset, **codes)
     assert gsrewrite.check(model, target=target).samplers[0].native == "rejected"
     result = gsrewrite.rewrite(model, target=target, keep_native=True)
     onnx.checker.check_model(result, full_check=True)
@@ -109,7 +103,7 @@ def test_a_custom_sampler_becomes_the_standard_node(mode, target, opset):
 
 @pytest.mark.parametrize("opset", [13, 20], ids=["before the node", "misread"])
 def test_a_custom_sampler_is_replaced_where_the_standard_node_will_not_do(opset):
-    model = custom("grid_sampler", opset=opset)
+    model = custom_model("grid_sampler", opset=opset)
     result = gsrewrite.rewrite(model, target="tensorrt", keep_native=True)
     assert not op_types(result) & {"GridSample", "grid_sampler"}
     np.testing.assert_allclose(run(result, FEEDS), run(MODELS["linear 16"], FEEDS), atol=1e-5)
@@ -120,7 +114,7 @@ def test_a_scaled_grid_is_converted_only_where_that_loses_nothing(dtype, native)
     """BEVFormer's grid is channels-first and spans ±10."""
     feeds = {"x": X.astype(dtype), "grid": (10 * GRID.transpose(0, 3, 1, 2)).astype(dtype)}
     node = helper.make_node("GridSampler2DTRT", ["x", "grid"], ["y"])
-    model = make_model([node], feeds, {"y": (dtype, Y["y"][1])})
+    model = make_model([node], feeds, {"y": (dtype, SAMPLED[1])})
     result = gsrewrite.rewrite(model, target="tensorrt", keep_native=True)
     assert ("GridSample" in op_types(result)) == native
     expected = run(MODELS["linear 16"], FEEDS)
@@ -128,7 +122,7 @@ def test_a_scaled_grid_is_converted_only_where_that_loses_nothing(dtype, native)
 
 
 def test_the_other_opsets_mode_name_is_corrected():
-    model = custom("GridSample", "", opset=20, mode="bilinear")
+    model = custom_model("GridSample", "", opset=20, mode="bilinear")
     assert not gsrewrite.check(model, target="onnxruntime").ok
     result = gsrewrite.rewrite(model, target="onnxruntime", keep_native=True)
     assert op_types(result) == {"GridSample"}
@@ -143,7 +137,7 @@ def test_a_lower_opset_lets_tensorrt_keep_a_linear_node():
 
 
 def test_microsofts_node_runs_only_on_its_own_runtime():
-    model = custom("GridSample", "com.microsoft", opset=11)
+    model = custom_model("GridSample", "com.microsoft", opset=11)
     assert gsrewrite.rewrite(model, target="onnxruntime", keep_native=True) == model
     assert gsrewrite.check(model, target="onnxruntime").ok
     assert not gsrewrite.check(model, target="tensorrt").ok
@@ -153,12 +147,12 @@ def test_microsofts_node_runs_only_on_its_own_runtime():
     ("op", "ok"), [("DCNv3", False), ("MyWarp", False), ("PythonOp", False), ("FastGelu", True)]
 )
 def test_an_unsupported_node_fails_if_it_may_be_a_sampler(op, ok):
-    report = gsrewrite.check(custom(op, "my"), target="onnxruntime")
+    report = gsrewrite.check(custom_model(op, "my"), target="onnxruntime")
     assert (report.ok, [node.op for node in report.custom_nodes]) == (ok, [f"my::{op}"])
 
 
 def test_an_invalid_sampler_fails_and_is_never_kept():
-    model = custom("GridSample", "", mode="lanczos")
+    model = custom_model("GridSample", "", mode="lanczos")
     report = gsrewrite.check(model, target="onnxruntime")
     assert (report.ok, "lanczos" in report.samplers[0].reason) == (False, True)
     with pytest.raises(gsrewrite.RewriteError, match="lanczos"):
@@ -172,7 +166,9 @@ def test_a_quantized_grid_is_a_warning_with_the_step_in_pixels():
         helper.make_node("GridSample", ["x", "g"], ["y"]),
     ]
     inputs = {"x": (np.float32, [2, 3, 480, 640]), "grid": GRID}
-    model = make_model(nodes, inputs, Y, constants={"step": np.float32(0.01), "origin": np.int8(0)})
+    model = make_model(
+        nodes, inputs, {"y": SAMPLED}, constants={"step": np.float32(0.01), "origin": np.int8(0)}
+    )
     report = gsrewrite.check(model, target="tensorrt")
     assert report.ok
     assert "a step of 3.2 pixels" in report.samplers[0].notes[0]  # 0.01 of the 2 that span 640

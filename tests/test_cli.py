@@ -18,30 +18,30 @@ from onnx import helper
 
 import gsrewrite
 from gsrewrite import report
-from gsrewrite.cli import main
-from tests.support import FIXTURES, ROOT, make_model, op_types, sampler_inputs, sampler_model
+from tests.support import FIXTURES, ROOT, op_types, sampler_model
+from tests.support.commands import main
+from tests.support.files import save_nodes
+from tests.support.models import GRID, X, sampler
 from tests.support.targets import TARGETS
 
-X, GRID = sampler_inputs()
 MODULE = [sys.executable, "-m", "gsrewrite"]
 ENVIRONMENT = {**os.environ, "PYTHONPATH": str(ROOT)}
-
-
-def save(name, *nodes):
-    outputs = {nodes[-1].output[0]: (np.float32, [2, 3, 4, 6])}
-    onnx.save(make_model(nodes, {"x": X, "grid": GRID}, outputs), name)
-
-
-def sampler(name="warp", output="y", op="GridSample", **attributes):
-    return helper.make_node(op, ["x", "grid"], [output], name, **attributes)
 
 
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copy(FIXTURES / "raft_lookup.onnx", "in.onnx")
-    save("invalid.onnx", sampler("first", "a", mode="lanczos"), sampler("second", padding_mode="x"))
-    save("mystery.onnx", sampler(output="s"), helper.make_node("Mystery", "s", "y", domain="my"))
+    save_nodes(
+        "invalid.onnx",
+        sampler(y="a", name="first", mode="lanczos"),
+        sampler(name="second", padding_mode="x"),
+    )
+    save_nodes(
+        "mystery.onnx",
+        sampler(y="s", name="warp"),
+        helper.make_node("Mystery", "s", "y", domain="my"),
+    )
     Path("out.onnx").write_text("as it was")
 
 
@@ -156,8 +156,8 @@ def test_shapes_and_input_files_reach_the_gate(command):
 
 
 def test_verify_prints_where_it_ran_and_the_verdict(command):
-    save("zeros.onnx", sampler())
-    save("border.onnx", sampler(padding_mode="border"))
+    save_nodes("zeros.onnx", sampler(name="warp"))
+    save_nodes("border.onnx", sampler(name="warp", padding_mode="border"))
     command("zeros.onnx out.onnx")
     status, out, _ = command("verify zeros.onnx out.onnx --time")
     assert (status, out.splitlines()[-1]) == (0, "PASSED")
@@ -182,7 +182,7 @@ def test_the_fix_that_check_prints_works(command, name):
 
 
 def test_check_offers_no_fix_that_would_fail(command):
-    save("dcn.onnx", sampler("mine", op="DCNv3", domain="my"))
+    save_nodes("dcn.onnx", sampler(name="mine", op="DCNv3", domain="my"))
     status, out, _ = command("check invalid.onnx dcn.onnx")
     assert (status, "Fix:" in out) == (1, False)
     assert all(name in out for name in ("'first'", "'second'", "my::DCNv3 'mine'"))
@@ -228,10 +228,10 @@ HOSTILE = "a\x1b[2J\x9b\r\x07\u202e\nPASSED[red]{0}"
 )
 def test_names_from_a_model_stay_text(command, line):
     foreign = helper.make_node(HOSTILE, ["s"], ["y"], HOSTILE + "2", domain=HOSTILE)
-    save("named.onnx", sampler(HOSTILE, "s"), foreign)
-    save("refused.onnx", sampler(HOSTILE, mode=HOSTILE))
-    save("twice.onnx", sampler("a", HOSTILE), sampler("b", HOSTILE))
-    save("output.onnx", sampler(output=HOSTILE))
+    save_nodes("named.onnx", sampler(y="s", name=HOSTILE), foreign)
+    save_nodes("refused.onnx", sampler(name=HOSTILE, mode=HOSTILE))
+    save_nodes("twice.onnx", sampler(y=HOSTILE, name="a"), sampler(y=HOSTILE, name="b"))
+    save_nodes("output.onnx", sampler(y=HOSTILE, name="warp"))
     text = "".join(command(line)[1:])
     assert "\\x1b[2J" in text
     assert text.replace("\n", "").isprintable()

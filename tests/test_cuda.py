@@ -5,13 +5,14 @@ import math
 
 import numpy as np
 import pytest
-from onnx import TensorProto, helper
+from onnx import TensorProto
 
 import gsrewrite
 from tests.conformance import suite
 from tests.conformance.cuda_kernels import without_kernel
 from tests.conformance.judge import compare
-from tests.support import MODES, make_model, need, sampler_inputs, sampler_model
+from tests.support import MODES, need, sampler_inputs, sampler_model
+from tests.support.models import unary
 
 CHECKS = [*suite.matrix(17), *suite.shapes(17), *suite.other_families(17)]
 LARGEST_SHAPE = 8  # entries of a tensor that only holds sizes
@@ -47,9 +48,7 @@ def test_every_type_has_cuda_kernels(opset, dtype):
     ],
 )
 def test_a_missing_kernel_is_found(op, dtype, opset, gaps):
-    node = helper.make_node(op, ["x"], ["y"])
-    model = make_model([node], {"x": (dtype, [2])}, {"y": (dtype, [2])}, opset=opset)
-    assert without_kernel(model) == gaps
+    assert without_kernel(unary(op, [2], dtype, opset=opset)) == gaps
 
 
 @pytest.fixture(scope="module")
@@ -59,8 +58,7 @@ def provider():
     name = "CUDAExecutionProvider"
     if name not in ort.get_available_providers():
         pytest.skip("onnxruntime-gpu is not installed")
-    x = np.zeros(1, np.float32)
-    model = make_model([helper.make_node("Abs", ["x"], ["y"])], {"x": x}, {"y": x})
+    model = unary("Abs", [1])
     session = ort.InferenceSession(model.SerializeToString(), providers=[name])
     if name not in session.get_providers():
         pytest.skip("no GPU")

@@ -1,7 +1,6 @@
 """Custom samplers, rewritten and run on ONNX Runtime, against independent answers."""
 
 import importlib
-from functools import cache
 
 import numpy as np
 import pytest
@@ -17,35 +16,18 @@ from tests.support import (
     op_types,
     rewritten,
 )
+from tests.support.dialects import CASES, ONE_OF_EACH, cached_case
+from tests.support.dialects.affine_grid import affine_case
+from tests.support.dialects.case import Draw
+from tests.support.dialects.deform_conv import GROUPED, MMCV
+from tests.support.independent import native_deform_conv, torch_affine, torch_sample
 from tests.support.targets import WIDER_TARGETS
-from tests.test_dialects_cases import (
-    CASES,
-    GROUPED,
-    MMCV,
-    Draw,
-    affine_grid,
-    native_deform_conv,
-    torch_affine,
-    torch_sample,
-)
 
 OPSETS = (11, 13, 18, "newest")
-ONE_OF_EACH = (
-    "grid-mmdeploy-5d",
-    "affine-3d-constant",
-    "corr-radius4",
-    "attention-mmdeploy-constant",
-    "conv-mmdeploy-modulated",
-)
 
 
-@cache
-def case(name, variant=0, dtype=np.float32):
-    return CASES[name](Draw(variant, dtype))
-
-
-def check(name, target, opset, dynamic):
-    cases = [case(name), case(name, 1)] if dynamic else [case(name)]
+def check_case(name, target, opset, dynamic):
+    cases = [cached_case(name), cached_case(name, 1)] if dynamic else [cached_case(name)]
     opset = newest_opset_that_runs() if opset == "newest" else opset
     model = rewritten(cases[0].model(opset, cases[-1]), target)
     for each in cases:
@@ -63,13 +45,16 @@ def check(name, target, opset, dynamic):
     ],
 )
 def test_every_node(name, target, opset, dynamic):
-    check(name, target, opset, dynamic)
+    check_case(name, target, opset, dynamic)
 
 
 @pytest.mark.parametrize("name", ONE_OF_EACH)
 def test_the_result_is_valid_at_every_opset(name):
     for opset in range(11, NEWEST_OPSET + 1):
-        assert rewritten(case(name).model(opset, case(name, 1))).opset_import[0].version == opset
+        assert (
+            rewritten(cached_case(name).model(opset, cached_case(name, 1))).opset_import[0].version
+            == opset
+        )
 
 
 @pytest.mark.parametrize("target", WIDER_TARGETS)
@@ -77,25 +62,25 @@ def test_the_result_is_valid_at_every_opset(name):
     "name", [*ONE_OF_EACH, "grid-bevformer-2d", "affine-2d", "attention-nvidia", "conv-standard"]
 )
 def test_float16(name, target):
-    half = case(name, 0, np.float16)
+    half = cached_case(name, 0, np.float16)
     model = rewritten(half.model(), target)
     assert_gives(model, half.feeds, half.expected, np.float16, atol=4e-3)
 
 
 @pytest.mark.parametrize("name", ["grid-aten", "affine-aten-2d", "conv-torchvision"])
 def test_options_may_come_from_constant_nodes(name):
-    model = case(name).model()
+    model = cached_case(name).model()
     constants = [
         helper.make_node("Constant", [], [tensor.name], value=tensor)
         for tensor in model.graph.initializer
     ]
     nodes = [*constants, *model.graph.node]
     model.graph.CopyFrom(helper.make_graph(nodes, "test", model.graph.input, model.graph.output))
-    assert_gives(rewritten(model), case(name).feeds, case(name).expected)
+    assert_gives(rewritten(model), cached_case(name).feeds, cached_case(name).expected)
 
 
 def test_level_shapes_that_can_be_overridden_are_not_baked_in():
-    traced, other = case("attention-mmdeploy"), case("attention-mmdeploy", 1)
+    traced, other = cached_case("attention-mmdeploy"), cached_case("attention-mmdeploy", 1)
     model = traced.model(other=other)
     for name in ("shapes", "starts"):
         model.graph.initializer.append(numpy_helper.from_array(traced.inputs[name], name))
@@ -105,7 +90,7 @@ def test_level_shapes_that_can_be_overridden_are_not_baked_in():
 @pytest.mark.parametrize("fed", [False, True], ids=["constant", "input"])
 @pytest.mark.parametrize("aligned", [0, 1])
 def test_an_affine_axis_of_size_one_sits_at_the_centre_as_in_pytorch(aligned, fed):
-    thin = affine_grid("AffineGrid", 5, aligned, Draw(), size=(2, 3, 1, 4, 1))
+    thin = affine_case("AffineGrid", 5, aligned, Draw(), size=(2, 3, 1, 4, 1))
     thin.constants = [] if fed else thin.constants
     assert_gives(rewritten(thin.model(20)), thin.feeds, thin.expected)
 
@@ -124,7 +109,7 @@ def test_nearest_ties_go_to_even_as_in_pytorch_and_unlike_the_plugin():
 @pytest.mark.parametrize("target", WIDER_TARGETS)
 def test_a_chain_of_custom_nodes(target, dynamic):
     """Convolution, a spatial transformer sized by its result, then a lookup: no shapes stored."""
-    conv, draw = case("conv-mmcv-modulated"), Draw()
+    conv, draw = cached_case("conv-mmcv-modulated"), Draw()
     batch, channels, height, _ = conv.expected.shape
     theta, coords = draw.uniform((batch, 2, 3)), draw.uniform((batch, 1, channels, height), 0, 0)
     nodes = [
@@ -152,7 +137,7 @@ def test_a_chain_of_custom_nodes(target, dynamic):
 
 def test_attention_feeds_a_second_attention():
     """The first one's queries are the second one's values, which takes NVIDIA's rank of 4."""
-    first, second = case("attention-nvidia-constant"), case("attention-one-level")
+    first, second = cached_case("attention-nvidia-constant"), cached_case("attention-one-level")
     feeds = first.feeds | {"at": second.inputs["locations"], "by": second.inputs["weights"]}
     constants = {name: first.inputs[name] for name in first.constants}
     constants |= {"row": np.array([[1, 5]]), "zero": np.array([0])}
@@ -168,7 +153,7 @@ def test_attention_feeds_a_second_attention():
 
 
 def test_one_int_stands_for_a_pair():
-    conv = case("conv-mmcv-old")
+    conv = cached_case("conv-mmcv-old")
     x, w, offset = conv.inputs["x"], conv.inputs["w"], Draw().uniform((2, 36, 6, 8), -2, 2)
     attributes = MMCV | {"stride": 1, "padding": 1, "dilation": 1}
     node = helper.make_node("MMCVDeformConv2d", ["x", "offset", "w"], ["y"], **attributes)
@@ -187,7 +172,7 @@ def test_one_int_stands_for_a_pair():
     ],
 )
 def test_a_domain_stays_while_another_node_needs_it(name, attributes, op_type):
-    model = case(name).model()
+    model = cached_case(name).model()
     domain = model.graph.node[0].domain
     other = helper.make_node(op_type, ["y"], ["z"], "other", domain=domain, **attributes)
     model.graph.node.append(other)
@@ -197,7 +182,6 @@ def test_a_domain_stays_while_another_node_needs_it(name, attributes, op_type):
     assert result.opset_import == model.opset_import
 
 
-@cache
 @pytest.mark.parametrize("target", WIDER_TARGETS)
 @pytest.mark.parametrize("op_type", ["GridSample", "AffineGrid", "DeformConv"])
 def test_onnxs_backend_cases(op_type, target):
@@ -216,16 +200,16 @@ def test_onnxs_backend_cases(op_type, target):
 @pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
 @pytest.mark.parametrize("name", ONE_OF_EACH)
 def test_tensorrt_builds_only_the_rewrite(name, dynamic):
-    model = case(name).model(20)
+    model = cached_case(name).model(20)
     shapes = {}
     if dynamic:
         for info in [*model.graph.input, *model.graph.output]:
             info.type.tensor_type.shape.dim[0].dim_param = "batch"
-        for key, value in case(name).feeds.items():
+        for key, value in cached_case(name).feeds.items():
             shapes[key] = [(batch, *value.shape[1:]) for batch in (1, 2, 4)]
     assert not build_engine(model, shapes)
     assert build_engine(rewritten(model, "tensorrt"), shapes)
 
 
 def test_tensorrt_builds_attention_with_level_shapes_as_inputs():
-    assert build_engine(rewritten(case("attention-nvidia").model(), "tensorrt"))
+    assert build_engine(rewritten(cached_case("attention-nvidia").model(), "tensorrt"))

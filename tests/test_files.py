@@ -3,93 +3,30 @@
 import os
 import shutil
 import signal
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
-from click.testing import CliRunner
 from onnx import TensorProto, helper, numpy_helper
-from onnx.helper import make_node
 
 import gsrewrite
-from gsrewrite.cli import main
 from gsrewrite.files import read
-from tests.support import ROOT, all_nodes, make_model, op_types
-from tests.test_scopes import (
-    FLAG,
-    GRID,
-    IMAGE,
-    X,
-    assert_gives,
-    branches,
-    call,
-    function,
-    linear,
-    sampler,
-)
+from tests.support import op_types
+from tests.support.commands import invoke, invoke_in_new_process
+from tests.support.files import contents, save_with_weights, weighted
+from tests.support.models import X
+from tests.support.optional import posix
+from tests.support.oracles import linear
+from tests.support.running import assert_gives_all
 
-FEEDS = {"x": X, "flag": np.array(True)}
-posix = pytest.mark.skipif(os.name != "posix", reason="needs links, signals and resource limits")
-
-
-def weighted(factor=1):
-    """Weights in an initializer, a Constant node, a branch and a function."""
-
-    def weight(value, name="weight"):
-        return numpy_helper.from_array(np.full(X.shape, value, np.float32), name)
-
-    choice = branches([make_node("Mul", ["a", "inner"], ["b"])], [sampler(y="c")], "d")
-    choice.attribute[1].g.initializer.append(weight(3, "inner"))
-    body = [make_node("Constant", [], ["k"], value=weight(5)), make_node("Mul", ["x", "k"], ["y"])]
-    nodes = [
-        make_node("Constant", [], ["k"], value=weight(factor)),
-        make_node("Mul", ["x", "k"], ["a"]),
-        choice,
-        call("Times", "e", ["d"]),
-        sampler("e"),
-    ]
-    functions = [function("Times", body, ["x"])]
-    inputs, constants = {"x": X, "flag": FLAG}, {"grid": GRID}
-    return make_model(nodes, inputs, {"y": IMAGE}, constants=constants, functions=functions)
-
-
-def save(model, path, locations=("weights.bin",)):
-    """Deal the model's tensors out to these weight files."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    attributes = [attribute for node in all_nodes(model) for attribute in node.attribute]
-    graphs = [model.graph, *(a.g for a in attributes)]
-    tensors = [t for g in graphs for t in g.initializer] + [a.t for a in attributes if a.t.dims]
-    for tensor, location in zip(tensors, locations * len(tensors)):
-        (path.parent / location).parent.mkdir(exist_ok=True)
-        with (path.parent / location).open("ab") as stream:
-            entries = {"location": location, "offset": stream.tell()}
-            entries["length"] = stream.write(tensor.raw_data)
-        tensor.ClearField("raw_data")
-        tensor.data_location = TensorProto.EXTERNAL
-        for key, value in entries.items():
-            tensor.external_data.add(key=key, value=str(value))
-    path.write_bytes(model.SerializeToString())
-    return path
+WEIGHTED_FEEDS = {"x": X, "flag": np.array(True)}
 
 
 def assert_rewritten(path, factor=1):
     assert "GridSample" not in op_types(onnx.load(path, "protobuf", load_external_data=False))
-    assert_gives(path, FEEDS, [linear(15 * factor * X)])
-
-
-def contents(folder):
-    return {p.relative_to(folder): p.is_file() and p.read_bytes() for p in folder.rglob("*")}
-
-
-def command(*words, setup=""):
-    """Run the command in a new process, after these statements."""
-    script = f"import os, resource, signal\nfrom gsrewrite.cli import main\n{setup}\nmain()"
-    arguments = [sys.executable, "-B", "-c", script, *words]
-    return subprocess.run(arguments, cwd=ROOT, capture_output=True, text=True, timeout=120)
+    assert_gives_all(path, WEIGHTED_FEEDS, [linear(15 * factor * X)])
 
 
 @pytest.mark.parametrize(
@@ -99,7 +36,10 @@ def command(*words, setup=""):
     ids=lambda name: name[:12],
 )
 def test_any_name(name, tmp_path):
-    source, destination = save(weighted(), tmp_path / "in" / name), tmp_path / "out" / name
+    source, destination = (
+        save_with_weights(weighted(), tmp_path / "in" / name),
+        tmp_path / "out" / name,
+    )
     destination.parent.mkdir(parents=True)
     gsrewrite.rewrite_file(source, destination)
     assert gsrewrite.check(destination).ok
@@ -108,7 +48,7 @@ def test_any_name(name, tmp_path):
 
 @pytest.mark.parametrize("locations", [(), ("w",), ("a", "b.bin", "sub folder/c", "./d")])
 def test_weights_follow_the_output(locations, tmp_path, monkeypatch):
-    source = save(weighted(), tmp_path / "in" / "model.onnx", locations)
+    source = save_with_weights(weighted(), tmp_path / "in" / "model.onnx", locations)
     before, loaded = contents(source.parent), gsrewrite.rewrite(source)
     monkeypatch.chdir(tmp_path)
     report = gsrewrite.rewrite_file("in/model.onnx", "out.onnx")
@@ -123,7 +63,7 @@ def test_weights_follow_the_output(locations, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("length", [None, "0"])
 def test_a_length_may_be_left_out(length, tmp_path):
-    path = save(model := weighted(), tmp_path / "in.onnx")
+    path = save_with_weights(model := weighted(), tmp_path / "in.onnx")
     entries = model.graph.initializer[0].external_data
     del entries[1:]
     if length:
@@ -134,7 +74,7 @@ def test_a_length_may_be_left_out(length, tmp_path):
 
 
 def test_a_model_proto_keeps_its_references_to_weights(tmp_path):
-    path = save(weighted(), tmp_path / "in.onnx")
+    path = save_with_weights(weighted(), tmp_path / "in.onnx")
     result = gsrewrite.rewrite(onnx.load(path, load_external_data=False))
     path.write_bytes(result.SerializeToString())
     assert_rewritten(path)
@@ -143,7 +83,9 @@ def test_a_model_proto_keeps_its_references_to_weights(tmp_path):
 @posix
 @pytest.mark.parametrize("in_place", [False, True])
 def test_the_hugging_face_cache(in_place, tmp_path):
-    source = save(weighted(), tmp_path / "snapshot" / "onnx" / "model.onnx", ("model.onnx_data",))
+    source = save_with_weights(
+        weighted(), tmp_path / "snapshot" / "onnx" / "model.onnx", ("model.onnx_data",)
+    )
     (blobs := tmp_path / "blobs").mkdir()
     for number, file in enumerate(list(source.parent.iterdir())):
         file.rename(blobs / str(number))
@@ -156,7 +98,9 @@ def test_the_hugging_face_cache(in_place, tmp_path):
 
 @posix
 def test_a_link_to_a_model_finds_the_weights_beside_its_target(tmp_path):
-    (tmp_path / "latest.onnx").symlink_to(save(weighted(), tmp_path / "v1" / "model.onnx"))
+    (tmp_path / "latest.onnx").symlink_to(
+        save_with_weights(weighted(), tmp_path / "v1" / "model.onnx")
+    )
     gsrewrite.rewrite_file(tmp_path / "latest.onnx", tmp_path / "out.onnx")
     assert_rewritten(tmp_path / "out.onnx")
 
@@ -164,7 +108,7 @@ def test_a_link_to_a_model_finds_the_weights_beside_its_target(tmp_path):
 @posix
 @pytest.mark.parametrize("link", [os.symlink, os.link])
 def test_an_output_that_is_a_link_is_replaced_and_not_written_through(link, tmp_path):
-    source = save(weighted(), tmp_path / "in.onnx")
+    source = save_with_weights(weighted(), tmp_path / "in.onnx")
     link(source, tmp_path / "out.onnx")
     before = source.read_bytes()
     gsrewrite.rewrite_file(source, tmp_path / "out.onnx")
@@ -174,7 +118,7 @@ def test_an_output_that_is_a_link_is_replaced_and_not_written_through(link, tmp_
 
 @pytest.mark.parametrize("locations", [(), ("model.onnx.data",), ("a", "sub/b")])
 def test_in_place(locations, tmp_path):
-    path = save(weighted(), tmp_path / "model.onnx", locations)
+    path = save_with_weights(weighted(), tmp_path / "model.onnx", locations)
     path.chmod(0o640)
     before, mode = contents(tmp_path), path.stat().st_mode
     for _ in range(2):
@@ -185,7 +129,7 @@ def test_in_place(locations, tmp_path):
 
 
 def test_a_weight_file_is_reused_if_identical_and_never_overwritten(tmp_path):
-    first, second = (save(weighted(n), tmp_path / str(n) / "in.onnx") for n in (1, 2))
+    first, second = (save_with_weights(weighted(n), tmp_path / str(n) / "in.onnx") for n in (1, 2))
     gsrewrite.rewrite_file(first, out := tmp_path / "out.onnx")
     before = contents(tmp_path)
     gsrewrite.rewrite_file(first, out)
@@ -210,8 +154,8 @@ def test_a_weight_file_is_reused_if_identical_and_never_overwritten(tmp_path):
     ids=lambda each: each[:16],
 )
 def test_outputs_that_are_refused(name, message, tmp_path):
-    source = save(weighted(), tmp_path / "in.onnx")
-    save(weighted(), tmp_path / "other.onnx", ("other.onnx.data",))
+    source = save_with_weights(weighted(), tmp_path / "in.onnx")
+    save_with_weights(weighted(), tmp_path / "other.onnx", ("other.onnx.data",))
     (tmp_path / "folder").mkdir()
     before = contents(tmp_path)
     with pytest.raises(gsrewrite.InputError, match=message):
@@ -222,11 +166,11 @@ def test_outputs_that_are_refused(name, message, tmp_path):
 @posix
 @pytest.mark.parametrize("name", ["in.onnx", "out.onnx"])
 def test_a_full_disk(name, tmp_path):
-    source = save(weighted(), tmp_path / "in.onnx")
+    source = save_with_weights(weighted(), tmp_path / "in.onnx")
     (tmp_path / "out.onnx").write_bytes(b"an earlier result")
     before = contents(tmp_path)
     room = "resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))"  # for the weights alone
-    result = command(source, tmp_path / name, setup=room)
+    result = invoke_in_new_process(source, tmp_path / name, setup=room)
     assert (result.returncode, contents(tmp_path)) == (2, before)
     assert "make room" in result.stderr and "Traceback" not in result.stderr
 
@@ -234,10 +178,10 @@ def test_a_full_disk(name, tmp_path):
 @posix
 @pytest.mark.parametrize("moment", ["os.fsync", "Path.replace"])
 def test_a_kill_while_writing_or_between_the_weights_and_the_model(moment, tmp_path):
-    first, second = (save(weighted(n), tmp_path / str(n) / "in.onnx") for n in (1, 2))
+    first, second = (save_with_weights(weighted(n), tmp_path / str(n) / "in.onnx") for n in (1, 2))
     gsrewrite.rewrite_file(first, out := tmp_path / "out.onnx")
     kill = f"from pathlib import Path\n{moment} = lambda *_: os.kill(os.getpid(), signal.SIGKILL)"
-    assert command(second, out, setup=kill).returncode == -signal.SIGKILL
+    assert invoke_in_new_process(second, out, setup=kill).returncode == -signal.SIGKILL
     assert_rewritten(out, factor=1)
     gsrewrite.rewrite_file(second, out)
     assert_rewritten(out, factor=2)
@@ -246,7 +190,7 @@ def test_a_kill_while_writing_or_between_the_weights_and_the_model(moment, tmp_p
 @posix
 def test_a_read_only_folder():
     with tempfile.TemporaryDirectory() as name:  # unlike tmp_path, another user can reach it
-        source = save(weighted(), Path(name, "in.onnx"))
+        source = save_with_weights(weighted(), Path(name, "in.onnx"))
         before, user = contents(Path(name)), os.geteuid()
         gsrewrite.rewrite(source)  # whatever is imported late is imported now
         for path, mode in [*((file, 0o444) for file in Path(name).iterdir()), (name, 0o555)]:
@@ -264,7 +208,7 @@ def test_a_read_only_folder():
 @pytest.mark.parametrize("in_place", [False, True])
 def test_a_model_that_outgrows_protobuf_gets_external_data(in_place, tmp_path, monkeypatch):
     """The limit is lowered here. tests/benchmarks/scale.py meets the real one."""
-    source = save(model := weighted(), tmp_path / "in.onnx")
+    source = save_with_weights(model := weighted(), tmp_path / "in.onnx")
     numbers = np.arange(10_000, dtype=np.float32)
     brain = TensorProto(
         name="brain", data_type=TensorProto.BFLOAT16, dims=[2000], int32_data=[7] * 2000
@@ -274,7 +218,7 @@ def test_a_model_that_outgrows_protobuf_gets_external_data(in_place, tmp_path, m
     source.write_bytes(model.SerializeToString())
     monkeypatch.setattr(read, "LARGEST_PROTOBUF", source.stat().st_size)
     destination = source if in_place else tmp_path / "out.onnx"
-    result = CliRunner().invoke(main, [str(source), str(destination), "--verify"])
+    result = invoke(source, destination, "--verify")
     assert result.exit_code == 0, result.output
     assert destination.stat().st_size <= read.LARGEST_PROTOBUF
     assert_rewritten(destination)

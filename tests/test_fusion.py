@@ -31,7 +31,7 @@ def inputs(queries=5, batch=2, depth=32):
 
 
 @cache
-def exported(dynamo=False, dynamic=False, **sizes):
+def exported_block(dynamo=False, dynamic=False, **sizes):
     return export_attention(LEVELS, inputs(**sizes), dynamo=dynamo, dynamic=dynamic)
 
 
@@ -44,7 +44,7 @@ def assert_gives_pytorchs_output(model, feeds):
 @pytest.mark.parametrize("dynamo", [False, True], ids=["legacy", "dynamo"])
 def test_transformers_own_module(rewrite, dynamo, dynamic):
     for target in FUSING_TARGETS:
-        model, actions = rewrite(exported(dynamo, dynamic), target)
+        model, actions = rewrite(exported_block(dynamo, dynamic), target)
         assert actions == {"fused"}
         assert not op_types(model) & {"GridSample", "ReduceSum"}
         for feeds in [inputs(), *([inputs(7, 3), inputs(1, 1)] if dynamic else [])]:
@@ -53,7 +53,7 @@ def test_transformers_own_module(rewrite, dynamo, dynamic):
 
 @pytest.mark.parametrize("batch", [1, 2])
 def test_a_long_block_is_tiled(rewrite, batch):
-    model, actions = rewrite(exported(queries=301, batch=batch))
+    model, actions = rewrite(exported_block(queries=301, batch=batch))
     assert actions == {"fused"}
     assert sum(node.op_type == "MatMul" for node in model.graph.node) > 4
     assert_gives_pytorchs_output(model, inputs(301, batch))
@@ -61,13 +61,13 @@ def test_a_long_block_is_tiled(rewrite, batch):
 
 @pytest.mark.parametrize(("target", "depth"), [("onnxruntime", 8), ("generic", 32)])
 def test_no_fusion_where_it_does_not_pay(rewrite, target, depth):
-    model, actions = rewrite(exported(depth=depth), target)
+    model, actions = rewrite(exported_block(depth=depth), target)
     assert actions == {"replaced"}
     assert_gives_pytorchs_output(model, inputs(depth=depth))
 
 
 def test_tensorrt_builds_a_fused_block(rewrite):
-    assert build_engine(rewrite(exported(), "tensorrt")[0])
+    assert build_engine(rewrite(exported_block(), "tensorrt")[0])
 
 
 def block(change=None):

@@ -36,7 +36,7 @@ def assert_matches(model, x, grid, *options):
     assert_gives(model, {"x": x, "grid": grid}, expected, x.dtype)
 
 
-def check(x, grid, options, target, **declared):
+def check_sampler(x, grid, options, target, **declared):
     model = rewritten(sampler_model(x, grid, *options, **declared), target)
     assert_matches(model, x, grid, *options)
     return model
@@ -47,10 +47,10 @@ def check(x, grid, options, target, **declared):
 @pytest.mark.parametrize("rank", SHAPES)
 def test_the_mode_matrix(rank, options, target):
     x, grid = sampler_inputs(*SHAPES[rank], reach=2.5)
-    static = check(x, grid, options, target)
+    static = check_sampler(x, grid, options, target)
     assert not op_types(static) & {"Shape", "Range"}
 
-    dynamic = check(x, grid, options, target, dynamic=EVERY_AXIS)
+    dynamic = check_sampler(x, grid, options, target, dynamic=EVERY_AXIS)
     shape, points = SHAPES[rank]
     other = sampler_inputs((3, 2, 1, *shape[:2:-1]), points[::-1], seed=1)
     assert_matches(dynamic, *other, *options)
@@ -67,7 +67,9 @@ def test_any_shape_mode_opset_and_target(data):
     x, grid = sampler_inputs((*sizes(1), channels, *sizes(rank)), sizes(rank), reach=2)
     dynamic = () if target == "opencv" else data.draw(st.sets(st.sampled_from(EVERY_AXIS)))
     opset = data.draw(st.integers(11, newest_opset_that_runs()))
-    check(x, grid, data.draw(st.sampled_from(OPTIONS)), target, opset=opset, dynamic=dynamic)
+    check_sampler(
+        x, grid, data.draw(st.sampled_from(OPTIONS)), target, opset=opset, dynamic=dynamic
+    )
 
 
 @pytest.mark.parametrize("opset", range(11, NEWEST_OPSET + 1))
@@ -90,7 +92,7 @@ def test_either_spelling_at_any_opset(written, opset):
 
 
 def test_four_spatial_axes():
-    check(*sampler_inputs((2, 2, 3, 4, 2, 5), (2, 3, 2, 2)), OPTIONS[0], "generic")
+    check_sampler(*sampler_inputs((2, 2, 3, 4, 2, 5), (2, 3, 2, 2)), OPTIONS[0], "generic")
 
 
 @pytest.mark.parametrize("options", OPTIONS, ids=str)
@@ -98,7 +100,7 @@ def test_four_spatial_axes():
 def test_ties_and_edges(options, target):
     x, _ = sampler_inputs((1, 1, 4 + options[2], 8 + options[2]))
     grid = np.stack(np.meshgrid(*[np.arange(-48, 49, dtype=np.float32) / 16] * 2), -1)[None]
-    check(x, grid, options, target)
+    check_sampler(x, grid, options, target)
 
 
 # Shapes at which each way of gathering is chosen: (target, X, points, words of the method).
@@ -141,13 +143,13 @@ def test_every_form(form, options, opset, dynamic, tmp_path):
     ("shape", "points"), [((0, 3, 5, 7), (4, 6)), ((0, 1, 5, 7), (4, 6)), ((0, 32, 5, 7), (4, 6))]
 )
 def test_an_empty_batch(shape, points, opset, dynamic, target):
-    check(*sampler_inputs(shape, points), OPTIONS[0], target, opset=opset, dynamic=dynamic)
+    check_sampler(*sampler_inputs(shape, points), OPTIONS[0], target, opset=opset, dynamic=dynamic)
 
 
 @pytest.mark.parametrize("target", MAIN_TARGETS)
 @pytest.mark.parametrize("dynamic", [(), ("points",), EVERY_AXIS], ids=str)
 def test_no_points(dynamic, target):
-    check(*sampler_inputs(points=(0, 6)), OPTIONS[0], target, dynamic=dynamic)
+    check_sampler(*sampler_inputs(points=(0, 6)), OPTIONS[0], target, dynamic=dynamic)
 
 
 @pytest.mark.parametrize("target", MAIN_TARGETS)

@@ -10,11 +10,10 @@ from onnx import helper
 
 import gsrewrite
 from tests.support import all_nodes, op_types
+from tests.support.files import weighted
 from tests.support.paths import EXPORTS
+from tests.support.scopes import nested_loops
 from tests.support.targets import TWO_TARGETS
-from tests.test_files import weighted
-from tests.test_limits import capped as capped
-from tests.test_limits import nested_loops
 
 ROUNDS = int(os.environ.get("GSREWRITE_MUTATIONS", 40))  # for each model and kind of damage
 MODELS = {

@@ -12,19 +12,12 @@ from onnx.helper import make_node
 
 import gsrewrite
 from tests.support import FIXTURES, ROOT, all_nodes, make_model, op_types, run, tensor_type
+from tests.support.models import FEEDS, FLAG, IMAGE, sampler
+from tests.support.oracles import linear
 from tests.support.paths import EXPORTS
+from tests.support.running import assert_gives_all
+from tests.support.scopes import branches, call, function
 from tests.support.targets import TWO_TARGETS
-from tests.test_scopes import (
-    FEEDS,
-    FLAG,
-    IMAGE,
-    assert_gives,
-    branches,
-    call,
-    function,
-    linear,
-    sampler,
-)
 
 UNKNOWN_FIELD = b"\xf8\x7f\x2a"  # field 2047, the number 42
 
@@ -184,7 +177,7 @@ def test_unnamed_and_duplicate_named_nodes(name):
     nodes = [sampler(y="a", name=name), sampler("a", name=name)]
     result = gsrewrite.rewrite(make_model(nodes, FEEDS, {"y": IMAGE}))
     assert len({node.name for node in result.graph.node}) == len(result.graph.node)
-    assert_gives(result, FEEDS, [linear(linear())])
+    assert_gives_all(result, FEEDS, [linear(linear())])
 
 
 def test_unsorted_nodes_keep_their_order():
@@ -193,7 +186,7 @@ def test_unsorted_nodes_keep_their_order():
     model = make_model(nodes, FEEDS, {"y": IMAGE})
     result = gsrewrite.rewrite(model)
     assert [result.graph.node[0], result.graph.node[-1]] == others
-    assert_gives(result, FEEDS, run(model, FEEDS))
+    assert_gives_all(result, FEEDS, run(model, FEEDS))
 
 
 def test_new_names_avoid_those_of_every_scope():
@@ -211,7 +204,7 @@ def test_new_names_avoid_those_of_every_scope():
     result = gsrewrite.rewrite(model(taken))
     assert len(names(result)) == len(set(names(result)))
     onnx.checker.check_model(result, full_check=True)
-    assert_gives(result, {**FEEDS, "flag": np.array(False)}, [linear(), linear()])
+    assert_gives_all(result, {**FEEDS, "flag": np.array(False)}, [linear(), linear()])
 
 
 @pytest.mark.parametrize("target", TWO_TARGETS)

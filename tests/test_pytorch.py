@@ -14,7 +14,7 @@ from tests.support import NEWEST_OPSET, PADDINGS, ROOT, all_nodes, need, op_type
 from tests.support.torch_modules import (
     as_module,
     corr_sampler,
-    sampler,
+    sampler_module,
     stereo,
     stereo_inputs,
     through_numpy,
@@ -49,20 +49,20 @@ def assert_same(path, module, inputs, opset):
     np.testing.assert_allclose(actual, expected, atol=1e-4)
 
 
-IMAGE = (2, 3, 5, 7), (2, 4, 6, 2)
-VOLUME = (2, 3, 4, 5, 7), (2, 3, 4, 6, 3)
+IMAGE_SHAPES = (2, 3, 5, 7), (2, 4, 6, 2)
+VOLUME_SHAPES = (2, 3, 4, 5, 7), (2, 3, 4, 6, 3)
 
 
 @pytest.mark.parametrize("opset", range(11, 22))
-@pytest.mark.parametrize("shapes", [IMAGE, VOLUME], ids=["4d", "5d"])
+@pytest.mark.parametrize("shapes", [IMAGE_SHAPES, VOLUME_SHAPES], ids=["4d", "5d"])
 def test_grid_sample_at_every_opset(path, shapes, opset):
-    module = sampler(align_corners=False)
+    module = sampler_module(align_corners=False)
     export(module, uniform(*shapes), path, opset_version=opset)
     assert_same(path, module, uniform(*shapes, seed=1), opset)
 
 
 def test_the_newest_opset(path):
-    export(sampler(), uniform(*IMAGE), path, opset_version=NEWEST_OPSET)
+    export(sampler_module(), uniform(*IMAGE_SHAPES), path, opset_version=NEWEST_OPSET)
     model = onnx.load(path)
     onnx.checker.check_model(model, full_check=True)
     assert [entry.version for entry in model.opset_import] == [NEWEST_OPSET]
@@ -73,12 +73,12 @@ def test_the_newest_opset(path):
 @pytest.mark.parametrize("padding", PADDINGS)
 @pytest.mark.parametrize("mode", ["bilinear", "nearest", "bicubic"])
 def test_every_mode(path, mode, padding, aligned):
-    module = sampler(mode=mode, padding_mode=padding, align_corners=aligned)
-    export(module, uniform(*IMAGE), path, opset_version=12)
-    assert_same(path, module, uniform(*IMAGE, seed=1), 12)
+    module = sampler_module(mode=mode, padding_mode=padding, align_corners=aligned)
+    export(module, uniform(*IMAGE_SHAPES), path, opset_version=12)
+    assert_same(path, module, uniform(*IMAGE_SHAPES, seed=1), 12)
 
 
-@pytest.mark.parametrize(("name", "shapes"), [("2d", IMAGE), ("3d", VOLUME)])
+@pytest.mark.parametrize(("name", "shapes"), [("2d", IMAGE_SHAPES), ("3d", VOLUME_SHAPES)])
 def test_the_aten_functions_called_directly(torch, path, name, shapes):
     module = as_module(lambda x, grid: getattr(torch, f"grid_sampler_{name}")(x, grid, 0, 1, True))
     export(module, uniform(*shapes), path, opset_version=17)
@@ -87,10 +87,10 @@ def test_the_aten_functions_called_directly(torch, path, name, shapes):
 
 @pytest.mark.parametrize("target", ["generic", "onnxruntime", "TensorRT"])
 def test_the_target_is_passed_on(path, target):
-    module = sampler()
-    report = export(module, uniform(*IMAGE), path, opset_version=13, target=target)
+    module = sampler_module()
+    report = export(module, uniform(*IMAGE_SHAPES), path, opset_version=13, target=target)
     assert report.target == target.lower()
-    assert_same(path, module, uniform(*IMAGE, seed=1), 13)
+    assert_same(path, module, uniform(*IMAGE_SHAPES, seed=1), 13)
 
 
 @pytest.mark.parametrize("opset", [11, 15, 19, 20, 21])
@@ -121,7 +121,7 @@ def test_sizes_read_behind_a_sampler_stay_dynamic(torch, path):
         return y.reshape(y.shape[0], y.shape[2], -1) / y.shape[2]
 
     module, axes = as_module(forward), {"x": [0, 2, 3], "grid": [0, 1]}
-    inputs = uniform(*IMAGE)
+    inputs = uniform(*IMAGE_SHAPES)
     export(module, inputs, path, opset_version=13, input_names=list(axes), dynamic_axes=axes)
     assert_same(path, module, uniform((3, 3, 4, 9), (3, 5, 6, 2)), 13)
 
@@ -191,25 +191,28 @@ def test_other_functions_are_still_inlined(torch, path):
             return 2 * torch.nn.functional.grid_sample(x, grid)
 
     module = as_module(Sample.apply)
-    export(module, uniform(*IMAGE), path, opset_version=12)
-    assert_same(path, module, uniform(*IMAGE, seed=1), 12)
+    export(module, uniform(*IMAGE_SHAPES), path, opset_version=12)
+    assert_same(path, module, uniform(*IMAGE_SHAPES, seed=1), 12)
 
 
 def test_an_exported_program(torch, path):
-    module = sampler()
-    export(torch.export.export(module, uniform(*IMAGE)), (), path, opset_version=18)
-    assert_same(path, module, uniform(*IMAGE, seed=1), 18)
+    module = sampler_module()
+    export(torch.export.export(module, uniform(*IMAGE_SHAPES)), (), path, opset_version=18)
+    assert_same(path, module, uniform(*IMAGE_SHAPES, seed=1), 18)
 
 
 @pytest.mark.parametrize("dynamo", [False, True])
 def test_weights_and_pytorchs_options_reach_the_file(torch, path, dynamo):
-    module, inputs = as_module(lambda x, grid: module.head(sampler()(x, grid))), uniform(*IMAGE)
+    module, inputs = (
+        as_module(lambda x, grid: module.head(sampler_module()(x, grid))),
+        uniform(*IMAGE_SHAPES),
+    )
     module.head = torch.nn.Conv2d(3, 64, 3)
     options = {"kwargs": {"second": inputs[1]}, "input_names": ["a", "b"], "output_names": ["c"]}
     export(module, inputs[:1], path, opset_version=18, dynamo=dynamo, **options)
     graph = onnx.load(path).graph
     assert [info.name for info in [*graph.input, *graph.output]] == ["a", "b", "c"]
-    assert_same(path, module, uniform(*IMAGE, seed=1), 18)
+    assert_same(path, module, uniform(*IMAGE_SHAPES, seed=1), 18)
 
 
 def export_and_maybe_fail(module, inputs, path, fail, **options):
@@ -228,11 +231,14 @@ def broken(*_):
 
 @pytest.mark.parametrize("fail", [False, True])
 def test_pytorch_refuses_afterwards_what_it_refused_before(torch, path, fail):
-    export_and_maybe_fail(sampler(), uniform(*IMAGE), path, fail, opset_version=12)
+    export_and_maybe_fail(sampler_module(), uniform(*IMAGE_SHAPES), path, fail, opset_version=12)
     refused = {
-        "grid_sampler": (sampler(), IMAGE),
-        "affine_grid_generator": (transformer(), (IMAGE[0], (2, 2, 3))),
-        "grid_sampler_3d": (as_module(lambda *a: torch.grid_sampler_3d(*a, 0, 0, True)), VOLUME),
+        "grid_sampler": (sampler_module(), IMAGE_SHAPES),
+        "affine_grid_generator": (transformer(), (IMAGE_SHAPES[0], (2, 2, 3))),
+        "grid_sampler_3d": (
+            as_module(lambda *a: torch.grid_sampler_3d(*a, 0, 0, True)),
+            VOLUME_SHAPES,
+        ),
     }
     for name, (module, shapes) in refused.items():
         with pytest.raises(torch.onnx.errors.UnsupportedOperatorError, match=name):
@@ -246,10 +252,14 @@ def test_the_users_own_hook_survives(torch, path, fail):
 
     torch.onnx.register_custom_op_symbolic("aten::grid_sampler", hook, 14)
     try:
-        export_and_maybe_fail(sampler(), uniform(*IMAGE), path, fail, opset_version=14)
+        export_and_maybe_fail(
+            sampler_module(), uniform(*IMAGE_SHAPES), path, fail, opset_version=14
+        )
         if not fail:
-            assert_same(path, sampler(), uniform(*IMAGE, seed=1), 14)
-        torch.onnx.export(sampler(), uniform(*IMAGE), str(path), opset_version=14, dynamo=False)
+            assert_same(path, sampler_module(), uniform(*IMAGE_SHAPES, seed=1), 14)
+        torch.onnx.export(
+            sampler_module(), uniform(*IMAGE_SHAPES), str(path), opset_version=14, dynamo=False
+        )
     finally:
         torch.onnx.unregister_custom_op_symbolic("aten::grid_sampler", 14)
     assert "mine" in {node.domain for node in all_nodes(onnx.load(path))}
@@ -282,12 +292,12 @@ def test_the_users_classes_are_left_as_they_were(torch, path, dynamo, fail):
 )
 def test_wrong_usage_is_refused_before_the_module_runs(path, options, message):
     with pytest.raises(InputError, match=message):
-        export(as_module(broken), uniform(*IMAGE), path, **options)
+        export(as_module(broken), uniform(*IMAGE_SHAPES), path, **options)
 
 
 def test_a_stream_is_no_path():
     with pytest.raises(InputError, match="file name"):
-        export(sampler(), uniform(*IMAGE), io.BytesIO(), opset_version=17)
+        export(sampler_module(), uniform(*IMAGE_SHAPES), io.BytesIO(), opset_version=17)
 
 
 def test_another_opset_than_the_one_asked_for_is_an_error(torch, path, monkeypatch):
@@ -298,14 +308,14 @@ def test_another_opset_than_the_one_asked_for_is_an_error(torch, path, monkeypat
 
     monkeypatch.setattr(torch.onnx, "export", keeps_opset_18)
     with pytest.raises(RewriteError, match="opset_version=18"):
-        export(sampler(), uniform(*IMAGE), path, opset_version=23)
+        export(sampler_module(), uniform(*IMAGE_SHAPES), path, opset_version=23)
     assert not path.exists()
 
 
 def test_an_old_pytorch_is_refused_for_the_dynamo_exporter(torch, path, monkeypatch):
     monkeypatch.delattr(torch.onnx, "ops")
     with pytest.raises(InputError, match="newer PyTorch"):
-        export(sampler(), uniform(*IMAGE), path, opset_version=21)
+        export(sampler_module(), uniform(*IMAGE_SHAPES), path, opset_version=21)
 
 
 def test_without_torch_the_error_says_what_to_install(path, monkeypatch):

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from tests.support import MODES, PADDINGS, need, sampler_inputs
+from tests.support import MODES, PADDINGS, sampler_inputs
+from tests.support.independent import torch_sample
 from tests.support.oracles import grid_sample
 
 pytestmark = [
@@ -13,10 +14,7 @@ pytestmark = [
 
 
 def pytorch(x, grid, mode, padding, aligned):
-    torch = need("torch")
-    mode = {"linear": "bilinear", "cubic": "bicubic"}.get(mode, mode)
-    x, grid = torch.from_numpy(x).double(), torch.from_numpy(grid).double()
-    return torch.nn.functional.grid_sample(x, grid, mode, padding, aligned).numpy()
+    return torch_sample(x, grid, MODES.index(mode), PADDINGS.index(padding), aligned)
 
 
 @pytest.mark.parametrize(

@@ -3,85 +3,24 @@
 import numpy as np
 import onnx
 import pytest
-from onnx import AttributeProto, helper, inliner, numpy_helper
+from onnx import AttributeProto, inliner, numpy_helper
 from onnx.helper import make_node
 
 import gsrewrite
-from tests.support import all_nodes, make_model, op_types, run, sampler_inputs, tensor_type
-from tests.support.oracles import deform_conv, grid_sample
+from tests.support import (
+    all_nodes,
+    make_model,
+    op_types,
+    rewritten,
+    run,
+    sampler_inputs,
+    tensor_type,
+)
+from tests.support.models import ANY, COUNT, FEEDS, FLAG, GRID, IMAGE, X, sampler
+from tests.support.oracles import deform_conv, grid_sample, linear
+from tests.support.running import assert_equivalent, assert_gives_all
+from tests.support.scopes import STALE, branches, by_reference, call, function, graph, loop
 from tests.support.targets import MAIN_TARGETS
-
-X, GRID = sampler_inputs((2, 3, 5, 7), (4, 6))
-FEEDS = {"x": X, "grid": GRID}
-IMAGE, ANY = (np.float32, [None] * 4), (np.float32, None)
-COUNT, FLAG = (np.int64, ()), (bool, ())
-
-
-def sampler(x="x", y="y", grid="grid", **options):
-    return make_node("GridSample", [x, grid], [y], **options)
-
-
-def graph(nodes, inputs, outputs):
-    inputs, outputs = ([tensor_type(*item) for item in each.items()] for each in (inputs, outputs))
-    return helper.make_graph(nodes, "body", inputs, outputs)
-
-
-def branches(then, otherwise, y="y"):
-    bodies = [graph(nodes, {}, {nodes[-1].output[0]: IMAGE}) for nodes in (then, otherwise)]
-    return make_node("If", ["flag"], [y], then_branch=bodies[0], else_branch=bodies[1])
-
-
-def loop(nodes, state=IMAGE):
-    """The nodes take "state" to "next", and may write "each" too."""
-    stacked = {"each": IMAGE} if any("each" in node.output for node in nodes) else {}
-    body = graph(
-        [*nodes, make_node("Identity", ["going"], ["again"])],
-        {"i": COUNT, "going": FLAG, "state": state},
-        {"again": FLAG, "next": state, **stacked},
-    )
-    return make_node("Loop", ["trips", "", "x"], ["y", "all"][: 1 + len(stacked)], body=body)
-
-
-def by_reference(node, **references):
-    for name, outer in references.items():
-        kind = AttributeProto.INT if name == "align_corners" else AttributeProto.STRING
-        node.attribute.add(name=name, ref_attr_name=outer, type=kind)
-    return node
-
-
-def function(name, nodes, inputs=("x", "grid"), attributes=(), opset=17, **defaults):
-    imports = [helper.make_opsetid("", opset), helper.make_opsetid("local", 1)]
-    defaults = [helper.make_attribute(*item) for item in defaults.items()]
-    return helper.make_function("local", name, inputs, ["y"], nodes, imports, attributes, defaults)
-
-
-def call(name, y="y", inputs=("x", "grid"), **attributes):
-    return make_node(name, inputs, [y], domain="local", **attributes)
-
-
-def rewritten(model, **options):
-    result = gsrewrite.rewrite(model, **options)
-    assert "GridSample" not in op_types(result)
-    onnx.checker.check_model(result, full_check=True)
-    return result
-
-
-def assert_gives(model, feeds, expected):
-    for actual, wanted in zip(run(model, feeds), expected, strict=True):
-        assert actual.shape == wanted.shape
-        np.testing.assert_allclose(actual, wanted, atol=1e-4)
-
-
-def assert_equivalent(model, *feeds, **options):
-    """ONNX Runtime on the original is the judge."""
-    result = rewritten(model, **options)
-    for each in feeds or [FEEDS]:
-        assert_gives(result, each, run(model, each))
-    return result
-
-
-def linear(x=X, grid=GRID):
-    return grid_sample(x, grid, "linear", "zeros", False)
 
 
 @pytest.mark.parametrize("target", MAIN_TARGETS)
@@ -121,7 +60,7 @@ def test_a_counter_is_not_taken_for_its_first_value():
     feeds = {"image": X, "grid": GRID}
     outputs = {"all": (np.float32, [None] * 5)}
     model = make_model([loop(nodes, (np.int64, [1]))], feeds, outputs, constants=constants)
-    assert_gives(rewritten(model), feeds, [np.stack([linear(X[..., :n]) for n in (2, 3, 4)])])
+    assert_gives_all(rewritten(model), feeds, [np.stack([linear(X[..., :n]) for n in (2, 3, 4)])])
 
 
 @pytest.mark.parametrize("axis", [0, 2, -1])
@@ -149,7 +88,7 @@ def test_attributes_by_reference_through_two_functions_and_a_branch():
     model.ir_version = 9
     options = [(mode, "border", False) for mode in ("nearest", "cubic", "linear")]
     expected = [grid_sample(X, GRID, *each) for each in [*options, ("linear", "reflection", True)]]
-    assert_gives(rewritten(model), feeds, expected)
+    assert_gives_all(rewritten(model), feeds, expected)
 
 
 def test_calls_that_differ_only_in_size_share_one_function():
@@ -159,7 +98,7 @@ def test_calls_that_differ_only_in_size_share_one_function():
     model.ir_version = 9
     once = grid_sample(X, GRID, "nearest", "zeros", False)
     result = rewritten(model)
-    assert_gives(result, FEEDS, [grid_sample(once, GRID, "nearest", "zeros", False)])
+    assert_gives_all(result, FEEDS, [grid_sample(once, GRID, "nearest", "zeros", False)])
     assert result.graph == model.graph
     assert [f.name for f in result.functions] == ["Warp"]
 
@@ -179,7 +118,7 @@ def test_calls_of_another_rank_or_type_get_a_copy_with_a_free_name():
     outputs = {"a": IMAGE, "b": (np.float32, [None] * 5), "c": (np.float64, [None] * 4), "d": IMAGE}
     nodes.append(call("Warp_1", "d", ["x"]))
     model = make_model(nodes, feeds, outputs, opset=20, functions=functions)
-    assert_gives(rewritten(model), feeds, [linear(), linear(volume, points), linear(), -X])
+    assert_gives_all(rewritten(model), feeds, [linear(), linear(volume, points), linear(), -X])
 
 
 def test_overloads_stay_apart():
@@ -192,7 +131,7 @@ def test_overloads_stay_apart():
     result = rewritten(model)
     assert [(f.name, f.overload) for f in result.functions] == [("Warp", "1"), ("Warp", "2")]
     inlined = inliner.inline_local_functions(result)  # older runtimes mix overloads up
-    assert_gives(inlined, FEEDS, [grid_sample(X, GRID, "nearest", "zeros", False), linear()])
+    assert_gives_all(inlined, FEEDS, [grid_sample(X, GRID, "nearest", "zeros", False), linear()])
 
 
 def test_an_input_that_a_call_leaves_out_is_absent_inside():
@@ -208,7 +147,7 @@ def test_an_input_that_a_call_leaves_out_is_absent_inside():
         deform_conv(X, feeds["w"], feeds["offset"], bias, None, offset_groups=1, **options)
         for bias in (None, feeds["bias"])
     ]
-    assert_gives(rewritten(model), feeds, expected)
+    assert_gives_all(rewritten(model), feeds, expected)
 
 
 def test_a_function_without_samplers_is_left_alone_however_it_is_called():
@@ -261,26 +200,9 @@ def test_assume_rank_is_asked_for_and_used_only_where_the_rank_is_unknown():
     with pytest.raises(gsrewrite.RewriteError, match=r"'blind'.*--assume-rank"):
         gsrewrite.rewrite(model)
     result = gsrewrite.rewrite(model, assume_rank=5)
-    assert_gives(result, {**FEEDS, "v": volume, "p": points}, [linear(), linear(volume, points)])
-
-
-ONE = (np.float32, (1, 3, 5, 7))
-STALE = {
-    "plain": [make_node("Relu", ["x"], ["y"]), sampler("y", "z")],
-    "past inference": [make_node("Concat", ["x", "x"], ["y"], axis=2), sampler("y", "z")],
-    "after a branch": [
-        branches([make_node("Relu", ["x"], ["a"])], [make_node("Neg", ["x"], ["b"])]),
-        sampler("y", "z"),
-    ],
-    "in a branch": [
-        make_node("Relu", ["x"], ["y"]),
-        branches([sampler("y", "a")], [sampler("y", "b")], "z"),
-    ],
-    "in a loop": [
-        loop([sampler("state", "each"), make_node("Neg", ["state"], ["next"])], ONE),
-        make_node("ReduceMax", ["all"], ["z"], axes=[0], keepdims=0),
-    ],
-}
+    assert_gives_all(
+        result, {**FEEDS, "v": volume, "p": points}, [linear(), linear(volume, points)]
+    )
 
 
 @pytest.mark.parametrize("outputs", ["z", "yz"])
@@ -293,7 +215,7 @@ def test_a_batch_made_dynamic_by_editing_the_inputs(case, outputs):
     for info in model.graph.input[:2]:
         info.type.tensor_type.shape.dim[0].dim_param = "batch"
     one_by_one = [run(fresh, {"x": x[None], "grid": g[None], **options}) for x, g in zip(X, GRID)]
-    assert_gives(rewritten(model), FEEDS | options, list(map(np.concatenate, zip(*one_by_one))))
+    assert_gives_all(rewritten(model), FEEDS | options, list(map(np.concatenate, zip(*one_by_one))))
 
 
 def test_wrong_value_info_is_not_believed_and_is_reported(tmp_path):
@@ -303,7 +225,7 @@ def test_wrong_value_info_is_not_believed_and_is_reported(tmp_path):
     report = gsrewrite.rewrite_file(tmp_path / "in.onnx", tmp_path / "out.onnx")
     assert any("declared shape" in note for note in report.notes)
     onnx.checker.check_model(tmp_path / "out.onnx", full_check=True)
-    assert_gives(tmp_path / "out.onnx", FEEDS, [linear(X.clip(0))])
+    assert_gives_all(tmp_path / "out.onnx", FEEDS, [linear(X.clip(0))])
 
 
 def test_an_initializer_that_is_also_an_input_is_no_constant():
@@ -331,7 +253,7 @@ def test_sizes_that_onnx_infers_wrongly(node, size, as_in_pytorch):
     if image.shape[2:] != as_in_pytorch:
         pytest.skip("this ONNX Runtime keeps a pooling window that PyTorch drops")
     model = make_model([node, sampler("image")], feeds, {"y": IMAGE}, constants=constants)
-    assert_gives(rewritten(onnx.shape_inference.infer_shapes(model)), feeds, [linear(image)])
+    assert_gives_all(rewritten(onnx.shape_inference.infer_shapes(model)), feeds, [linear(image)])
 
 
 @pytest.mark.parametrize(("on_node", "on_import"), [(1, 0), (0, 1), (1, 1)])
@@ -348,4 +270,4 @@ def test_the_long_spelling_of_the_standard_domain(on_node, on_import):
     result = gsrewrite.rewrite(model)
     assert not op_types(result) & {"GridSample", "Shape"}
     assert result.opset_import == model.opset_import
-    assert_gives(result, FEEDS, [linear(2 * X)])
+    assert_gives_all(result, FEEDS, [linear(2 * X)])

@@ -8,25 +8,11 @@ from onnx.helper import make_node
 
 import gsrewrite
 from tests.support import make_model, op_types, run
-from tests.support.oracles import grid_sample
+from tests.support.models import COUNT, FEEDS, FLAG, GRID, IMAGE, X, sampler
+from tests.support.oracles import grid_sample, linear
 from tests.support.paths import load_fixture
-from tests.test_scopes import (
-    COUNT,
-    FEEDS,
-    FLAG,
-    GRID,
-    IMAGE,
-    STALE,
-    X,
-    assert_gives,
-    branches,
-    by_reference,
-    call,
-    function,
-    linear,
-    loop,
-    sampler,
-)
+from tests.support.running import assert_gives_all
+from tests.support.scopes import STALE, branches, by_reference, call, function, loop
 
 
 def exported(graph):
@@ -59,7 +45,7 @@ def test_the_other_nodes_and_tensors_stay_the_same_objects():
     assert not old.inputs and not old.outputs
     assert len(tensors["sampled"].inputs) == 1
     assert graph.import_domains is None
-    assert_gives(exported(graph), {"x": X}, [-linear(X.clip(0))])
+    assert_gives_all(exported(graph), {"x": X}, [-linear(X.clip(0))])
 
 
 def test_a_refusal_changes_nothing():
@@ -76,13 +62,13 @@ def test_a_custom_domain_goes_with_its_last_node(imported):
     graph = gs.import_onnx(gs.export_onnx(graph)) if imported else graph
     model = exported(gsrewrite.rewrite(graph))
     assert [(entry.domain, entry.version) for entry in model.opset_import] == [("", 11)]
-    assert_gives(model, {"x": X}, [-linear(X.clip(0))])
+    assert_gives_all(model, {"x": X}, [-linear(X.clip(0))])
 
 
 def test_lowering_the_opset():
     model = exported(gsrewrite.rewrite(by_hand(), opset=12))
     assert [entry.version for entry in model.opset_import] == [12]
-    assert_gives(model, {"x": X}, [-linear(X.clip(0))])
+    assert_gives_all(model, {"x": X}, [-linear(X.clip(0))])
 
 
 def test_subgraphs_that_read_an_outer_constant():
@@ -95,7 +81,7 @@ def test_subgraphs_that_read_an_outer_constant():
     assert graph.nodes[0].attrs["body"] is inner
     for flag in (True, False):
         feeds = {"x": X, "flag": np.array(flag), "trips": np.array(2)}
-        assert_gives(result, feeds, run(model, feeds))
+        assert_gives_all(result, feeds, run(model, feeds))
 
 
 def test_a_function_whose_calls_disagree():
@@ -104,7 +90,7 @@ def test_a_function_whose_calls_disagree():
     graph = gs.import_onnx(make_model(nodes, FEEDS, {"a": IMAGE, "b": IMAGE}, functions=[warp]))
     calls = list(graph.nodes)
     expected = [grid_sample(X, GRID, mode, "zeros", False) for mode in ("nearest", "cubic")]
-    assert_gives(exported(gsrewrite.rewrite(graph)), FEEDS, expected)
+    assert_gives_all(exported(gsrewrite.rewrite(graph)), FEEDS, expected)
     assert all(any(node is old for node in graph.nodes) for old in calls)
 
 
@@ -114,7 +100,7 @@ def test_a_function_that_holds_a_constant():
     x, y = (gs.Variable(name, np.float32, [None] * 4) for name in "xy")
     node = gs.Node("Warp", inputs=[x], outputs=[y], domain="local")
     graph = gsrewrite.rewrite(gs.Graph([node], [x], [y], opset=17, functions=[warp]))
-    assert_gives(exported(graph), {"x": X}, [-linear(X.clip(0))])
+    assert_gives_all(exported(graph), {"x": X}, [-linear(X.clip(0))])
 
 
 @pytest.mark.parametrize("case", ["plain", "in a loop"])
@@ -126,7 +112,7 @@ def test_a_batch_made_dynamic_with_graphsurgeon(case):
         tensor.shape[0] = "batch"
     result = exported(gsrewrite.rewrite(graph))
     expected = linear(X.clip(0) if case == "plain" else X)
-    assert_gives(result, {**FEEDS, "trips": np.array(1)}, [expected])
+    assert_gives_all(result, {**FEEDS, "trips": np.array(1)}, [expected])
 
 
 def test_an_unsorted_graph():
@@ -134,7 +120,7 @@ def test_an_unsorted_graph():
     graph = gs.import_onnx(make_model(nodes, {"x": X, "points": GRID}, {"y": IMAGE}))
     model = gs.export_onnx(gsrewrite.rewrite(graph), ir_version=8)
     assert "GridSample" not in op_types(model)
-    assert_gives(model, {"x": X, "points": -GRID}, [linear(linear())])
+    assert_gives_all(model, {"x": X, "points": -GRID}, [linear(linear())])
 
 
 @pytest.mark.parametrize("name", ["attention_dynamo", "attention_legacy", "tps_rectifier"])
@@ -142,4 +128,4 @@ def test_real_exports(name):
     original, feeds, expected = load_fixture(name)
     graph = gs.import_onnx(original)
     model = exported(gsrewrite.rewrite(graph, target="onnxruntime"))
-    assert_gives(model, feeds, [expected])
+    assert_gives_all(model, feeds, [expected])

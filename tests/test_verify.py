@@ -6,15 +6,14 @@ import numpy as np
 import onnx
 import pytest
 from onnx import helper, numpy_helper
+from onnx.helper import make_node
 
 import gsrewrite
 from tests.conformance import families
-from tests.support import MODES, PADDINGS, make_model, sampler_inputs, sampler_model
+from tests.support import MODES, PADDINGS, sampler_inputs, sampler_model
+from tests.support.models import GRID, SAMPLED, X
 from tests.support.paths import EXPORTS
-
-X, GRID = sampler_inputs()
-Y = (np.float32, [2, 3, 4, 6])
-node = helper.make_node
+from tests.support.verifying import model_at_20, named_sampler, passed
 
 
 @pytest.fixture(params=["ONNX Runtime", "reference evaluator"])
@@ -23,18 +22,6 @@ def runtime(request, monkeypatch):
     if request.param == "reference evaluator":
         monkeypatch.setitem(sys.modules, "onnxruntime", None)
     return request.param
-
-
-def sampler(x="x", grid="grid", y="y", **attributes):
-    return node("GridSample", [x, grid], [y], "sampler", **attributes)
-
-
-def model_of(*nodes, out=None, x=X, grid=GRID, **options):
-    return make_model(nodes, {"x": x, "grid": grid}, out or {"y": Y}, **{"opset": 20, **options})
-
-
-def passed(result, kind):
-    return [each.passed for each in result.comparisons if each.kind == kind]
 
 
 @pytest.mark.parametrize("path", EXPORTS, ids=lambda path: path.stem)
@@ -61,20 +48,24 @@ def test_rounding_on_a_long_axis_is_no_fault():
 
 
 FAULTS = {
-    "swapped axes": [node("Gather", ["grid", "swap"], ["g"], axis=3), sampler(grid="g")],
-    "another padding": [sampler(padding_mode="border")],
-    "another align_corners": [sampler(align_corners=1)],
-    "another mode": [sampler(mode="nearest")],
-    "a slight shift": [node("Add", ["grid", "slight"], ["g"]), sampler(grid="g")],
-    "NaN": [sampler(y="s"), node("Sqrt", ["s"], ["root"]), node("Mul", ["root", "root"], ["y"])],
+    "swapped axes": [make_node("Gather", ["grid", "swap"], ["g"], axis=3), named_sampler(grid="g")],
+    "another padding": [named_sampler(padding_mode="border")],
+    "another align_corners": [named_sampler(align_corners=1)],
+    "another mode": [named_sampler(mode="nearest")],
+    "a slight shift": [make_node("Add", ["grid", "slight"], ["g"]), named_sampler(grid="g")],
+    "NaN": [
+        named_sampler(y="s"),
+        make_node("Sqrt", ["s"], ["root"]),
+        make_node("Mul", ["root", "root"], ["y"]),
+    ],
 }
 CONSTANTS = {"swap": [1, 0], "slight": np.float32(0.002), "zero": np.float32(0)}
 
 
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_planted_fault_fails(fault, runtime):
-    wrong = gsrewrite.rewrite(model_of(*FAULTS[fault], constants=CONSTANTS))
-    result = gsrewrite.verify(model_of(sampler()), wrong)
+    wrong = gsrewrite.rewrite(model_at_20(*FAULTS[fault], constants=CONSTANTS))
+    result = gsrewrite.verify(model_at_20(named_sampler()), wrong)
     assert not result
     assert (passed(result, "sampler"), passed(result, "output")) == ([False], [False])
     assert result.diagnosis.startswith("a sampler is at fault: the replacement of 'sampler'")
@@ -82,11 +73,11 @@ def test_a_planted_fault_fails(fault, runtime):
 
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_fault_that_the_outputs_hide_fails(fault):
-    hide = [node("Less", ["x", "zero"], ["z"])]
-    options = {"out": {"z": (bool, X.shape), "size": (np.int64, [4])}, "constants": CONSTANTS}
+    hide = [make_node("Less", ["x", "zero"], ["z"])]
+    options = {"outputs": {"z": (bool, X.shape), "size": (np.int64, [4])}, "constants": CONSTANTS}
     original, wrong = (
-        model_of(*nodes, *hide, node("Shape", ["y"], ["size"]), **options)
-        for nodes in ([sampler()], FAULTS[fault])
+        model_at_20(*nodes, *hide, make_node("Shape", ["y"], ["size"]), **options)
+        for nodes in ([named_sampler()], FAULTS[fault])
     )
     result = gsrewrite.verify(original, gsrewrite.rewrite(wrong))
     assert (result.passed, passed(result, "sampler")) == (False, [False])
@@ -94,9 +85,9 @@ def test_a_fault_that_the_outputs_hide_fails(fault):
 
 
 def test_nan_outside_the_image_is_found_though_random_inputs_stay_inside():
-    nan = node("Div", ["s", "s"], ["one"]), node("Mul", ["s", "one"], ["y"])
-    wrong = gsrewrite.rewrite(model_of(sampler(y="s"), *nan))
-    result = gsrewrite.verify(model_of(sampler()), wrong)
+    nan = make_node("Div", ["s", "s"], ["one"]), make_node("Mul", ["s", "one"], ["y"])
+    wrong = gsrewrite.rewrite(model_at_20(named_sampler(y="s"), *nan))
+    result = gsrewrite.verify(model_at_20(named_sampler()), wrong)
     assert (result.passed, passed(result, "output")) == (False, [True])
 
 
@@ -119,7 +110,7 @@ def test_the_other_samplers_pass_until_they_are_spoiled(family, runtime):
 
     last = rewritten.graph.node[-1]
     output, last.output[0] = last.output[0], "right"
-    rewritten.graph.node.append(node("Neg", ["right"], [output]))
+    rewritten.graph.node.append(make_node("Neg", ["right"], [output]))
     result = gsrewrite.verify(case.model, rewritten, inputs=case.runs[0].feed)
     assert (result.passed, set(passed(result, "output"))) == (False, {False})
 
@@ -127,7 +118,9 @@ def test_the_other_samplers_pass_until_they_are_spoiled(family, runtime):
 UNLOADABLE = {
     "5-D cubic": sampler_model(*sampler_inputs((1, 2, 4, 5, 6), (2, 3, 4)), "cubic"),
     "a float64 grid": sampler_model(X, GRID.astype(np.float64), opset=17),
-    "a custom node": model_of(node("grid_sampler", ["x", "grid"], ["y"], domain="mmdeploy")),
+    "a custom node": model_at_20(
+        make_node("grid_sampler", ["x", "grid"], ["y"], domain="mmdeploy")
+    ),
 }
 
 
@@ -144,18 +137,20 @@ def nested(padding):
     """Samplers in both branches of an If, and in a function that two calls set differently."""
 
     def branch(**attributes):
-        out = [helper.make_tensor_value_info("b", onnx.TensorProto.FLOAT, Y[1])]
-        return helper.make_graph([sampler(y="b", **attributes)], "branch", [], out)
+        out = [helper.make_tensor_value_info("b", onnx.TensorProto.FLOAT, SAMPLED[1])]
+        return helper.make_graph([named_sampler(y="b", **attributes)], "branch", [], out)
 
-    inner = sampler()
+    inner = named_sampler()
     inner.attribute.add(name="padding_mode", ref_attr_name="pad", type=onnx.AttributeProto.STRING)
     opsets = [helper.make_opsetid("", 20)]
     function = helper.make_function("my", "Warp", ["x", "grid"], ["y"], [inner], opsets, ["pad"])
-    return model_of(
-        node("If", ["yes"], ["a"], then_branch=branch(), else_branch=branch(padding_mode=padding)),
-        node("Warp", ["x", "grid"], ["c"], domain="my", pad="zeros"),
-        node("Warp", ["x", "grid"], ["d"], domain="my", pad="border"),
-        node("Sum", ["a", "c", "d"], ["y"]),
+    return model_at_20(
+        make_node(
+            "If", ["yes"], ["a"], then_branch=branch(), else_branch=branch(padding_mode=padding)
+        ),
+        make_node("Warp", ["x", "grid"], ["c"], domain="my", pad="zeros"),
+        make_node("Warp", ["x", "grid"], ["d"], domain="my", pad="border"),
+        make_node("Sum", ["a", "c", "d"], ["y"]),
         constants={"yes": True},
         functions=[function],
     )
@@ -171,10 +166,10 @@ def test_samplers_in_bodies_are_compared_even_if_they_do_not_run(runtime):
 
 @pytest.mark.parametrize("opset", [13, 19])
 def test_a_quantized_model_passes(opset, runtime):
-    model = model_of(
-        node("QuantizeLinear", ["x", "step", "origin"], ["q"]),
-        node("DequantizeLinear", ["q", "step", "origin"], ["d"]),
-        node("grid_sampler", ["d", "grid"], ["y"], domain="mmdeploy"),
+    model = model_at_20(
+        make_node("QuantizeLinear", ["x", "step", "origin"], ["q"]),
+        make_node("DequantizeLinear", ["q", "step", "origin"], ["d"]),
+        make_node("grid_sampler", ["d", "grid"], ["y"], domain="mmdeploy"),
         constants={"step": np.float32(0.01), "origin": np.int8(0)},
         opset=opset,
     )
@@ -185,8 +180,11 @@ def test_a_quantized_model_passes(opset, runtime):
 def test_the_evaluator_dequantizes_below_opset_19_as_a_runtime_does(inputs):
     constants = {"q": (30 * X).astype(np.int8), "origins": np.int8([-100, 0, 100])}
     constants |= {"step": np.float32(0.1), "steps": np.float32([0.1, 0.2, 0.3])}
-    nodes = node("DequantizeLinear", inputs, ["d"]), node("grid_sampler", ["d", "grid"], ["y"])
-    model = model_of(*nodes, constants=constants, opset=13)
+    nodes = (
+        make_node("DequantizeLinear", inputs, ["d"]),
+        make_node("grid_sampler", ["d", "grid"], ["y"]),
+    )
+    model = model_at_20(*nodes, constants=constants, opset=13)
     result = gsrewrite.verify(model, gsrewrite.rewrite(model))
     assert (result.diagnosis, result.notes) == ("", ())
     assert result.comparisons[-1].against == "onnx's reference evaluator"
@@ -194,7 +192,9 @@ def test_the_evaluator_dequantizes_below_opset_19_as_a_runtime_does(inputs):
 
 def test_a_fault_after_the_sampler_is_named(runtime):
     def ending(op):
-        return model_of(sampler(y="s"), node(op, ["s"], ["t"], "act"), node("Neg", ["t"], ["y"]))
+        return model_at_20(
+            named_sampler(y="s"), make_node(op, ["s"], ["t"], "act"), make_node("Neg", ["t"], ["y"])
+        )
 
     result = gsrewrite.verify(ending("Relu"), gsrewrite.rewrite(ending("Abs")))
     assert (result.passed, passed(result, "sampler")) == (False, [True])
@@ -203,10 +203,12 @@ def test_a_fault_after_the_sampler_is_named(runtime):
 
 def test_topk_is_blamed_for_a_near_tie():
     def ranking(scale):
-        nodes = sampler(y="s"), node("Mul", ["s", "scale"], ["t"])
-        top = node("TopK", ["t", "k"], ["best", "where"], "top")
+        nodes = named_sampler(y="s"), make_node("Mul", ["s", "scale"], ["t"])
+        top = make_node("TopK", ["t", "k"], ["best", "where"], "top")
         constants = {"scale": np.float32(scale), "k": [1]}
-        return model_of(*nodes, top, out={"where": (np.int64, [2, 3, 4, 1])}, constants=constants)
+        return model_at_20(
+            *nodes, top, outputs={"where": (np.int64, [2, 3, 4, 1])}, constants=constants
+        )
 
     rounded = gsrewrite.rewrite(ranking([1, 1, 1, 1, 1, 1 + 1e-5]))
     inputs = {"x": np.ones_like(X), "grid": GRID / 4}
@@ -226,17 +228,20 @@ def test_a_runtimes_own_wrong_sampler_is_not_held_against_the_rewrite():
 
 def test_a_label_that_is_off_by_one_fails():
     def labels(offset):
-        nodes = sampler(y="s", mode="nearest"), node("Add", ["s", "offset"], ["y"])
-        options = {"out": {"y": (np.int32, Y[1])}, "constants": {"offset": np.int32(offset)}}
-        return model_of(*nodes, x=X.astype(np.int32), **options)
+        nodes = named_sampler(y="s", mode="nearest"), make_node("Add", ["s", "offset"], ["y"])
+        options = {
+            "outputs": {"y": (np.int32, SAMPLED[1])},
+            "constants": {"offset": np.int32(offset)},
+        }
+        return model_at_20(*nodes, inputs={"x": X.astype(np.int32)}, **options)
 
     assert passed(gsrewrite.verify(labels(0), gsrewrite.rewrite(labels(1))), "output") == [False]
 
 
 def test_tolerances_apply_to_the_outputs():
     def scaled(by):
-        nodes = sampler(y="s"), node("Mul", ["s", "by"], ["y"])
-        return model_of(*nodes, constants={"by": np.float32(by)})
+        nodes = named_sampler(y="s"), make_node("Mul", ["s", "by"], ["y"])
+        return model_at_20(*nodes, constants={"by": np.float32(by)})
 
     models = scaled(1), gsrewrite.rewrite(scaled(1.01))
     assert not gsrewrite.verify(*models)
@@ -250,8 +255,8 @@ def test_tolerances_apply_to_the_outputs():
 
 def test_an_output_of_only_nan_does_not_pass():
     nan = numpy_helper.from_array(np.full(3, np.nan, np.float32))
-    out = {"y": Y, "z": (np.float32, [3])}
-    model = model_of(sampler(), node("Constant", [], ["z"], value=nan), out=out)
+    out = {"y": SAMPLED, "z": (np.float32, [3])}
+    model = model_at_20(named_sampler(), make_node("Constant", [], ["z"], value=nan), outputs=out)
     result = gsrewrite.verify(model, gsrewrite.rewrite(model))
     assert (result.passed, passed(result, "output")) == (False, [True, False])
     assert "'z' has no finite value" in result.diagnosis
@@ -264,7 +269,7 @@ def test_empty_outputs_do_not_pass():
 
 
 def test_a_model_that_nothing_runs_does_not_pass():
-    model = model_of(sampler(y="s"), node("Mystery", ["s"], ["y"], domain="my"))
+    model = model_at_20(named_sampler(y="s"), make_node("Mystery", ["s"], ["y"], domain="my"))
     result = gsrewrite.verify(model, gsrewrite.rewrite(model))
     assert (result.passed, passed(result, "sampler")) == (False, [True])
     assert "the original model does not run" in result.diagnosis
@@ -273,13 +278,15 @@ def test_a_model_that_nothing_runs_does_not_pass():
 
 @pytest.mark.parametrize(("name", "dtype"), [("y", np.float64), ("z", np.float32)])
 def test_another_interface_fails(name, dtype):
-    cast = node("Cast", ["s"], [name], to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
-    other = model_of(sampler(y="s"), cast, out={name: (dtype, Y[1])})
-    assert "but were 'y' float32" in gsrewrite.verify(model_of(sampler()), other).diagnosis
+    cast = make_node("Cast", ["s"], [name], to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+    other = model_at_20(named_sampler(y="s"), cast, outputs={name: (dtype, SAMPLED[1])})
+    assert "but were 'y' float32" in gsrewrite.verify(model_at_20(named_sampler()), other).diagnosis
 
 
 def test_a_replacement_that_cannot_be_cut_out_is_reported():
-    original, other = (model_of(sampler(y=y), node("Neg", [y], ["y"])) for y in ("s", "renamed"))
+    original, other = (
+        model_at_20(named_sampler(y=y), make_node("Neg", [y], ["y"])) for y in ("s", "renamed")
+    )
     result = gsrewrite.verify(original, gsrewrite.rewrite(other))
     assert (result.passed, passed(result, "sampler")) == (True, [])
     assert "not compared alone" in result.notes[0]
@@ -287,7 +294,7 @@ def test_a_replacement_that_cannot_be_cut_out_is_reported():
 
 def test_a_sequence_output_is_compared():
     def listed(*names):
-        model = model_of(sampler(), node("SequenceConstruct", names, ["list"]))
+        model = model_at_20(named_sampler(), make_node("SequenceConstruct", names, ["list"]))
         kind = onnx.TensorProto.FLOAT
         model.graph.output[0].CopyFrom(helper.make_tensor_sequence_value_info("list", kind, None))
         return model

@@ -5,9 +5,9 @@ import pytest
 from onnx import helper
 
 import gsrewrite
-from tests.support import make_model, sampler_inputs, sampler_model
+from tests.support import make_model, sampler_model
+from tests.support.models import GRID, X, unary
 
-X, GRID = sampler_inputs()
 MODEL = sampler_model(X, GRID, dynamic=(0,))
 REWRITTEN = gsrewrite.rewrite(MODEL)
 EXPECTED_X = "'x' float32 [x0, 3, 5, 7]"
@@ -82,11 +82,6 @@ def test_an_unreadable_file_is_named(damage, tmp_path):
     message = refusal(inputs=path)
     assert message.startswith(f"cannot read {path}: ")
     assert "numpy.savez" in message
-
-
-def unary(op, shape, dtype=np.float32):
-    nodes = [helper.make_node(op, ["x"], ["y"])]
-    return make_model(nodes, {"x": (dtype, shape)}, {"y": (dtype, shape)})
 
 
 def test_every_set_of_inputs_is_compared(tmp_path):

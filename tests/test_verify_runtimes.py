@@ -11,9 +11,9 @@ from onnx import helper
 import gsrewrite
 from gsrewrite.verification import runtimes
 from tests.support import make_model, missing, need, sampler_inputs, sampler_model
+from tests.support.models import GRID, X
 from tests.support.paths import CORPUS
 
-X, GRID = sampler_inputs()
 VOLUME = sampler_model(*sampler_inputs((2, 2, 4, 5, 6), (2, 3, 4)))
 
 

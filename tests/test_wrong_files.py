@@ -9,14 +9,15 @@ import zipfile
 import numpy as np
 import onnx
 import pytest
-from click.testing import CliRunner
 from onnx.helper import make_node
 
 import gsrewrite
-from gsrewrite.cli import main
 from tests.support import make_model
-from tests.test_files import contents, posix, save, weighted
-from tests.test_scopes import FEEDS, GRID, IMAGE, X, call, function, sampler
+from tests.support.commands import invoke
+from tests.support.files import contents, save_with_weights, weighted
+from tests.support.models import FEEDS, GRID, IMAGE, X, sampler
+from tests.support.optional import posix
+from tests.support.scopes import call, function
 
 LFS = b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"0" * 64 + b"\nsize 12345\n"
 PAGE = b"\n<!DOCTYPE html>\n<html><body>Sign in</body></html>"
@@ -33,7 +34,7 @@ def archive():
 def assert_refused(path, message, *options, status=2):
     before = contents(path.parent)
     words = [path, path.with_name("out.onnx"), *options]
-    result = CliRunner().invoke(main, list(map(str, words)), catch_exceptions=False, color=True)
+    result = invoke(*words, catch_exceptions=False, color=True)
     assert result.exit_code == status
     assert re.search(message, result.output), result.output
     lines = result.output.removesuffix("\n").split("\n")
@@ -104,7 +105,7 @@ def test_a_file_over_two_gigabytes(tmp_path):
     ids=["missing", "empty", "short", "lfs", "html"],
 )
 def test_wrong_weights(data, message, tmp_path):
-    path = save(weighted(), tmp_path / "in.onnx")
+    path = save_with_weights(weighted(), tmp_path / "in.onnx")
     (tmp_path / "weights.bin").unlink()
     if data is not None:
         (tmp_path / "weights.bin").write_bytes(data)
@@ -113,8 +114,8 @@ def test_wrong_weights(data, message, tmp_path):
 
 def with_entry(folder, key, value):
     """A model in a subfolder, with one changed reference. A copy of its weights lies outside."""
-    path = save(model := weighted(), folder / "model" / "in.onnx")
-    save(weighted(), folder / "in.onnx")
+    path = save_with_weights(model := weighted(), folder / "model" / "in.onnx")
+    save_with_weights(weighted(), folder / "in.onnx")
     next(e for e in model.graph.initializer[0].external_data if e.key == key).value = value
     path.write_bytes(model.SerializeToString())
     return path

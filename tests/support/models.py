@@ -71,3 +71,29 @@ def all_nodes(graph):
 
 def op_types(model):
     return {node.op_type for node in all_nodes(model)}
+
+
+X, GRID = sampler_inputs()
+FEEDS = {"x": X, "grid": GRID}
+# Declarations, as `tensor_type` takes them. SAMPLED is that of X sampled at GRID.
+SAMPLED, IMAGE, ANY = (np.float32, [2, 3, 4, 6]), (np.float32, [None] * 4), (np.float32, None)
+COUNT, FLAG = (np.int64, ()), (bool, ())
+
+
+def sampler(x="x", y="y", grid="grid", *, op="GridSample", **options):
+    return helper.make_node(op, [x, grid], [y], **options)
+
+
+def model_of(*nodes, inputs=None, outputs=None, **options):
+    """A model from FEEDS to "y". `inputs` adds to FEEDS or overrides them."""
+    return make_model(nodes, FEEDS | (inputs or {}), outputs or {"y": SAMPLED}, **options)
+
+
+def custom_model(op, domain="mmdeploy", opset=17, **attributes):
+    """One node of any name, which reads FEEDS."""
+    return model_of(sampler(op=op, name="sampler", domain=domain, **attributes), opset=opset)
+
+
+def unary(op, shape, dtype=np.float32, **options):
+    nodes = [helper.make_node(op, ["x"], ["y"])]
+    return make_model(nodes, {"x": (dtype, shape)}, {"y": (dtype, shape)}, **options)

@@ -7,6 +7,8 @@ import pytest
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
+posix = pytest.mark.skipif(os.name != "posix", reason="needs links, signals and resource limits")
+
 
 def missing(what):
     """Skip the test, except in CI, where everything must be there."""

@@ -7,6 +7,7 @@ from gsrewrite.verification.reference import (
     deformable_attention,
     grid_sample,
 )
+from tests.support.models import GRID, X
 
 __all__ = [
     "affine_grid",
@@ -14,4 +15,9 @@ __all__ = [
     "deform_conv",
     "deformable_attention",
     "grid_sample",
+    "linear",
 ]
+
+
+def linear(x=X, grid=GRID):
+    return grid_sample(x, grid, "linear", "zeros", False)

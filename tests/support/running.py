@@ -4,10 +4,9 @@ from functools import cache
 
 import numpy as np
 import onnx
-from onnx import helper
 
 import gsrewrite
-from tests.support.models import NEWEST_OPSET, all_nodes, make_model, op_types
+from tests.support.models import FEEDS, NEWEST_OPSET, all_nodes, op_types, unary
 from tests.support.optional import need
 
 
@@ -28,7 +27,7 @@ def newest_opset_that_runs():
     x = np.zeros(1, np.float32)
     refusal = need("onnxruntime.capi.onnxruntime_pybind11_state").Fail
     for opset in range(NEWEST_OPSET, 18, -1):
-        model = make_model([helper.make_node("Abs", ["x"], ["y"])], {"x": x}, {"y": x}, opset=opset)
+        model = unary("Abs", x.shape, opset=opset)
         try:
             run(model, {"x": x})
         except refusal:
@@ -42,8 +41,10 @@ def rewritten(model, target="generic"):
     result = gsrewrite.rewrite(model, target=target)
     onnx.checker.check_model(result, full_check=True)
     assert not op_types(result) & {"GridSample", "AffineGrid", "DeformConv"}
-    assert {node.domain for node in all_nodes(result)} == {""}
-    assert list(result.opset_import) == [model.opset_import[0]]
+    local = {function.domain for function in model.functions}
+    assert {node.domain for node in all_nodes(result)} - local == {""}
+    imports = [entry for entry in result.opset_import if entry.domain not in local]
+    assert imports == [model.opset_import[0]]
     assert result.graph.input == model.graph.input
     return result
 
@@ -70,3 +71,18 @@ def build_engine(model, shapes=None):
             profile.set_shape(name, *bounds)
         config.add_optimization_profile(profile)
     return builder.build_serialized_network(network, config) is not None
+
+
+def assert_gives_all(model, feeds, expected):
+    """For any number of outputs, of any types."""
+    for actual, wanted in zip(run(model, feeds), expected, strict=True):
+        assert actual.shape == wanted.shape
+        np.testing.assert_allclose(actual, wanted, atol=1e-4)
+
+
+def assert_equivalent(model, *feeds, **options):
+    """ONNX Runtime on the original is the judge."""
+    result = rewritten(model, **options)
+    for each in feeds or [FEEDS]:
+        assert_gives_all(result, each, run(model, each))
+    return result

@@ -21,7 +21,7 @@ def uniform(*shapes, low=-1.3, high=1.3, seed=0):
     return tuple(map(need("torch").from_numpy, arrays))
 
 
-def sampler(**options):
+def sampler_module(**options):
     functional = need("torch").nn.functional
     return as_module(lambda x, grid: functional.grid_sample(x, grid, **options))
 
