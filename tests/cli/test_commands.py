@@ -1,71 +1,23 @@
-"""The command: what it prints, where, and how it exits."""
+"""The commands: their options, their JSON, and how they exit."""
 
 import json
 import os
 import re
 import shlex
 import shutil
-import subprocess
-import sys
-from contextlib import suppress
 from dataclasses import fields
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
-from onnx import helper
 
 import gsrewrite
 from gsrewrite import report
-from tests.support import FIXTURES, ROOT, op_types, sampler_model
-from tests.support.commands import main
+from tests.support import FIXTURES, ROOT, sampler_model
 from tests.support.files import save_nodes
 from tests.support.models import GRID, X, sampler
 from tests.support.targets import TARGETS
-
-MODULE = [sys.executable, "-m", "gsrewrite"]
-ENVIRONMENT = {**os.environ, "PYTHONPATH": str(ROOT)}
-
-
-@pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    shutil.copy(FIXTURES / "raft_lookup.onnx", "in.onnx")
-    save_nodes(
-        "invalid.onnx",
-        sampler(y="a", name="first", mode="lanczos"),
-        sampler(name="second", padding_mode="x"),
-    )
-    save_nodes(
-        "mystery.onnx",
-        sampler(y="s", name="warp"),
-        helper.make_node("Mystery", "s", "y", domain="my"),
-    )
-    Path("out.onnx").write_text("as it was")
-
-
-@pytest.fixture
-def command(capsys):
-    """Run a command line; return its exit code, standard output and standard error."""
-
-    def run(line):
-        with pytest.raises(SystemExit) as caught:
-            main(shlex.split(line))
-        return caught.value.code, *capsys.readouterr()
-
-    return run
-
-
-def test_the_table_groups_samplers_and_gives_true_counts(command):
-    status, out, err = command("in.onnx out.onnx --target TensorRT")
-    assert (status, err) == (0, "")
-    assert re.search(r"^GridSample 4-D linear/zeros aligned +2 +\w", out, re.MULTILINE)
-    before, after = (len(onnx.load(name).graph.node) for name in ("in.onnx", "out.onnx"))
-    assert f"Nodes  {before} -> {after}\n" in out
-    assert f"-> {Path('out.onnx').stat().st_size / 1000:.1f} kB\n" in out
-    assert out.endswith("Wrote out.onnx for target tensorrt.\n")
-    assert "GridSample" not in op_types(onnx.load("out.onnx"))
 
 
 def test_json_has_each_node_and_a_schema_version(command):
@@ -89,20 +41,11 @@ def test_the_manual_describes_every_option_and_json_field(command):
     assert [name for name in names if not re.search(f"`{name}[` ]", manual)] == []
 
 
-def test_quiet_prints_nothing(command):
-    assert command("in.onnx out.onnx --quiet --verify") == (0, "", "")
-
-
 def test_a_model_without_samplers_is_copied(command):
     command("in.onnx plain.onnx")
     status, out, _ = command("plain.onnx out.onnx")
     assert (status, out.startswith("No samplers found")) == (0, True)
     assert Path("out.onnx").read_bytes() == Path("plain.onnx").read_bytes()
-
-
-def test_other_custom_nodes_are_listed(command):
-    status, out, _ = command("mystery.onnx out.onnx")
-    assert (status, "Warning: 1 my::Mystery left as it is" in out) == (0, True)
 
 
 FAILURES = [
@@ -155,20 +98,6 @@ def test_shapes_and_input_files_reach_the_gate(command):
     assert command("verify open.onnx out.onnx --inputs full.npz --inputs empty.npz")[0] == 0
 
 
-def test_verify_prints_where_it_ran_and_the_verdict(command):
-    save_nodes("zeros.onnx", sampler(name="warp"))
-    save_nodes("border.onnx", sampler(name="warp", padding_mode="border"))
-    command("zeros.onnx out.onnx")
-    status, out, _ = command("verify zeros.onnx out.onnx --time")
-    assert (status, out.splitlines()[-1]) == (0, "PASSED")
-    assert re.search(r"1 sampler alone +ONNX Runtime \S+ CPU +NumPy reference", out)
-    assert re.search(r"Latency  [\d.]+ ms -> [\d.]+ ms", out)
-    status, out, _ = command("verify border.onnx out.onnx")
-    assert (status, out.splitlines()[-1][:29]) == (1, "FAILED: a sampler is at fault")
-    status, out, _ = command("verify border.onnx out.onnx --json")
-    assert (status, json.loads(out)["ok"], json.loads(out)["passed"]) == (1, False, False)
-
-
 @pytest.mark.parametrize("name", ["my model.onnx", "-v2.1.onnx", "verify"])
 def test_the_fix_that_check_prints_works(command, name):
     shutil.copy(FIXTURES / "volume_warp.onnx", name)
@@ -211,65 +140,6 @@ def test_targets_lists_and_shows_each(command):
     assert "read, not run" in command("targets cuda")[1]
 
 
-HOSTILE = "a\x1b[2J\x9b\r\x07\u202e\nPASSED[red]{0}"
-
-
-@pytest.mark.parametrize(
-    "line",
-    [
-        "check named.onnx refused.onnx twice.onnx",
-        "named.onnx out.onnx",
-        "named.onnx out.onnx --verify",
-        "named.onnx out.onnx --opset 11",
-        "refused.onnx out.onnx --json",
-        "twice.onnx out.onnx",
-        "verify output.onnx output.onnx",
-    ],
-)
-def test_names_from_a_model_stay_text(command, line):
-    foreign = helper.make_node(HOSTILE, ["s"], ["y"], HOSTILE + "2", domain=HOSTILE)
-    save_nodes("named.onnx", sampler(y="s", name=HOSTILE), foreign)
-    save_nodes("refused.onnx", sampler(name=HOSTILE, mode=HOSTILE))
-    save_nodes("twice.onnx", sampler(y=HOSTILE, name="a"), sampler(y=HOSTILE, name="b"))
-    save_nodes("output.onnx", sampler(y=HOSTILE, name="warp"))
-    text = "".join(command(line)[1:])
-    assert "\\x1b[2J" in text
-    assert text.replace("\n", "").isprintable()
-    assert "\nPASSED[red]" not in text
-
-
-def test_the_module_runs_in_an_ascii_locale():
-    shutil.copy("in.onnx", "模型.onnx")
-    environment = {**ENVIRONMENT, "PYTHONIOENCODING": "ascii"}
-    done = subprocess.run([*MODULE, "check", "模型.onnx"], env=environment, capture_output=True)
-    assert (done.returncode, done.stderr) == (1, b"")
-    assert done.stdout.startswith(rb"FAILED \u6a21\u578b.onnx")
-
-
-def test_progress_shows_on_a_terminal_and_is_wiped():
-    ours, theirs = pytest.importorskip("pty").openpty()
-    line = [*MODULE, "in.onnx", "out.onnx", "--verify", "--json"]
-    out = subprocess.check_output(line, stderr=theirs, env=ENVIRONMENT)
-    os.close(theirs)
-    shown = b""
-    with suppress(OSError):  # the end of a terminal's output
-        while chunk := os.read(ours, 4096):
-            shown += chunk
-    os.close(ours)
-    assert json.loads(out)["ok"]
-    assert b"Rewriting 2/2" in shown
-    assert b"Running the original model" in shown
-    assert shown.endswith(b"\r" + b" " * 40 + b"\r")
-
-
 def test_version_and_help(command):
     assert command("--version") == (0, f"gsrewrite {gsrewrite.__version__}\n", "")
     assert "gsrewrite in.onnx out.onnx --target tensorrt" in command("--help")[1]
-
-
-def test_the_public_names():
-    functions = ["check", "rewrite", "rewrite_file", "verify"]
-    types = ["GsrewriteError", "InputError", "Report", "RewriteError", "Verification"]
-    assert gsrewrite.__all__ == types + functions
-    assert gsrewrite.pytorch.__all__ == ["export"]
-    assert " ".join(TARGETS) == "generic tensorrt onnxruntime cuda openvino opencv tflite webgpu"

@@ -6,7 +6,8 @@ from onnx import TensorProto
 from onnx.helper import make_function, make_node, make_opsetid
 
 import gsrewrite
-from tests.support import MODES, assert_gives, make_model, rewritten, sampler_inputs
+from tests.support import MODES, assert_gives, make_model, rewritten, run, sampler_inputs
+from tests.support.models import FEEDS, IMAGE, sampler
 from tests.support.oracles import grid_sample
 from tests.support.targets import MAIN_TARGETS
 
@@ -60,3 +61,20 @@ def test_dequantized_pixels_of_a_dynamic_shape_are_not_named_as_coordinates():
     inputs, outputs = {"x": (np.int8, [2, 3, "h", "w"]), "grid": grid}, {"y": (x.dtype, [None] * 4)}
     model = rewritten(make_model(nodes, inputs, outputs, constants={"step": STEP}))
     assert "/coords/" not in model.graph.node[-1].name
+
+
+@pytest.mark.parametrize("quantized", ["x", "grid"])
+def test_between_quantize_and_dequantize(quantized):
+    def pair(source, result):
+        yield make_node("QuantizeLinear", [source, "scale", "zero"], [f"{result}_bytes"])
+        yield make_node("DequantizeLinear", [f"{result}_bytes", "scale", "zero"], [result])
+
+    nodes = [*pair(quantized, "q"), sampler(y="s", **{quantized: "q"}), *pair("s", "y")]
+    constants = {"scale": np.float32(1 / 32), "zero": np.uint8(128)}
+    model = make_model(nodes, FEEDS, {"y": IMAGE}, constants=constants)
+    result = rewritten(model)
+    steps = abs(run(result, FEEDS)[0] - run(model, FEEDS)[0]) * 32
+    assert steps.max() <= 1 and steps.mean() < 0.03  # a tie may round the other way
+    assert [n for n in result.graph.node if n.op_type.endswith("Linear")] == nodes[:2] + nodes[3:]
+    notes = gsrewrite.check(model).samplers[0].notes
+    assert any("0.109 pixels" in note for note in notes) == (quantized == "grid")  # 7 / 2 / 32

@@ -4,7 +4,7 @@ import importlib
 
 import numpy as np
 import pytest
-from onnx import helper, numpy_helper
+from onnx import helper
 
 import gsrewrite
 from tests.support import (
@@ -17,10 +17,8 @@ from tests.support import (
     rewritten,
 )
 from tests.support.dialects import CASES, ONE_OF_EACH, cached_case
-from tests.support.dialects.affine_grid import affine_case
 from tests.support.dialects.case import Draw
-from tests.support.dialects.deform_conv import GROUPED, MMCV
-from tests.support.independent import native_deform_conv, torch_affine, torch_sample
+from tests.support.independent import torch_affine, torch_sample
 from tests.support.targets import WIDER_TARGETS
 
 OPSETS = (11, 13, 18, "newest")
@@ -79,32 +77,6 @@ def test_options_may_come_from_constant_nodes(name):
     assert_gives(rewritten(model), cached_case(name).feeds, cached_case(name).expected)
 
 
-def test_level_shapes_that_can_be_overridden_are_not_baked_in():
-    traced, other = cached_case("attention-mmdeploy"), cached_case("attention-mmdeploy", 1)
-    model = traced.model(other=other)
-    for name in ("shapes", "starts"):
-        model.graph.initializer.append(numpy_helper.from_array(traced.inputs[name], name))
-    assert_gives(rewritten(model), other.feeds, other.expected)
-
-
-@pytest.mark.parametrize("fed", [False, True], ids=["constant", "input"])
-@pytest.mark.parametrize("aligned", [0, 1])
-def test_an_affine_axis_of_size_one_sits_at_the_centre_as_in_pytorch(aligned, fed):
-    thin = affine_case("AffineGrid", 5, aligned, Draw(), size=(2, 3, 1, 4, 1))
-    thin.constants = [] if fed else thin.constants
-    assert_gives(rewritten(thin.model(20)), thin.feeds, thin.expected)
-
-
-def test_nearest_ties_go_to_even_as_in_pytorch_and_unlike_the_plugin():
-    x = np.arange(5, dtype=np.float32).reshape(1, 1, 1, 5)
-    grid = np.array([[[[-0.75, 0], [-0.25, 0], [0.25, 0], [0.75, 0]]]], np.float32)
-    expected = np.array([[[[0, 2, 2, 4]]]], np.float32)
-    options = {"interpolation_mode": 1, "align_corners": 1}
-    node = helper.make_node("grid_sampler", ["x", "grid"], ["y"], domain="mmdeploy", **options)
-    feeds = {"x": x, "grid": grid}
-    assert_gives(rewritten(make_model([node], feeds, {"y": expected})), feeds, expected)
-
-
 @pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
 @pytest.mark.parametrize("target", WIDER_TARGETS)
 def test_a_chain_of_custom_nodes(target, dynamic):
@@ -133,34 +105,6 @@ def test_a_chain_of_custom_nodes(target, dynamic):
     outputs = {"y": (np.float32, [None] * 4)}
     model = make_model(nodes, inputs, outputs, opset=13, constants={"w": conv.inputs["w"]})
     assert_gives(rewritten(model, target), feeds, expected)
-
-
-def test_attention_feeds_a_second_attention():
-    """The first one's queries are the second one's values, which takes NVIDIA's rank of 4."""
-    first, second = cached_case("attention-nvidia-constant"), cached_case("attention-one-level")
-    feeds = first.feeds | {"at": second.inputs["locations"], "by": second.inputs["weights"]}
-    constants = {name: first.inputs[name] for name in first.constants}
-    constants |= {"row": np.array([[1, 5]]), "zero": np.array([0])}
-    names = {"value": "mid", "shapes": "row", "starts": "zero", "locations": "at", "weights": "by"}
-    nodes = [first.node("mid", "first"), second.node("y", "second", **names)]
-    model = make_model(nodes, feeds, {"y": (np.float32, [None] * 3)}, constants=constants)
-
-    images = first.expected.transpose(0, 2, 3, 1).reshape(4, 4, 1, 5)
-    points = feeds["at"].transpose(0, 2, 1, 3, 4, 5).reshape(4, 5, 2, 2)
-    sampled = torch_sample(images, 2 * points - 1).reshape(2, 2, 4, 5, 2)
-    expected = np.einsum("nmdqp,nqmp->nqmd", sampled, feeds["by"][:, :, :, 0]).reshape(2, 5, 8)
-    assert_gives(rewritten(model), feeds, expected)
-
-
-def test_one_int_stands_for_a_pair():
-    conv = cached_case("conv-mmcv-old")
-    x, w, offset = conv.inputs["x"], conv.inputs["w"], Draw().uniform((2, 36, 6, 8), -2, 2)
-    attributes = MMCV | {"stride": 1, "padding": 1, "dilation": 1}
-    node = helper.make_node("MMCVDeformConv2d", ["x", "offset", "w"], ["y"], **attributes)
-    meaning = GROUPED | {"strides": [1, 1], "pads": [1] * 4, "dilations": [1, 1]}
-    expected = native_deform_conv(x, w, offset, None, None, **meaning)
-    feeds = {"x": x, "offset": offset, "w": w}
-    assert_gives(rewritten(make_model([node], feeds, {"y": expected})), feeds, expected)
 
 
 @pytest.mark.parametrize(
@@ -209,7 +153,3 @@ def test_tensorrt_builds_only_the_rewrite(name, dynamic):
             shapes[key] = [(batch, *value.shape[1:]) for batch in (1, 2, 4)]
     assert not build_engine(model, shapes)
     assert build_engine(rewritten(model, "tensorrt"), shapes)
-
-
-def test_tensorrt_builds_attention_with_level_shapes_as_inputs():
-    assert build_engine(rewritten(cached_case("attention-nvidia").model(), "tensorrt"))

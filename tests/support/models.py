@@ -1,5 +1,7 @@
 """Small models, their inputs, and what is in them."""
 
+import itertools
+
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
@@ -9,6 +11,7 @@ from tests.support.optional import missing
 NEWEST_OPSET = onnx.defs.onnx_opset_version()
 MODES = ("linear", "nearest", "cubic")
 PADDINGS = ("zeros", "border", "reflection")
+OPTIONS = list(itertools.product(MODES, PADDINGS, [False, True]))
 
 
 def tensor_type(name, spec):

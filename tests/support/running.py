@@ -8,6 +8,7 @@ import onnx
 import gsrewrite
 from tests.support.models import FEEDS, NEWEST_OPSET, all_nodes, op_types, unary
 from tests.support.optional import need
+from tests.support.oracles import grid_sample
 
 
 def run(model, feeds):
@@ -86,3 +87,9 @@ def assert_equivalent(model, *feeds, **options):
     for each in feeds or [FEEDS]:
         assert_gives_all(result, each, run(model, each))
     return result
+
+
+def assert_matches(model, x, grid, *options):
+    """The model of one GridSample agrees with the reference."""
+    expected = grid_sample(x, grid, *options, grid.dtype if options[0] == "nearest" else float)
+    assert_gives(model, {"x": x, "grid": grid}, expected, x.dtype)

@@ -1,10 +1,16 @@
-"""PyTorch modules that its exporters refuse or get wrong, and inputs for them."""
+"""PyTorch modules that its exporters refuse or get wrong, their inputs, and a check of exports."""
 
 import ctypes
 
 import numpy as np
+import onnx
 
+from tests.support.models import op_types
 from tests.support.optional import need
+from tests.support.running import run
+
+IMAGE_SHAPES = (2, 3, 5, 7), (2, 4, 6, 2)
+VOLUME_SHAPES = (2, 3, 4, 5, 7), (2, 3, 4, 6, 3)
 
 
 def as_module(function):
@@ -88,3 +94,20 @@ def stereo(function):
 def stereo_inputs(batch=2, height=3, width=5, length=8, seed=0):
     shapes = (batch, height, width, length), (batch, 1, height, width)
     return uniform(*shapes, low=-3, high=length + 2, seed=seed)
+
+
+def broken(*_):
+    raise RuntimeError("broken model")
+
+
+def assert_same(path, module, inputs, opset):
+    """The file is plain ONNX at that opset, and computes what the module does."""
+    model = onnx.load(path)
+    onnx.checker.check_model(model, full_check=True)
+    assert [(entry.domain, entry.version) for entry in model.opset_import] == [("", opset)]
+    assert not op_types(model) & {"GridSample", "AffineGrid", "CorrSampler", "grid_sampler"}
+    feeds = {info.name: value.numpy() for info, value in zip(model.graph.input, inputs)}
+    (actual,) = run(path, feeds)
+    expected = module(*inputs).detach().numpy()
+    assert actual.shape == expected.shape
+    np.testing.assert_allclose(actual, expected, atol=1e-4)

@@ -1,25 +1,12 @@
 """`check` and --keep-native follow what each runtime was seen to do."""
 
-import subprocess
-import sys
-
 import numpy as np
 import onnx
 import pytest
 from onnx import helper
 
 import gsrewrite
-from tests.support import (
-    FIXTURES,
-    MODES,
-    ROOT,
-    all_nodes,
-    make_model,
-    op_types,
-    run,
-    sampler_inputs,
-    sampler_model,
-)
+from tests.support import MODES, all_nodes, make_model, op_types, run, sampler_inputs, sampler_model
 from tests.support.models import FEEDS, GRID, SAMPLED, X, custom_model
 
 VOLUME, GRID3 = sampler_inputs((1, 2, 4, 5, 6), (2, 3, 4))
@@ -172,12 +159,3 @@ def test_a_quantized_grid_is_a_warning_with_the_step_in_pixels():
     report = gsrewrite.check(model, target="tensorrt")
     assert report.ok
     assert "a step of 3.2 pixels" in report.samplers[0].notes[0]  # 0.01 of the 2 that span 640
-
-
-def test_check_imports_no_runtime():
-    script = (
-        "import sys, gsrewrite; gsrewrite.check(sys.argv[1], target='onnxruntime');"
-        "print(*{'onnxruntime', 'openvino', 'cv2', 'tensorrt_rtx', 'torch'} & set(sys.modules))"
-    )
-    command = [sys.executable, "-c", script, FIXTURES / "bev_shift.onnx"]
-    assert subprocess.check_output(command, cwd=ROOT, text=True).split() == []

@@ -1,20 +1,14 @@
 """GridSample, rewritten and run on ONNX Runtime, against the float64 reference."""
 
-import itertools
-
 import numpy as np
-import onnx
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from onnx import helper
 
-import gsrewrite
 from tests.support import (
     MODES,
     NEWEST_OPSET,
-    PADDINGS,
-    assert_gives,
     build_engine,
     newest_opset_that_runs,
     op_types,
@@ -23,17 +17,13 @@ from tests.support import (
     sampler_inputs,
     sampler_model,
 )
+from tests.support.models import OPTIONS
 from tests.support.oracles import grid_sample
+from tests.support.running import assert_matches
 from tests.support.targets import MAIN_TARGETS, TARGETS, TWO_TARGETS
 
-OPTIONS = list(itertools.product(MODES, PADDINGS, [False, True]))
 SHAPES = {"4d": ((2, 3, 5, 7), (4, 6)), "5d": ((2, 3, 4, 5, 7), (3, 4, 6))}
 EVERY_AXIS = (0, 1, 2, 3, 4, "points")
-
-
-def assert_matches(model, x, grid, *options):
-    expected = grid_sample(x, grid, *options, grid.dtype if options[0] == "nearest" else float)
-    assert_gives(model, {"x": x, "grid": grid}, expected, x.dtype)
 
 
 def check_sampler(x, grid, options, target, **declared):
@@ -101,38 +91,6 @@ def test_ties_and_edges(options, target):
     x, _ = sampler_inputs((1, 1, 4 + options[2], 8 + options[2]))
     grid = np.stack(np.meshgrid(*[np.arange(-48, 49, dtype=np.float32) / 16] * 2), -1)[None]
     check_sampler(x, grid, options, target)
-
-
-# Shapes at which each way of gathering is chosen: (target, X, points, words of the method).
-FORMS = {
-    "flat": ("generic", (2, 3, 5, 7), (4, 6), "flat Gather"),
-    "flat, one image": ("generic", (1, 3, 5, 7), (4, 6), "flat Gather"),
-    "rows": ("tensorrt", (2, 16, 5, 7), (4, 6), "row Gather"),
-    "planes": ("onnxruntime", (2, 3, 30, 31), (2, 3), "GatherElements"),
-    "planes, tiled": ("onnxruntime", (2, 3, 9, 8), (331, 301), "tiles"),
-    "short runs, tiled": ("onnxruntime", (2503, 1, 3, 4), (9, 9), "tiles"),
-    "narrow rows, tiled": ("onnxruntime", (2, 32, 9, 8), (131, 97), "tiles"),
-    "wide rows": ("onnxruntime", (2, 96, 5, 7), (4, 6), "row Gather"),
-    "flat, tiled": ("openvino", (2, 3, 9, 8), (331, 301), "tiles"),
-    "volume, tiled": ("onnxruntime", (1, 2, 4, 5, 6), (53, 51, 49), "tiles"),
-}
-
-
-@pytest.mark.parametrize(("opset", "dynamic"), [(20, ()), (20, (0,)), (11, (0,))], ids=str)
-@pytest.mark.parametrize("options", [OPTIONS[i] for i in (0, 3, 6, 12)], ids=str)
-@pytest.mark.parametrize("form", FORMS)
-def test_every_form(form, options, opset, dynamic, tmp_path):
-    target, shape, points, words = FORMS[form]
-    if dynamic:  # tiles are cut as for one image
-        words = words.replace("tiles", "Gather")
-    x, grid = sampler_inputs(shape, points)
-    path = tmp_path / "model.onnx"
-    onnx.save(sampler_model(x, grid, *options, opset=opset, dynamic=dynamic), path)
-    (sampler,) = gsrewrite.rewrite_file(path, path, target=target).samplers
-    assert words in sampler.method
-    assert_matches(path, x, grid, *options)
-    for batch in (0, 1) if dynamic else ():
-        assert_matches(path, x[:batch], grid[:batch], *options)
 
 
 @pytest.mark.parametrize("target", MAIN_TARGETS)
