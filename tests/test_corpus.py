@@ -29,7 +29,9 @@ def test_the_expected_outputs(source, target, tmp_path):
 
 def test_attention_in_whole_models_is_fused(source, tmp_path, monkeypatch):
     """These heads are too small for a fusion to pay, so lower the bar."""
-    monkeypatch.setitem(PROFILES, "onnxruntime", replace(PROFILES["onnxruntime"], fuses_from=1))
+    target = PROFILES["onnxruntime"]
+    profile = replace(target.profile, tuning=replace(target.profile.tuning, fuses_from=1))
+    monkeypatch.setitem(PROFILES, "onnxruntime", replace(target, profile=profile))
     out = tmp_path / "out.onnx"
     report = gsrewrite.rewrite_file(source, out, target="onnxruntime")
     has_attention = any(word in source.parent.name for word in ("detr", "mask2former"))

@@ -7,9 +7,9 @@ import pytest
 from onnx import TensorProto, helper
 
 import gsrewrite
-from gsrewrite.builder import Builder
+from gsrewrite.emit.builder import Builder
 from gsrewrite.errors import Refusal
-from gsrewrite.tensors import Tensor
+from gsrewrite.model.tensors import Tensor
 from tests.support import make_model, rewritten, run, sampler_inputs, sampler_model
 from tests.support.oracles import grid_sample
 from tests.support.targets import PROFILES
@@ -24,7 +24,7 @@ from tests.support.targets import PROFILES
     ],
 )
 def test_an_operator_that_the_profile_lacks_is_refused(target, opset, op, dtype):
-    builder = Builder(PROFILES[target], opset, str)
+    builder = Builder(PROFILES[target].profile, opset, str)
     value = builder.pixels(Tensor("x", dtype, (2,)))
     with pytest.raises(Refusal, match=f"needs {op} .* target {target} lacks"):
         builder.op(op, value, value)

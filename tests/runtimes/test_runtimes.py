@@ -1,6 +1,7 @@
 """The gate uses the target's own runtime where it can, and says what really ran."""
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ import pytest
 from onnx import helper
 
 import gsrewrite
-from gsrewrite.verification import runtimes
+from gsrewrite.runtimes import RUNTIMES, Runtime
 from tests.support import make_model, missing, need, sampler_inputs, sampler_model
 from tests.support.models import GRID, X
 from tests.support.paths import CORPUS
@@ -84,7 +85,7 @@ def test_a_sampler_that_the_target_would_misread_fails():
 
 def test_a_runtime_that_crashes_fails_the_gate(monkeypatch):
     need("cv2")
-    monkeypatch.setattr("gsrewrite.verification.runtimes._OPENCV_READS", "import os; os._exit(139)")
+    monkeypatch.setattr("gsrewrite.runtimes.opencv._READS", "import os; os._exit(139)")
     result = verify(VOLUME, "opencv")
     assert not result.passed
     assert "crashes while it reads the model" in result.diagnosis
@@ -94,15 +95,17 @@ def test_a_runtime_that_crashes_fails_the_gate(monkeypatch):
 def test_a_target_that_computes_another_node_differently(loads_samplers, monkeypatch, tmp_path):
     """If it does so in the original too, the rewrite is right. If that is unknown, it is named."""
 
-    def odd_runtime(path):
-        model = onnx.load(path)
+    def odd_runtime(job):
+        model = onnx.load(job.path)
         for node in model.graph.node:
             assert loads_samplers or node.op_type != "GridSample"
             node.op_type = "Relu" if node.name == "odd" else node.op_type
         onnx.save(model, tmp_path / "odd.onnx")
-        return runtimes.Session("Odd", runtimes.onnxruntime(tmp_path / "odd.onnx").run)
+        return replace(
+            RUNTIMES["onnxruntime"].load(replace(job, path=tmp_path / "odd.onnx")), where="Odd"
+        )
 
-    monkeypatch.setitem(runtimes._OWN, "openvino", ("onnxruntime", odd_runtime))
+    monkeypatch.setitem(RUNTIMES, "openvino", Runtime(odd_runtime, "onnxruntime"))
     model = sampler_model(X, GRID)
     model.graph.node[0].input[0] = "t"
     model.graph.node.insert(0, helper.make_node("Tanh", ["x"], ["t"], "odd"))

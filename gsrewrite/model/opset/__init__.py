@@ -13,7 +13,7 @@ from gsrewrite.model import walk
 from gsrewrite.model.editing.splice import Edit
 from gsrewrite.model.functions import standard_opset
 from gsrewrite.model.nodes import Node, domain_of
-from gsrewrite.model.opset.downgrade import downgrade
+from gsrewrite.model.opset import downgrade
 from gsrewrite.model.scopes import Scope
 from gsrewrite.model.tensors import Tensor
 
@@ -49,7 +49,7 @@ def downgrades(
             known = {name: a for name, a in node.attributes.items() if not a.ref_attr_name}
             node = replace(node, outputs=results, attributes=known)
             try:
-                if (nodes := downgrade(proto, node, opset, unique)) is not None:
+                if (nodes := downgrade.at_opset(proto, node, opset, unique)) is not None:
                     edits.append(Edit(scope, index, nodes))
             except (Refusal, *_MALFORMED) as reason:
                 blockers.append((proto, node, reason))
@@ -66,7 +66,7 @@ def downgrades(
 def _lowest(proto: NodeProto, node: Node, above: int) -> int:
     for opset in range(above + 1, node.opset):
         with suppress(Refusal, *_MALFORMED):
-            downgrade(proto, node, opset, str)
+            downgrade.at_opset(proto, node, opset, str)
             return opset
     return node.opset
 

@@ -88,7 +88,7 @@ _NUMBERS: dict[str, type] = {
 }
 
 
-def downgrade(
+def at_opset(
     proto: NodeProto, node: Node, opset: int, unique: Callable[[str], str]
 ) -> list[NodeProto] | None:
     """Return the nodes that replace this one, or None if it stays. Subgraphs are not entered."""

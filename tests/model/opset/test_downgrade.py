@@ -7,7 +7,7 @@ from onnx import helper
 from onnx.helper import make_node
 
 import gsrewrite
-from gsrewrite.graph import downgrade
+from gsrewrite.model.opset import downgrade
 from tests.support import FIXTURES, NEWEST_OPSET, make_model, run
 from tests.support.paths import load_fixture
 
