@@ -15,7 +15,7 @@ from gsrewrite.files.read import PathLike, Source, open_model
 from gsrewrite.files.write import check_destination, writing
 from gsrewrite.model.editing import surgeon
 from gsrewrite.passes import pipeline
-from gsrewrite.passes.pipeline import Options, Progress, silent
+from gsrewrite.passes.options import Options, Progress, silent
 from gsrewrite.report import Report, Verification
 from gsrewrite.targets import find_target
 from gsrewrite.verification import gate
@@ -76,7 +76,7 @@ def rewrite_file(
 
 def check(model: Model, target: str) -> Report:
     profile, source = find_target(target), source_of(model)
-    return pipeline.check(source.model, profile, source.content)
+    return pipeline.check(source.model, Options(profile), source.content)
 
 
 def verify(

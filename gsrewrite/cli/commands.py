@@ -12,7 +12,7 @@ import click
 from gsrewrite import workflows
 from gsrewrite.cli import text
 from gsrewrite.errors import GsrewriteError, InputError, RewriteError, printable
-from gsrewrite.passes.pipeline import Progress, silent
+from gsrewrite.passes.options import Progress, silent
 from gsrewrite.report import SCHEMA_VERSION
 from gsrewrite.targets import TARGETS, find_target
 from gsrewrite.verification.gate import Request

@@ -85,14 +85,14 @@ def compared(result: Verification) -> Iterator[str]:
 
 
 def overview(targets: Iterable[Target]) -> Iterator[str]:
-    rows = [(t.name, t.versions, t.evidence) for t in targets]
+    rows = [(t.name, t.covers, t.evidence) for t in targets]
     yield from _table(("Target", "Covers", "Evidence"), rows)
     yield ""
     yield "`gsrewrite targets NAME` shows one in full."
 
 
 def profile(target: Target) -> Iterator[str]:
-    yield f"{target.name}: {target.versions} ({target.evidence})"
+    yield f"{target.name}: {target.covers} ({target.evidence})"
     wide = "int32, or int64 where a table may pass 2^31 entries"
     narrow = f"int32, up to 2^{target.profile.index_bits} entries"
     yield f"Indices: {wide if target.profile.index_bits > 31 else narrow}"
@@ -112,12 +112,21 @@ def profile(target: Target) -> Iterator[str]:
         kinds = "any type" if len(names) > 8 else ", ".join(names)
         groups[kinds + f" from opset {since}" * (since > OLDEST_OPSET)].append(op)
     yield from (f"  {kinds}: {' '.join(ops)}" for kinds, ops in groups.items())
-    yield "Standard samplers run correctly as they are, and --keep-native leaves them, except:"
-    yield from (f"  {gap.verdict}: {gap.reason}" for gap in target.gaps)
+    for product in target.products:
+        known = ", ".join(runs.op_type for runs in product.runs) or "no sampler"
+        yield f"{product.title} runs {known} correctly; all else is unproven" + ". Except:" * bool(
+            product.gaps
+        )
+        for gap in product.gaps:
+            yield f"  {gap.verdict}: {gap.what}" + f", {gap.versions}" * bool(str(gap.versions))
 
 
 def _failing(report: Report) -> list[Sampler]:
-    return [sampler for sampler in report.samplers if sampler.native != "runs"]
+    return [
+        sampler
+        for sampler in report.samplers
+        if sampler.native != "runs" and sampler.action != "kept"
+    ]
 
 
 def _samplers(count: int) -> str:

@@ -65,9 +65,9 @@ def read(dialect: Dialect, node: Node, assume_rank: int | None) -> Reading:
         raise Refusal(f"the model's opset is {node.opset}; export it at {OLDEST_OPSET} or later")
     if len(node.outputs) != 1 or not node.outputs[0].name:
         raise Refusal("it should have one output")
-    first, notes = node.input(0), []
+    first, notes, guessed = node.input(0), [], False
     if first is not None and first.dtype == UNKNOWN:
-        if node.outputs[0].dtype == UNKNOWN:
+        if guessed := node.outputs[0].dtype == UNKNOWN:
             notes.append(f"the type of '{first.name}' cannot be found, and was taken as float32")
         first = replace(first, dtype=node.outputs[0].dtype or FLOAT32)
         node = replace(node, inputs=(first, *node.inputs[1:]))
@@ -82,7 +82,7 @@ def read(dialect: Dialect, node: Node, assume_rank: int | None) -> Reading:
         first = shaped("X", first, *[None] * assume_rank)
         reading = dialect(replace(node, inputs=(first, *node.inputs[1:])))
         notes.append(f"its rank was taken as {assume_rank}")
-    return replace(reading, notes=(*notes, *reading.notes))
+    return replace(reading, notes=(*notes, *reading.notes), guessed=guessed)
 
 
 def lower(b: Builder, description: Description) -> Lowered:

@@ -17,15 +17,19 @@ from gsrewrite.sampling import Lowered
 
 @dataclass(frozen=True)
 class Use:
-    """A standard sampler node, as far as a runtime's support depends on it."""
+    """A sampler node, as far as a runtime's support depends on it."""
 
-    op_type: str
-    types: Set[int]  # of its floating-point inputs
+    op_type: str  # from a description: the standard node that says the same, or ""
+    types: Set[int]  # of its image and its coordinates
     rank: int  # of its image
     mode: str = ""
     padding: str = ""
     aligned: bool = False
-    opset: int = 0
+    lone_pixel: bool = False  # an axis has size 1, or may have
+    dynamic: bool = False  # a size is known only at run time
+    domain: str = ""
+    opset: int = 0  # of the standard domain
+    names_mode: bool = True  # the node has the attribute `mode`
 
 
 class Description(ABC):
@@ -37,9 +41,8 @@ class Description(ABC):
         """The type and shape of the one output."""
 
     @property
-    def use(self) -> Use | None:
-        """The standard node that computes the same, if there is one."""
-        return None
+    def use(self) -> Use:
+        return Use("", {self.result.dtype}, 4)
 
     @property
     def warnings(self) -> tuple[str, ...]:
@@ -51,6 +54,7 @@ class Reading:
     description: Description
     notes: tuple[str, ...] = ()
     standard: bool = False  # a node of the ONNX standard, written as its opset specifies
+    guessed: bool = False  # the type of its first input was assumed
 
 
 @dataclass(frozen=True, eq=False)

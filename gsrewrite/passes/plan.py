@@ -1,11 +1,16 @@
 """Decide, for each sampler of a scope, whether to keep, convert, fuse or replace it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Literal
 
+from gsrewrite.model import walk
+from gsrewrite.model.nodes import domain_of
 from gsrewrite.model.scopes import Scope
 from gsrewrite.operators.attention_block.description import AttentionBlock
-from gsrewrite.operators.record import Site
+from gsrewrite.operators.grid_sample.description import GridSample
+from gsrewrite.operators.record import Description, Site
+from gsrewrite.passes.options import Options, is_named
 from gsrewrite.patterns import dead_nodes, find_matches
 from gsrewrite.patterns.matcher import Match
 from gsrewrite.targets import Target, verdicts
@@ -23,18 +28,20 @@ class Plan:
     dead: set[int]  # the nodes that they leave without a reader
 
 
-def plan(
-    scope: Scope, sites: Sequence[Site], target: Target, opset: int, keep_native: bool
-) -> Plan:
+def plan(scope: Scope, sites: Sequence[Site], options: Options) -> Plan:
     def pays(match: Match) -> bool:
-        least, block = target.profile.tuning.fuses_from, match.description
+        least, block = options.target.profile.tuning.fuses_from, match.description
         return bool(
             least and isinstance(block, AttentionBlock) and (block.value.static(3) or 0) >= least
         )
 
     steps, samplers = {}, {}
     for site in sites:
-        action = keep_native and verdicts.keeping(target, site, opset)
+        action = (
+            "kept"
+            if is_named(walk.label(site.proto), options.keep)
+            else options.keep_native and keeping(options, site)
+        )
         if site.reading and not action:
             samplers[site.index] = site.reading.description
         elif site.reading and action == "converted":
@@ -46,3 +53,24 @@ def plan(
     return Plan(
         [steps[i] for i in scope.order if i in steps], dead_nodes(scope, matches) - steps.keys()
     )
+
+
+def keeping(options: Options, site: Site) -> Literal["kept", "converted"] | None:
+    """What --keep-native can do with the node."""
+    if site.reading is None:
+        return None
+    opset = min(site.scope.opset, options.opset or site.scope.opset)
+    as_it_is = verdicts.judge(options.target, site).runs and opset == site.scope.opset
+    if as_it_is and not domain_of(site.proto.domain):
+        return "kept"
+    if _converts(options.target, site.reading.description, opset):
+        return "converted"
+    return "kept" if as_it_is else None
+
+
+def _converts(target: Target, sampler: Description, opset: int) -> bool:
+    """A scaled grid is first divided in its own type. No target does that in half precision."""
+    if not isinstance(sampler, GridSample) or opset < sampler.first_opset:
+        return False
+    divides = sampler.grid_span == 1 or target.profile.allows("Div", sampler.grid.dtype, opset)
+    return divides and verdicts.judge_use(target, replace(sampler.use, opset=opset)).runs

@@ -30,4 +30,5 @@ RUNTIMES = {
     "openvino": Runtime(openvino.load, "openvino"),
     "opencv": Runtime(opencv.load, "cv2"),
     "tensorrt": Runtime(tensorrt.load, None),
+    "tensorrt-rtx": Runtime(tensorrt.load, None),
 }

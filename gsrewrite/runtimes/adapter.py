@@ -22,3 +22,10 @@ class Session:
     where: str  # what really runs
     run: Callable[[Mapping[str, Any]], list[Any]] | None  # None if it can only be built here
     on_cpu: tuple[str, ...] = ()  # the operators that the device left to the CPU
+    version: str = ""  # of the product that the target's version names, such as "10.13.2"
+    fell_back: bool = False  # the device is absent, so the CPU stands in for all of it
+    half: bool = False  # it computes in float16, whatever the model says
+
+
+class Unavailable(Exception):
+    """Loading needs a package or a device that is not here. The message says what to install."""

@@ -1,64 +1,114 @@
 """What a target does with a sampler node that is left as it is."""
 
-from dataclasses import replace
-from typing import Literal
+from dataclasses import dataclass, replace
 
 from gsrewrite.model.nodes import domain_of
-from gsrewrite.operators.grid_sample.description import GridSample
-from gsrewrite.operators.record import Description, Site, Use
-from gsrewrite.targets.record import Target, Verdict
+from gsrewrite.model.tensors import UNKNOWN
+from gsrewrite.operators.record import Site, Use
+from gsrewrite.targets.record import Product, Target, Verdict
+from gsrewrite.targets.versions import Span, parse
 
-_WORDS = {
+_WORDS: dict[Verdict, str] = {  # the gravest first
     "rejected": "rejects",
-    "cpu": "falls back to the CPU for",
     "wrong": "gives wrong results for",
+    "cpu": "falls back to the CPU for",
     "unproven": "is not known to run",
 }
+_STANDARD = {"GridSample", "AffineGrid", "DeformConv", "RoiAlign"}
 
 
-def judge(target: Target, site: Site) -> tuple[Verdict, str]:
-    """Return the verdict and its reason."""
+@dataclass(frozen=True)
+class Judgement:
+    verdict: Verdict
+    reason: str = ""
+
+    @property
+    def runs(self) -> bool:
+        return self.verdict == "runs"
+
+
+@dataclass(frozen=True)
+class _Fault:
+    verdict: Verdict
+    what: str
+    where: str = ""  # the versions at fault, unless it is all
+
+
+def judge(target: Target, site: Site) -> Judgement:
     if site.reading is None:
-        return "unproven", site.refusal
-    domain, description = domain_of(site.proto.domain), site.reading.description
-    use = _use(description, 16 if domain else site.scope.opset)
-    if use is None or use.op_type != site.proto.op_type or domain not in target.domains:
-        return "rejected", "a custom node, which needs a compiled plugin"
-    verdict, reason = _first_gap(target, use)
-    if verdict == "runs" and not site.reading.standard:
-        return "unproven", "its mode name, rank or attributes are not those of its opset"
-    return verdict, reason
+        return Judgement("unproven", site.refusal)
+    proto, reading = site.proto, site.reading
+    use = replace(
+        reading.description.use,
+        op_type=proto.op_type,
+        domain=domain_of(proto.domain),
+        opset=site.scope.opset,
+        names_mode=any(attribute.name == "mode" for attribute in proto.attribute),
+    )
+    found = judge_use(target, replace(use, types={UNKNOWN}) if reading.guessed else use)
+    if found.runs and use.op_type in _STANDARD and not reading.standard:
+        return Judgement("unproven", "its mode name, rank or attributes are not those of its opset")
+    return found
 
 
-def keeping(target: Target, site: Site, opset: int | None) -> Literal["kept", "converted"] | None:
-    """What --keep-native can do with the node, in a model that is lowered to `opset`."""
-    if site.reading is None:
-        return None
-    description, opset = site.reading.description, min(site.scope.opset, opset or site.scope.opset)
-    as_it_is = judge(target, site)[0] == "runs" and opset == site.scope.opset
-    if as_it_is and not domain_of(site.proto.domain):
-        return "kept"
-    use = _use(description, opset) if _convertible(target, description, opset) else None
-    if use and _first_gap(target, use)[0] == "runs":
-        return "converted"
-    return "kept" if as_it_is else None
+def judge_use(target: Target, use: Use) -> Judgement:
+    """Every version that the target covers must run the node. The reason names those at fault."""
+    faults = [fault for product in target.products for fault in _faults(target, product, use)]
+    if not target.products:
+        faults = [_custom(use) or _Fault("unproven", "any sampler, since some runtimes lack it")]
+    if not faults:
+        return Judgement("runs")
+    first = min(faults, key=lambda fault: list(_WORDS).index(fault.verdict))
+    reason = f"target {target.name} {_WORDS[first.verdict]} {first.what}"
+    places = [f.where for f in faults if (f.verdict, f.what) == (first.verdict, first.what)]
+    if target.version is None and (any(places) or len(places) < len(target.products)):
+        titles = (
+            p.title for p in target.products if any(f == first for f in _faults(target, p, use))
+        )
+        reason += f" ({'; '.join(filter(None, places)) or '; '.join(titles)})"
+    return Judgement(first.verdict, reason)
 
 
-def _convertible(target: Target, description: Description, opset: int) -> bool:
-    """A scaled grid is first divided in its own type. No target does that in half precision."""
-    if not isinstance(description, GridSample) or opset < description.first_opset:
-        return False
-    return description.grid_span == 1 or target.profile.allows("Div", description.grid.dtype, opset)
+def attention_warning(target: Target) -> str | None:
+    """What to say of a GridSample that stays inside deformable attention."""
+    for product in target.products:
+        if (span := product.miscompiles_attention) and span.overlaps(_covered(target, product)):
+            return (
+                f"users report wrong results from {product.title} {span} for GridSample inside "
+                "deformable attention; rewrite without --keep-native to be safe"
+            )
+    return None
 
 
-def _first_gap(target: Target, use: Use) -> tuple[Verdict, str]:
-    for gap in target.gaps:
-        if gap.applies(use):
-            return gap.verdict, f"target {target.name} {_WORDS[gap.verdict]} {gap.reason}"
-    if use.op_type in target.runs:
-        return "runs", ""
-    return "unproven", f"target {target.name} is not known to run {use.op_type}"
+def _covered(target: Target, product: Product) -> Span:
+    return Span.of(target.version) if target.version else Span(product.oldest)
 
 
-def _use(description: Description, opset: int) -> Use | None:
-    return description.use and replace(description.use, opset=opset)
+def _custom(use: Use) -> _Fault | None:
+    standard = not use.domain and use.op_type in _STANDARD
+    return None if standard else _Fault("rejected", "a custom node, which needs a compiled plugin")
+
+
+def _faults(target: Target, product: Product, use: Use) -> list[_Fault]:
+    covered = _covered(target, product)
+    named = [runs for runs in product.runs if runs.op_type == use.op_type]
+    if (custom := _custom(use)) and not any(
+        r.domains is None or use.domain in r.domains for r in named
+    ):
+        return [custom]
+    # A type that is not known is held against nothing: only the other gaps count.
+    known = replace(use, types=frozenset() if UNKNOWN in use.types else use.types)
+    faults = [
+        _Fault(
+            gap.verdict, gap.what, f"{product.title} {gap.versions}" if str(gap.versions) else ""
+        )
+        for gap in product.gaps
+        if gap.versions.overlaps(covered) and gap.applies(known)
+    ]
+    if UNKNOWN in use.types:
+        faults.append(_Fault("unproven", "a sampler whose input types cannot be found"))
+    elif parse(covered.since or "0") < parse(product.oldest):
+        faults.append(_Fault("unproven", f"any sampler before version {product.oldest}"))
+    elif not any(runs.covers(use) for runs in named):
+        faults.append(_Fault("unproven", f"this {use.op_type}"))
+    return faults

@@ -13,7 +13,7 @@ from gsrewrite.files.write import writing
 from gsrewrite.model import walk
 from gsrewrite.model.tensors import Feeds
 from gsrewrite.passes.find import Survey, survey
-from gsrewrite.passes.pipeline import Progress, silent
+from gsrewrite.passes.options import Progress, silent
 from gsrewrite.report import Comparison, Verification
 from gsrewrite.runtimes import RUNTIMES
 from gsrewrite.targets import Target, verdicts
@@ -77,9 +77,9 @@ def verify(
     )
     own, portable = running.own(target.runtime), running.portable(request.assume_rank)
     trial = _Trial(original, rewritten, samples, own, portable, progress)
-    builder = RUNTIMES[target.runtime] if target.runtime else None
+    builder = RUNTIMES.get(target.runtime or "")
     builder = builder if builder and not builder.module else None
-    if not own and not builder and (target.runs or target.runtime):
+    if not own and not builder and target.runtime:
         trial.notes.append(f"the model did not run on {target.name} itself")
     _check_remaining(trial, after, target)
     replacements = list(probes.replacements(before, after))
@@ -112,9 +112,11 @@ def verify(
 def _check_remaining(trial: _Trial, after: Survey, target: Target) -> None:
     """A sampler that is still there may be right here, and wrong on the target."""
     for site in after.sites:
-        verdict, reason = verdicts.judge(target, site)
-        if verdict in ("wrong", "rejected", "cpu"):
-            trial.faults.append(f"the sampler '{walk.label(site.proto)}' is still there: {reason}")
+        judgement = verdicts.judge(target, site)
+        if judgement.verdict in ("wrong", "rejected", "cpu"):
+            trial.faults.append(
+                f"the sampler '{walk.label(site.proto)}' is still there: {judgement.reason}"
+            )
             return
 
 

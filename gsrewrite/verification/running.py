@@ -17,7 +17,11 @@ Loader = Callable[[Job], Session]
 
 def own(runtime: str | None) -> list[Loader]:
     """The runtime, if it can run a model here."""
-    return [RUNTIMES[runtime].load] if runtime and RUNTIMES[runtime].runs else []
+    return (
+        [RUNTIMES[runtime].load]
+        if runtime in RUNTIMES and runtime and RUNTIMES[runtime].runs
+        else []
+    )
 
 
 def portable(assume_rank: int | None) -> list[Loader]:

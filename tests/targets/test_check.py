@@ -123,11 +123,12 @@ def test_a_lower_opset_lets_tensorrt_keep_a_linear_node():
     assert result.opset_import[0].version == 16
 
 
-def test_microsofts_node_runs_only_on_its_own_runtime():
+def test_microsofts_node_runs_only_where_it_is_known():
     model = custom_model("GridSample", "com.microsoft", opset=11)
     assert gsrewrite.rewrite(model, target="onnxruntime", keep_native=True) == model
     assert gsrewrite.check(model, target="onnxruntime").ok
-    assert not gsrewrite.check(model, target="tensorrt").ok
+    assert gsrewrite.check(model, target="tensorrt").ok
+    assert not gsrewrite.check(model, target="openvino").ok
 
 
 @pytest.mark.parametrize(

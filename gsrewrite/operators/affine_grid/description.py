@@ -23,7 +23,9 @@ class AffineGrid(Description):
 
     @property
     def use(self) -> Use:
-        return Use("AffineGrid", {self.theta.dtype}, self.rank + 2, aligned=self.aligned)
+        lone = any((self.result.static(1 + axis) or 1) == 1 for axis in range(self.rank))
+        types, rank = {self.theta.dtype}, self.rank + 2
+        return Use("AffineGrid", types, rank, aligned=self.aligned, lone_pixel=lone)
 
     def __str__(self) -> str:
         return f"{self.rank}-D affine grid" + " aligned" * self.aligned

@@ -1,9 +1,12 @@
 import math
 from dataclasses import dataclass
 
-from gsrewrite.model.tensors import Tensor, either
+from gsrewrite.model.tensors import BFLOAT16, FLOAT16, Tensor, either, type_name
 from gsrewrite.operators.record import Description, Use
 from gsrewrite.sampling.taps import Mode, Padding
+
+_STEPS: dict[int, float] = {FLOAT16: 2**-11, BFLOAT16: 2**-8}  # between two numbers just below 1
+_FINE = 1 / 16  # of a pixel: a smaller step is not worth a warning
 
 
 @dataclass(frozen=True)
@@ -44,23 +47,36 @@ class GridSample(Description):
 
     @property
     def use(self) -> Use:
+        dynamic = not all(isinstance(size, int) for size in (*self.image.dims, *self.grid.dims))
         kind = self.mode, self.padding, self.aligned
-        return Use("GridSample", {self.image.dtype, self.grid.dtype}, self.rank + 2, *kind)
+        return Use(
+            "GridSample", {self.image.dtype, self.grid.dtype}, self.rank + 2, *kind, dynamic=dynamic
+        )
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        """A quantized grid moves every point, with or without a rewrite."""
-        if self.grid.step is None:
-            return ()
+        """A coarse grid moves every point, with or without a rewrite."""
         sizes = [self.image.static(2 + axis) for axis in range(self.rank)]
-        step = self.grid.step / self.grid_span
+        longest = max(filter(None, sizes), default=0) - self.aligned
+        if self.grid.step is not None:
+            step, kind, way_out = (
+                self.grid.step / self.grid_span,
+                "quantized",
+                "exclude the grid from quantization",
+            )
+        elif (step := _STEPS.get(self.grid.dtype, 0)) and (
+            None in sizes or step * longest / 2 > _FINE
+        ):
+            kind, way_out = type_name(self.grid.dtype), "compute the grid in float32"
+        else:
+            return ()
         if math.isnan(step):
             amount = "a step that is set at run time"
         elif None in sizes:
             amount = f"a step of {step * 500:.3g} pixels per 1000 pixels of image"
         else:
-            amount = f"a step of {step * (max(filter(None, sizes)) - self.aligned) / 2:.3g} pixels"
-        return (f"its grid is quantized, with {amount}; exclude the grid from quantization",)
+            amount = f"a step of {step * longest / 2:.3g} pixels"
+        return (f"its grid is {kind}, with {amount}; {way_out}",)
 
     def __str__(self) -> str:
         return f"{self.rank + 2}-D {self.mode}/{self.padding}" + " aligned" * self.aligned
