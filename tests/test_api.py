@@ -13,9 +13,8 @@ def test_the_public_names():
     types = ["GsrewriteError", "InputError", "Report", "RewriteError", "Verification"]
     assert gsrewrite.__all__ == types + functions
     assert gsrewrite.pytorch.__all__ == ["export"]
-    assert (
-        " ".join(TARGETS)
-        == "generic tensorrt tensorrt-rtx onnxruntime cuda openvino opencv tflite webgpu"
+    assert " ".join(TARGETS) == (
+        "generic tensorrt tensorrt-rtx onnxruntime cuda openvino opencv tflite webgpu"
     )
 
 

@@ -114,7 +114,7 @@ def profile(target: Target) -> Iterator[str]:
     yield from (f"  {kinds}: {' '.join(ops)}" for kinds, ops in groups.items())
     for product in target.products:
         known = ", ".join(runs.op_type for runs in product.runs) or "no sampler"
-        yield f"{product.title} runs {known} correctly; all else is unproven" + ". Except:" * bool(
+        yield f"{product.title} runs {known}; all else is unproven" + ". Except:" * bool(
             product.gaps
         )
         for gap in product.gaps:
