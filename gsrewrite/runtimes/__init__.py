@@ -2,33 +2,16 @@
 
 from __future__ import annotations
 
-import importlib
-from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 
 from gsrewrite.runtimes import onnxruntime, opencv, openvino, tensorrt
-from gsrewrite.runtimes.adapter import Job, Session
-
-
-@dataclass(frozen=True)
-class Runtime:
-    load: Callable[[Job], Session]
-    module: str | None  # that must be installed to run a model; None if it only builds one
-
-    @property
-    def runs(self) -> bool:
-        try:
-            return self.module is not None and bool(importlib.import_module(self.module))
-        except Exception:  # a broken install raises anything
-            return False
-
+from gsrewrite.runtimes.adapter import Runtime as Runtime
 
 RUNTIMES = {
-    "onnxruntime": Runtime(onnxruntime.load, "onnxruntime"),
-    "cuda": Runtime(partial(onnxruntime.load, cuda=True), "onnxruntime"),
-    "openvino": Runtime(openvino.load, "openvino"),
-    "opencv": Runtime(opencv.load, "cv2"),
-    "tensorrt": Runtime(tensorrt.load, None),
-    "tensorrt-rtx": Runtime(tensorrt.load, None),
+    "onnxruntime": Runtime(onnxruntime.load),
+    "cuda": Runtime(partial(onnxruntime.load, cuda=True)),
+    "openvino": Runtime(openvino.load),
+    "opencv": Runtime(opencv.load),
+    "tensorrt": Runtime(tensorrt.load),
+    "tensorrt-rtx": Runtime(partial(tensorrt.load, modules=["tensorrt_rtx"])),
 }

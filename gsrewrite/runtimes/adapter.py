@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Callable, Mapping, Sequence  # noqa: UP035
@@ -29,3 +30,17 @@ class Session:
 
 class Unavailable(Exception):
     """Loading needs a package or a device that is not here. The message says what to install."""
+
+
+@dataclass(frozen=True)
+class Runtime:
+    load: Callable[[Job], Session]  # raises Unavailable, or else the runtime's own error
+
+
+def require(module: str, package: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except Exception as error:  # a broken install raises anything
+        absent = isinstance(error, ModuleNotFoundError) and error.name == module
+        cause = "is not installed" if absent else f"cannot be imported ({error})"
+        raise Unavailable(f"{module} {cause}: pip install {package}") from None

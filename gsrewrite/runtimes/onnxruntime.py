@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import importlib
 import io
 from contextlib import redirect_stdout
 from typing import Any
 
-from gsrewrite.runtimes.adapter import Job, Session
+from gsrewrite.runtimes.adapter import Job, Session, require
 
 
 def load(job: Job, cuda: bool = False) -> Session:
-    ort = importlib.import_module("onnxruntime")
+    ort = require("onnxruntime", "onnxruntime-gpu" if cuda else "onnxruntime")
     options = ort.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 4, job.threads
     providers: list[Any] = ["CPUExecutionProvider"]
@@ -23,5 +22,8 @@ def load(job: Job, cuda: bool = False) -> Session:
     on_gpu = "CUDAExecutionProvider" in session.get_providers()
     device = "CUDA" if on_gpu else "CPU (fell back: CUDA is not available)" if cuda else "CPU"
     return Session(
-        f"ONNX Runtime {ort.__version__}, {device}", lambda f: session.run(None, dict(f))
+        f"ONNX Runtime {ort.__version__}, {device}",
+        lambda f: session.run(None, dict(f)),
+        version=ort.__version__,
+        fell_back=cuda and not on_gpu,
     )

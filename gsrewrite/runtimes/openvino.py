@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import importlib
-
-from gsrewrite.runtimes.adapter import Job, Session
+from gsrewrite.runtimes.adapter import Job, Session, require
 
 
 def load(job: Job) -> Session:
-    ov = importlib.import_module("openvino")
+    ov = require("openvino", "openvino")
     # Left alone, it computes in bfloat16 on the CPUs that have it.
     options = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": job.threads}
     request = ov.Core().compile_model(str(job.path), "CPU", options).create_infer_request()
-    where = f"OpenVINO {ov.__version__.split('-')[0]}, CPU"
+    version = ov.__version__.split("-")[0]
     return Session(
-        where, lambda feeds: list(request.infer(dict(feeds), share_inputs=True).values())
+        f"OpenVINO {version}, CPU",
+        lambda feeds: list(request.infer(dict(feeds), share_inputs=True).values()),
+        version=version,
     )

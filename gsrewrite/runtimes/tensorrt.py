@@ -2,18 +2,29 @@
 
 from __future__ import annotations
 
-import importlib
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from gsrewrite.runtimes.adapter import Job, Session
+from gsrewrite.runtimes.adapter import Job, Session, Unavailable, require
 
 
-def load(job: Job) -> Session:
-    for module in ("tensorrt", "tensorrt_rtx"):
+def _logger(trt: Any, errors: list[str]) -> Any:
+    class Logger(trt.ILogger):  # type: ignore[misc]
+        def log(self, severity: Any, message: str) -> None:
+            if int(severity) <= int(trt.ILogger.ERROR):
+                errors.append(message)
+
+    return Logger()
+
+
+def load(job: Job, modules: Sequence[str] = ("tensorrt", "tensorrt_rtx")) -> Session:
+    errors: list[str] = []
+    for module in modules:
         try:
-            trt = importlib.import_module(module)
-            builder = trt.Builder(logger := trt.Logger(trt.Logger.INTERNAL_ERROR))
+            trt = require(module, module)
+            builder = trt.Builder(logger := _logger(trt, errors))
         except Exception:  # the regular package needs a GPU
             continue
         batch = getattr(trt.NetworkDefinitionCreationFlag, "EXPLICIT_BATCH", None)
@@ -21,7 +32,7 @@ def load(job: Job) -> Session:
         parser, name = trt.OnnxParser(network, logger), f"{module} {trt.__version__}"
         if not parser.parse_from_file(str(job.path)):
             cause = parser.get_error(0).desc() if parser.num_errors else "no reason given"
-            raise RuntimeError(f"{name} rejects the rewritten model: {cause}")
+            raise RuntimeError(f"{name} rejects the model: {cause}")
         config, profile = builder.create_builder_config(), builder.create_optimization_profile()
         for tensor in map(network.get_input, range(network.num_inputs)):
             given = [feeds[tensor.name] for feeds in job.samples if tensor.name in feeds]
@@ -31,6 +42,6 @@ def load(job: Job) -> Session:
                 setter(tensor.name, *(s.tolist() for s in (sizes.min(0), sizes[0], sizes.max(0))))
         config.add_optimization_profile(profile)
         if builder.build_serialized_network(network, config) is None:
-            raise RuntimeError(f"{name} parses the rewritten model, but cannot build an engine")
-        return Session(f"{name} built an engine, which was not run", None)
-    return Session("no engine was built: neither tensorrt nor tensorrt_rtx is usable", None)
+            raise RuntimeError(f"{name} cannot build an engine: {' '.join(errors[-2:])}")
+        return Session(f"{name} built an engine, which was not run", None, version=trt.__version__)
+    raise Unavailable("no engine was built: pip install tensorrt-rtx, which needs no GPU")

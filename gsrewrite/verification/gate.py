@@ -77,8 +77,8 @@ def verify(
     )
     own, portable = running.own(target.runtime), running.portable(request.assume_rank)
     trial = _Trial(original, rewritten, samples, own, portable, progress)
-    builder = RUNTIMES.get(target.runtime or "")
-    builder = builder if builder and not builder.module else None
+    builds = not own and running.try_out(target.runtime)
+    builder = RUNTIMES[target.runtime] if builds and target.runtime else None
     if not own and not builder and target.runtime:
         trial.notes.append(f"the model did not run on {target.name} itself")
     _check_remaining(trial, after, target)

@@ -1,27 +1,46 @@
 """Choose among the runtimes, and time them."""
 
 import statistics
+import tempfile
 import time
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
+from onnx import helper
+
 from gsrewrite.errors import Refusal
-from gsrewrite.model.tensors import Feeds
+from gsrewrite.model.tensors import FLOAT32, Feeds
 from gsrewrite.runtimes import RUNTIMES
-from gsrewrite.runtimes.adapter import Job, Session
+from gsrewrite.runtimes.adapter import Job, Session, Unavailable
 from gsrewrite.verification import evaluator
 
 T = TypeVar("T")
 Loader = Callable[[Job], Session]
 
 
+def try_out(runtime: str | None) -> Session | None:
+    """The runtime with a trivial model, or None if it is not here."""
+    if runtime is None or runtime not in RUNTIMES:
+        return None
+    x, y = (helper.make_tensor_value_info(name, FLOAT32, [1, 1, 2, 2]) for name in "xy")
+    graph = helper.make_graph([helper.make_node("Relu", ["x"], ["y"])], "trivial", [x], [y])
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=7)
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "model.onnx")).write_bytes(model.SerializeToString())
+        try:
+            return RUNTIMES[runtime].load(Job(path, {"y": 4}, [{"x": np.zeros((1, 1, 2, 2), "f")}]))
+        except Unavailable:
+            return None
+        except Exception as error:  # it is here, and will say so again
+            return Session(str(error), lambda feeds: [])
+
+
 def own(runtime: str | None) -> list[Loader]:
     """The runtime, if it can run a model here."""
-    return (
-        [RUNTIMES[runtime].load]
-        if runtime in RUNTIMES and runtime and RUNTIMES[runtime].runs
-        else []
-    )
+    session = try_out(runtime)
+    return [RUNTIMES[runtime].load] if runtime and session and session.run else []
 
 
 def portable(assume_rank: int | None) -> list[Loader]:

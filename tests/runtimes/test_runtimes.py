@@ -66,13 +66,13 @@ def test_a_model_that_tensorrt_rejects_fails():
     need("tensorrt_rtx")
     x = np.zeros((3, 3), np.float32)
     model = make_model([helper.make_node("Det", ["x"], ["y"])], {"x": x}, {"y": (x.dtype, [])})
-    assert "rejects the rewritten model" in verify(model, "tensorrt").diagnosis
+    assert "rejects the model" in verify(model, "tensorrt").diagnosis
 
 
 def test_without_tensorrt_no_engine_is_claimed(monkeypatch):
     for module in ("tensorrt", "tensorrt_rtx"):
         monkeypatch.setitem(sys.modules, module, None)
-    assert verify(VOLUME, "tensorrt").notes[0].startswith("no engine was built")
+    assert verify(VOLUME, "tensorrt").notes == ("the model did not run on tensorrt itself",)
 
 
 def test_a_sampler_that_the_target_would_misread_fails():
@@ -105,7 +105,7 @@ def test_a_target_that_computes_another_node_differently(loads_samplers, monkeyp
             RUNTIMES["onnxruntime"].load(replace(job, path=tmp_path / "odd.onnx")), where="Odd"
         )
 
-    monkeypatch.setitem(RUNTIMES, "openvino", Runtime(odd_runtime, "onnxruntime"))
+    monkeypatch.setitem(RUNTIMES, "openvino", Runtime(odd_runtime))
     model = sampler_model(X, GRID)
     model.graph.node[0].input[0] = "t"
     model.graph.node.insert(0, helper.make_node("Tanh", ["x"], ["t"], "odd"))
