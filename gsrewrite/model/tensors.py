@@ -93,6 +93,7 @@ class Tensor:
     content: Array | None = field(default=None, compare=False)
     container: TypeProto | None = field(default=None, compare=False)  # a sequence, say
     step: float | None = None  # set if dequantized: the gap between values, or NaN if unknown
+    misjudged: bool = False  # whether onnx guesses at a size of this tensor, or of one before it
 
     @property
     def rank(self) -> int | None:
