@@ -7,6 +7,7 @@ from onnx import ModelProto
 
 from gsrewrite.model import opset, walk
 from gsrewrite.model.editing.declarations import refresh_declarations
+from gsrewrite.model.editing.measuring import without_guesses
 from gsrewrite.model.editing.splice import Edit, splice
 from gsrewrite.model.inference import Reader
 from gsrewrite.operators.record import Site
@@ -33,7 +34,8 @@ def rewrite(
         planned = plan(scope, sites, options)
         steps = progress(planned.steps, "Rewriting")
         built = build(scope, steps, options.target.profile, version, unique)
-        edits += built.edits + [Edit(scope, index, []) for index in planned.dead]
+        edits += [without_guesses(edit, version, unique) for edit in built.edits]
+        edits += [Edit(scope, index, []) for index in planned.dead]
         outcomes |= {site: built.outcomes.get(site.index, Outcome("kept")) for site in sites}
         reads[scope] = built.reads
 
