@@ -17,7 +17,7 @@ from gsrewrite import limits
 from gsrewrite.errors import InputError
 from gsrewrite.model import functions, walk
 from gsrewrite.model.inference.folding import is_small
-from gsrewrite.model.inference.shapes import dequantized, from_type, infer_outputs
+from gsrewrite.model.inference.shapes import dequantized, from_type, infer_outputs, quantized
 from gsrewrite.model.nodes import Node
 from gsrewrite.model.scopes import Inferred, Scope
 from gsrewrite.model.tensors import (
@@ -81,7 +81,8 @@ def join(a: Tensor, b: Tensor) -> Tensor:
     )
     dtype = a.dtype if a.dtype == b.dtype else UNKNOWN
     step = b.step if a.step is None else a.step  # it may be dequantized, if either is
-    return Tensor(a.name, dtype, shape, a.content if same else None, step=step)
+    content, misjudged = a.content if same else None, a.misjudged or b.misjudged
+    return Tensor(a.name, dtype, shape, content, step=step, misjudged=misjudged)
 
 
 def _main_inputs(graph: GraphProto) -> list[Tensor]:
@@ -140,6 +141,9 @@ class _Inference:
         for index in scope.order:
             node = body.node[index]
             _bind(scope, node.output, self._node(scope, node, record))
+            if any(name in scope.tensors and scope.tensors[name].misjudged for name in node.input):
+                for name in filter(None, node.output):
+                    scope.tensors[name] = replace(scope.tensors[name], misjudged=True)
         if record:
             self.scopes.append(scope)
         return [scope.tensors.get(name) or Tensor(name) for name in walk.output_names(body)]
@@ -174,6 +178,8 @@ class _Inference:
             return [result]
         if node.op_type == "DequantizeLinear" and node.outputs:
             return [dequantized(node)]
+        if (node.domain, node.op_type) == ("com.microsoft", "QuantizeLinear") and node.outputs:
+            return [quantized(node)]
         if node.domain:
             return []
         return [self._constant(node)] if node.op_type == "Constant" else infer_outputs(node)

@@ -1,11 +1,12 @@
 """The content of small tensors, worked out ahead of time so that shapes can follow from it.
 
-Content is a typed array when all of it is known. Otherwise it is an object array of ints, Symbolic
-sizes (which are never negative), and None.
+Content is a typed array when all of it is known. Otherwise it is an object array of ints or bools,
+Symbolic sizes (which are never negative), and None.
 """
 
 import functools
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -24,6 +25,7 @@ from gsrewrite.model.tensors import (
     Array,
     Symbolic,
     Tensor,
+    bits,
     product,
     quotient,
     unknown_size,
@@ -55,10 +57,19 @@ def fold(node: Node, result: Tensor, position: int) -> Array | None:
             if found.shape != result.shape:
                 return None
             if found.dtype != object or all(isinstance(x, int | float) for x in found.flat):
-                return found.astype(tensor_dtype_to_np_dtype(result.dtype))
+                return _typed(found, result.dtype)
     except (ArithmeticError, AssertionError, LookupError, TypeError, ValueError):
         return None  # an index that is not known, or a node that no runtime would take
-    return found if result.dtype in _SIZE_TYPES else None
+    return found if result.dtype in _SIZE_TYPES | {BOOL} else None
+
+
+def _typed(numbers: Array, dtype: int) -> Array | None:
+    """Runtimes wrap or saturate an integer that does not fit, so it has no one value."""
+    if dtype in _SIZE_TYPES:
+        bound = 2 ** (bits(dtype) - 1)
+        if not all(-bound <= number < bound for number in numbers.ravel().tolist()):
+            return None
+    return numbers.astype(tensor_dtype_to_np_dtype(dtype))
 
 
 def _content(tensor: Tensor | None) -> Array | None:
@@ -76,17 +87,21 @@ def _objects(items: Any) -> Array:
 def _elementwise(numbers: Callable[..., Any], sizes: Callable[..., Any]) -> Callable[..., Any]:
     """Apply `numbers` to known numbers, and `sizes` where one of them is Symbolic."""
 
-    def each(a: Any, b: Any) -> Any:
-        if a is None or b is None:
+    def each(*items: Any) -> Any:
+        if None in items:
             return None
-        if isinstance(a, Symbolic) or isinstance(b, Symbolic):
-            return sizes(a, b)
-        return np.asarray(numbers(a, b)).item()
+        return (sizes if any(isinstance(x, Symbolic) for x in items) else numbers)(*items)
 
-    def rule(_op: Node, _shape: Any, a: Array, b: Array) -> Any:
-        return np.frompyfunc(each, 2, 1)(a, b) if object in (a.dtype, b.dtype) else numbers(a, b)
+    def rule(_op: Node, _shape: Any, *arrays: Array) -> Any:
+        if arrays[0].dtype.kind == "f":
+            return numbers(*arrays)
+        return np.frompyfunc(each, len(arrays), 1)(*arrays)  # Python's ints do not overflow
 
     return rule
+
+
+def _unknown(*_: Any) -> None:
+    return None
 
 
 def _unless_negative(rule: Callable[..., Any]) -> Callable[..., Any]:
@@ -94,19 +109,38 @@ def _unless_negative(rule: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _divide(a: Any, b: Any) -> Any:
-    whole = np.issubdtype(np.result_type(a), np.integer)
-    return np.sign(a) * np.sign(b) * (abs(a) // abs(b)) if whole else a / b
+    if not isinstance(a, int):
+        return a / b
+    return a // b if (a < 0) == (b < 0) else -(-a // b)
+
+
+def _remainder(node: Node, _: Any, a: Array, b: Array) -> Any:
+    assert b.all()
+    return (np.fmod if node.attribute("fmod") else np.mod)(a + 0, b + 0)
 
 
 def _equal(a: Any, b: Any) -> bool | None:
     return True if a == b else False if -1 in (a, b) else None
 
 
-def _slice(node: Node, _: Any, x: Array, starts: Array, ends: Array, *rest: Array | None) -> Any:
-    axes, steps = [*rest, None, None][:2]
+def _where(_op: Node, _shape: Any, condition: Array, a: Array, b: Array) -> Any:
+    if condition.dtype != object:
+        return np.where(condition, a, b)
+    return np.where(np.equal(condition, np.array(None)), np.array(None), np.where(condition, a, b))
+
+
+def _cast(node: Node, _: Any, x: Array) -> Any:
+    assert x.dtype != object or node.attribute("to") != BOOL  # a Symbolic size may be 0
+    return x
+
+
+def _slice(node: Node, _: Any, x: Array, *__: Any) -> Any:
+    given = [node.numbers(name, i) for i, name in enumerate(["starts", "ends", "axes", "steps"], 1)]
+    assert all(tensor is None or tensor.constant is not None for tensor in node.inputs[1:])
+    starts, ends, axes, steps = (each or [] for each in given)
     cuts = [slice(None)] * x.ndim
-    for i, axis in enumerate(range(len(starts)) if axes is None else axes):
-        cuts[axis] = slice(int(starts[i]), int(ends[i]), 1 if steps is None else int(steps[i]))
+    for i, axis in enumerate(axes or range(len(starts))):
+        cuts[axis] = slice(starts[i], ends[i], steps[i] if steps else 1)
     return x[tuple(cuts)]
 
 
@@ -128,17 +162,21 @@ def _filled(node: Node, shape: Any, _: Any) -> Any:
     return np.full(shape, 0 if value is None else numpy_helper.to_array(value).item())
 
 
+def _range(_op: Node, _shape: Any, *bounds: Array) -> Any:
+    return _objects(range(*(bound.item() for bound in bounds)))  # of integers only
+
+
 def _product(node: Node, shape: Any, x: Array, *_: Any) -> Any:
     times = functools.partial(_RULES["Mul"], node, shape)
-    whole = functools.reduce(lambda a, b: np.asarray(times(a, b), x.dtype), x.reshape(-1, 1))
-    return whole.reshape(shape)  # fails unless the product is over everything
+    return functools.reduce(times, x.reshape(-1, 1)).reshape(shape)  # fails unless over everything
 
 
 _RULES: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(
-        ["Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"],
+        ["Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"],
         lambda _, shape, x, *__: x.reshape(shape),
     ),
+    "Cast": _cast,
     "Shape": _shape,
     "ConstantOfShape": _filled,
     "Expand": lambda _, shape, x, __: np.broadcast_to(x, shape),
@@ -147,17 +185,22 @@ _RULES: dict[str, Callable[..., Any]] = {
     "Slice": _slice,
     "Split": _split,
     "Transpose": lambda node, _, x: x.transpose(node.attribute("perm")),
-    "Where": lambda _, __, condition, a, b: np.where(condition, a, b),
+    "Where": _where,
+    "Tile": lambda _, __, x, repeats: np.tile(x, repeats.astype(int)),
+    "Range": _range,
+    "Reciprocal": lambda _, __, x: 1 / x,
+    "Neg": _elementwise(operator.neg, _unknown),
     "Floor": lambda _, __, x: np.floor(x),
     "Ceil": lambda _, __, x: np.ceil(x),
-    "Not": lambda _, __, x: np.logical_not(x),
+    "Not": _elementwise(operator.not_, _unknown),
     "ReduceProd": _product,
-    "Equal": _elementwise(np.equal, _equal),
-    "Mod": lambda node, _, a, b: (np.fmod if node.attribute("fmod") else np.mod)(a + 0, b + 0),
-    "Sub": _elementwise(np.subtract, lambda a, b: a if b == 0 else None),
-    "Mul": _elementwise(np.multiply, _unless_negative(lambda a, b: product([a, b]))),
+    "Equal": _elementwise(operator.eq, _equal),
+    "Mod": _remainder,
+    "Sub": _elementwise(operator.sub, lambda a, b: a if b == 0 else None),
+    "Mul": _elementwise(operator.mul, _unless_negative(lambda a, b: product([a, b]))),
     "Div": _elementwise(_divide, _unless_negative(lambda a, b: quotient(a, b) or unknown_size())),
     "Add": _elementwise(
-        np.add, _unless_negative(lambda a, b: b if a == 0 else a if b == 0 else unknown_size())
+        operator.add,
+        _unless_negative(lambda a, b: b if a == 0 else a if b == 0 else unknown_size()),
     ),
 }

@@ -1,26 +1,49 @@
 """The types and shapes of one standard node's outputs.
 
-onnx's own inference does most of it. The rules here add what follows from Symbolic content, and
-sizes that onnx forgets or gets wrong. Where neither knows, the answer is "unknown", never a guess.
+onnx gives the types and ranks. Its sizes are believed only for the operators listed here: for the
+rest it is sometimes wrong, or runtimes differ. A size that no rule of ours gives there is unknown.
 """
 
 import functools
-import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
-import numpy as np
 import onnx
 from onnx import NodeProto, TypeProto, helper, numpy_helper, shape_inference
 
 from gsrewrite import limits
-from gsrewrite.model.inference.folding import fold, is_small
+from gsrewrite.model.inference import sizes, spatial
+from gsrewrite.model.inference.folding import fold
 from gsrewrite.model.nodes import Node
-from gsrewrite.model.tensors import UNKNOWN, Dim, Symbolic, Tensor, product, quotient, unknown_size
+from gsrewrite.model.tensors import UNKNOWN, Dim, Symbolic, Tensor, unknown_size
 
-Shape = Sequence[Dim | None] | None
+# These copy, count or drop their inputs' sizes, and leave nothing to interpret.
+_CERTAIN = """
+Abs Acos Acosh ArgMax ArgMin Asin Asinh Atan Atanh Attention BatchNormalization Bernoulli BitCast
+BitwiseNot Cast CastLike Ceil Celu CenterCropPad Clip Col2Im Compress ConcatFromSequence Cos Cosh
+CumProd CumSum DFT DepthToSpace Det Dropout DynamicQuantizeLinear Elu Erf Exp Expm1 EyeLike Floor
+GRU Gather GatherElements GatherND Gelu Gemm GlobalAveragePool GlobalLpPool GlobalMaxPool
+GroupNormalization HardSigmoid HardSwish Hardmax Identity InstanceNormalization IsInf IsNaN LRN LSTM
+LayerNormalization LeakyRelu Log Log1p LogSoftmax LpNormalization MatMul MatMulInteger MaxRoiPool
+MeanVarianceNormalization Mish Multinomial Neg NonMaxSuppression NonZero Not OneHot
+OptionalGetElement Pad QLinearMatMul QuantizeLinear RMSNormalization RNN RandomNormal
+RandomNormalLike RandomUniform RandomUniformLike Reciprocal ReduceL1 ReduceL2 ReduceLogSum
+ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare Relu
+ReverseSequence RoiAlign RotaryEmbedding Round Scatter ScatterElements ScatterND Selu SequenceAt
+Shape Shrink Sigmoid Sign Sin Sinh Softmax Softplus Softsign SpaceToDepth Sqrt Squeeze Swish Tan
+Tanh TensorScatter ThresholdedRelu TopK Transpose Trilu Unique Unsqueeze
+"""
+TRUSTED = frozenset(_CERTAIN.split())
+_RULES = sizes.RULES | spatial.RULES
+_TOO_LITTLE_KNOWN = (
+    ArithmeticError,
+    AssertionError,
+    AttributeError,
+    LookupError,
+    TypeError,
+    ValueError,
+)
 
 # onnx cannot infer these by themselves, but each behaves as a node that it can.
 _STAND_INS = {
@@ -37,12 +60,8 @@ def infer_outputs(node: Node) -> list[Tensor]:
     results = _ask_onnx(node)
     first = node.input(0)
     for position, result in enumerate(results):
-        if (
-            node.op_type in _RULES
-            and first is not None
-            and (shape := _own_rule(node, first)) is not None
-        ):
-            result = replace(result, shape=_merge(shape, result.shape))
+        if node.op_type not in TRUSTED:
+            result = _resized(result, _own_sizes(node, position))
         if (content := fold(node, result, position)) is not None:
             result = replace(result, content=content)
         if first is not None and first.step is not None and node.op_type in _MOVERS:
@@ -56,11 +75,11 @@ def from_type(name: str, kind: TypeProto, named: Callable[[str], Dim | None]) ->
         return Tensor(name, container=kind if kind.WhichOneof("value") else None)
     if not kind.tensor_type.HasField("shape") or len(kind.tensor_type.shape.dim) > limits.RANK:
         return Tensor(name, kind.tensor_type.elem_type)
-    sizes = [
+    found = [
         dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else named(dim.dim_param)
         for dim in kind.tensor_type.shape.dim
     ]
-    return Tensor(name, kind.tensor_type.elem_type, _merge(sizes, None))
+    return Tensor(name, kind.tensor_type.elem_type, _shape(found))
 
 
 def to_type(tensor: Tensor) -> TypeProto:
@@ -94,8 +113,8 @@ def _ask_onnx(node: Node) -> list[Tensor]:
             shape = given[0].shape if node.op_type == "Cast" else (unknown_size(),)
             return [replace(tensor, dtype=dtype, shape=shape) for tensor in unknown]
         return unknown
-    sizes = node.input(_SHAPE_INPUTS[node.op_type]) if node.op_type in _SHAPE_INPUTS else None
-    if sizes and sizes.shape and (sizes.static(0) or 0) > limits.RANK:
+    vector = node.input(_SHAPE_INPUTS[node.op_type]) if node.op_type in _SHAPE_INPUTS else None
+    if vector and vector.shape and (vector.static(0) or 0) > limits.RANK:
         return unknown  # onnx would list that many axes
     try:
         types = shape_inference.infer_node_outputs(
@@ -111,113 +130,41 @@ def _ask_onnx(node: Node) -> list[Tensor]:
     return [from_type(t.name, types.get(t.name, TypeProto()), symbols.get) for t in unknown]
 
 
-def _own_rule(node: Node, first: Tensor) -> Shape:
+def _own_sizes(node: Node, position: int) -> sizes.Sizes | None:
+    if (first := node.input(0)) is None:
+        return None
     try:
-        return _RULES[node.op_type](node, first)
-    except (ArithmeticError, AssertionError, LookupError, TypeError, ValueError):
-        return None  # too little is known
+        if node.op_type == "Split":
+            return sizes.split(node, first, position)
+        return _RULES[node.op_type](node, first) if node.op_type in _RULES else None
+    except _TOO_LITTLE_KNOWN:
+        return None
 
 
-def _merge(ours: Sequence[Dim | None], theirs: Sequence[Dim] | None) -> tuple[Dim, ...]:
-    if theirs is None or len(theirs) != len(ours):
-        theirs = [size if isinstance(size, Symbolic) else unknown_size() for size in ours]
-    merged = [
-        a if isinstance(a, int) or (isinstance(a, Symbolic) and isinstance(b, Symbolic)) else b
-        for a, b in zip(ours, theirs)
-    ]
-    return tuple(s if isinstance(s, Symbolic) or 0 <= s < 2**63 else unknown_size() for s in merged)
+def _resized(guess: Tensor, found: sizes.Sizes | None) -> Tensor:
+    """Put our sizes in the place of onnx's. Without any, only its rank is left."""
+    if found is None and guess.shape is None:
+        return guess
+    shape = _shape([None] * len(guess.dims) if found is None else found)
+    pairs = zip(guess.shape or (), shape or ())
+    misjudged = any(isinstance(a, int) and isinstance(b, Symbolic) for a, b in pairs)
+    return replace(guess, shape=shape, misjudged=misjudged)
 
 
-def _entries(tensor: Tensor | None) -> list[Dim | None]:
-    """A vector of sizes, with None for each entry that is unknown."""
-    assert tensor is not None and tensor.rank == 1 and (tensor.static(0) or 0) <= limits.RANK
-    assert is_small(tensor.shape)
-    return [None] * (tensor.static(0) or 0) if tensor.content is None else tensor.content.tolist()
+def _shape(found: sizes.Sizes) -> tuple[Dim, ...] | None:
+    """Give a name of its own to each size that is unknown, or that no tensor can have."""
+
+    def possible(size: object) -> bool:
+        return isinstance(size, Symbolic) or (isinstance(size, int) and 0 <= size < 2**63)
+
+    named = (size if size is not None and possible(size) else unknown_size() for size in found)
+    return tuple(named) if len(found) <= limits.RANK else None
 
 
-def _reshape(node: Node, x: Tensor) -> Shape:
-    sizes = _entries(node.input(1))
-    if not node.attribute("allowzero"):
-        copied: Sequence[Dim | None] = x.shape or [None] * len(sizes)
-        sizes = [copied[axis] if size == 0 else size for axis, size in enumerate(sizes)]
-    if -1 in sizes:
-        rest = [size for size in sizes if size is not None and size != -1]
-        solvable = x.shape is not None and len(rest) == len(sizes) - 1
-        missing = quotient(product(x.dims), product(rest)) if solvable else None
-        sizes = [missing if size == -1 else size for size in sizes]
-    return sizes
-
-
-def _expand(node: Node, x: Tensor) -> Shape:
-    def broadcast(a: Dim | None, b: Dim | None) -> Dim | None:
-        if 1 in (a, b) or a == b:
-            return b if a == 1 else a
-        return next((size for size in (a, b) if isinstance(size, int)), None)
-
-    pairs = itertools.zip_longest(x.dims[::-1], _entries(node.input(1))[::-1], fillvalue=1)
-    return [broadcast(a, b) for a, b in pairs][::-1]
-
-
-def _except_on(axes: Sequence[int] | None, x: Tensor) -> Shape:
-    assert axes is not None
-    sizes: list[Dim | None] = list(x.dims)
-    for axis in axes:
-        sizes[axis] = None
-    return sizes
-
-
-def _resize(node: Node, x: Tensor) -> Shape:
-    assert "axes" not in node.attributes
-    assert node.attribute("keep_aspect_ratio_policy", "stretch") == "stretch"
-    if node.input(3) is not None and (sizes := _entries(node.input(3))):
-        return sizes
-    assert node.attribute("coordinate_transformation_mode") != "tf_crop_and_resize"
-
-    def scaled(size: Dim, scale: Any) -> Dim | None:
-        if scale == 1 or scale is None or isinstance(size, Symbolic):
-            return size if scale == 1 else None
-        return int(np.float32(size) * np.float32(scale))  # 10 × 0.7 is 7, where onnx finds 6
-
-    return list(map(scaled, x.dims, _entries(node.input(2))))
-
-
-def _pool(node: Node, x: Tensor) -> Shape:
-    """PyTorch drops a last window that starts in the padding; onnx keeps it before opset 22."""
-    assert node.attribute("ceil_mode") and node.attribute("auto_pad", "NOTSET") == "NOTSET"
-    rank = len(x.dims) - 2
-    strides, dilations = (node.attribute(name, [1] * rank) for name in ("strides", "dilations"))
-    kernel, pads = node.attribute("kernel_shape"), node.attribute("pads", [0] * 2 * rank)
-
-    def windows(axis: int) -> int | None:
-        if (size := x.static(2 + axis)) is None:
-            return None
-        room = pads[axis] + size + pads[rank + axis] - dilations[axis] * (kernel[axis] - 1) - 1
-        last = -(-room // strides[axis])
-        return int(last + (last * strides[axis] < pads[axis] + size))
-
-    return [*x.dims[:2], *map(windows, range(rank))]
-
-
-def _flatten(node: Node, x: Tensor) -> Shape:
-    axis = node.attribute("axis", 1)
-    return [product(x.dims[:axis]), product(x.dims[axis:])]
-
-
-def _tile(node: Node, x: Tensor) -> Shape:
-    return [n and product([size, n]) for size, n in zip(x.dims, _entries(node.input(1)))]
-
-
-_RULES: dict[str, Callable[[Node, Tensor], Shape]] = {
-    **dict.fromkeys(["AveragePool", "LpPool", "MaxPool"], _pool),
-    "ConstantOfShape": lambda _, x: _entries(x),
-    "Expand": _expand,
-    "Flatten": _flatten,
-    "Reshape": _reshape,
-    "Resize": _resize,
-    "Slice": lambda node, x: _except_on(node.numbers("axes", 3), x),
-    "Split": lambda node, x: _except_on([node.attribute("axis", 0)], x),
-    "Tile": _tile,
-}
+def quantized(node: Node) -> Tensor:
+    """The output of ONNX Runtime's own QuantizeLinear."""
+    x, zero = node.input(0) or Tensor(""), node.input(2)
+    return Tensor(node.outputs[0].name, zero.dtype if zero else onnx.TensorProto.UINT8, x.shape)
 
 
 def dequantized(node: Node) -> Tensor:

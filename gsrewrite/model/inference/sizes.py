@@ -1,0 +1,204 @@
+"""The sizes that follow from broadcasting, reshaping, cutting and joining.
+
+A rule gives None for a size that is not known, or on which runtimes differ. It may simply raise
+where too little is known.
+"""
+
+import itertools
+import math
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from gsrewrite.model.inference.folding import is_small
+from gsrewrite.model.nodes import Node
+from gsrewrite.model.tensors import Dim, Symbolic, Tensor, either, product, quotient
+
+Sizes = Sequence[Dim | None]
+Rule = Callable[[Node, Tensor], Sizes]  # from the node and its first input
+
+_HUGE = 2**31 - 1  # from here on, a Slice's bound means "to the end"
+_LONGEST_NAME = 1000
+
+
+class _Broadcast(str):
+    """The name of the size that several Symbolic ones broadcast to."""
+
+    members: frozenset[Symbolic]
+
+
+def broadcast(sizes: Iterable[Dim | None]) -> Dim | None:
+    """The size of an axis on which these meet. Each is 1 at run time, or equal to the result."""
+    others = set(sizes) - {1}
+    if fixed := [size for size in others if isinstance(size, int)]:
+        return fixed[0] if len(fixed) == 1 else None
+    if len(others) < 2 or None in others:
+        return None if None in others else next(iter(others), 1)
+    members = frozenset(m for size in others if isinstance(size, Symbolic) for m in _members(size))
+    name = _Broadcast(f"({'|'.join(sorted(map(str, members)))})")
+    name.members = members
+    return Symbolic((name,)) if len(name) <= _LONGEST_NAME else None
+
+
+def _members(size: Symbolic) -> frozenset[Symbolic]:
+    name = size.names[0]
+    alone = size == Symbolic((name,))
+    return name.members if alone and isinstance(name, _Broadcast) else frozenset([size])
+
+
+def _aligned(*shapes: Sizes) -> Sizes:
+    axes = itertools.zip_longest(*map(reversed, shapes), fillvalue=1)
+    return list(map(broadcast, axes))[::-1]
+
+
+def entries(tensor: Tensor | None) -> list[Any]:
+    """A short vector's content, with None for each entry that is unknown."""
+    assert tensor is not None and tensor.rank == 1 and is_small(tensor.shape)
+    return [None] * (tensor.static(0) or 0) if tensor.content is None else tensor.content.tolist()
+
+
+def option(node: Node, name: str, index: int) -> list[Any] | None:
+    """The entries of what is an attribute in old opsets and an input in new ones, if given."""
+    given = node.input(index)
+    return node.numbers(name, index) if given is None else entries(given)
+
+
+def _given(node: Node) -> list[Tensor]:
+    return list(filter(None, node.inputs))
+
+
+def _reshape(node: Node, x: Tensor) -> Sizes:
+    sizes = entries(node.input(1))
+    if not node.attribute("allowzero"):
+        copied: Sizes = x.shape or [None] * len(sizes)
+        sizes = [copied[axis] if size == 0 else size for axis, size in enumerate(sizes)]
+    if -1 in sizes:
+        rest = [size for size in sizes if size is not None and size != -1]
+        solvable = x.shape is not None and len(rest) == len(sizes) - 1
+        missing = quotient(product(x.dims), product(rest)) if solvable else None
+        sizes = [missing if size == -1 else size for size in sizes]
+    return sizes
+
+
+def _flatten(node: Node, x: Tensor) -> Sizes:
+    axis = node.attribute("axis", 1)
+    return [product(x.dims[:axis]), product(x.dims[axis:])]
+
+
+def _tile(node: Node, x: Tensor) -> Sizes:
+    return [n and product([size, n]) for size, n in zip(x.dims, entries(node.input(1)))]
+
+
+def _concat(node: Node, _: Tensor) -> Sizes:
+    axes = list(zip(*(part.dims for part in _given(node)), strict=True))
+    sizes: list[Dim | None] = [either(*same) for same in axes]
+    sizes[node.attribute("axis")] = _total(axes[node.attribute("axis")])
+    return sizes
+
+
+def _total(sizes: Sequence[Dim]) -> Dim | None:
+    fixed = [size for size in sizes if isinstance(size, int)]
+    if len(fixed) == len(sizes):
+        return sum(fixed)
+    return product([len(sizes), sizes[0]]) if len(set(sizes)) == 1 else None
+
+
+def _slice(node: Node, x: Tensor) -> Sizes:
+    starts, ends = option(node, "starts", 1) or [], option(node, "ends", 2) or []
+    axes = option(node, "axes", 3) or range(len(starts))
+    steps = option(node, "steps", 4) or [1] * len(starts)
+    sizes: list[Dim | None] = list(x.dims)
+    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+        sizes[axis] = _length(x.dims[axis], start, end, step)
+    return sizes
+
+
+def _length(size: Dim, start: Dim | None, end: Dim | None, step: Dim | None) -> Dim | None:
+    if (start, end, step) == (0, size, 1):
+        return size
+    if not (isinstance(start, int) and isinstance(end, int) and isinstance(step, int)):
+        return None
+    if isinstance(size, Symbolic):
+        whole = (start, step) in ((0, 1), (-1, -1)) and end * step >= _HUGE
+        return size if whole else None
+    # Going backwards, runtimes differ on a start before the axis, and on an end far behind it.
+    disputed = step < 0 and (start < -size or end >= _HUGE)
+    return None if disputed else len(range(size)[start:end:step])
+
+
+def split(node: Node, x: Tensor, position: int) -> Sizes:
+    """The sizes of one of a Split's outputs."""
+    axis, count, given = node.attribute("axis", 0), len(node.outputs), node.input(1)
+    sizes: list[Dim | None] = list(x.dims)
+    if given is not None:
+        sizes[axis] = None if given.content is None else given.content.tolist()[position]
+    elif "split" in node.attributes:
+        sizes[axis] = node.attributes["split"].ints[position]
+    elif (size := x.static(axis)) is not None and "num_outputs" in node.attributes:
+        chunk = -(-size // count)
+        last = size - chunk * (count - 1)
+        sizes[axis] = None if last <= 0 else last if position == count - 1 else chunk
+    else:
+        sizes[axis] = quotient(x.dims[axis], count)
+    return sizes
+
+
+def _range(node: Node, _: Tensor) -> Sizes:
+    start, limit, delta = (
+        None if tensor.content is None else tensor.content.reshape(())[()]
+        for tensor in _given(node)
+    )
+    if isinstance(limit, Symbolic):
+        return [limit if (start, delta) == (0, 1) else None]
+    if start is None or limit is None or delta is None:
+        return [None]
+    if not isinstance(start, np.floating):
+        return [len(range(start, limit, delta))]
+    with np.errstate(all="ignore"):  # each runtime rounds at another step
+        spans = float(limit) - float(start), float(limit - start)
+        counts = [*(span / float(delta) for span in spans), (limit - start) / delta]
+    lengths = {max(math.ceil(count), 0) for count in counts}
+    return [lengths.pop() if len(lengths) == 1 else None]
+
+
+def _einsum(node: Node, _: Tensor) -> Sizes:
+    terms, arrow, result = node.attribute("equation").replace(" ", "").partition("->")
+    letters: dict[str, list[Dim]] = defaultdict(list)
+    ellipses = []
+    for term, tensor in zip(terms.split(","), _given(node), strict=True):
+        before, _dots, after = term.partition("...")
+        end = len(tensor.dims) - len(after)
+        ellipses.append(tensor.dims[len(before) : end])
+        named = tensor.dims[: len(before)] + tensor.dims[end:]
+        for letter, size in zip(before + after, named, strict=True):
+            letters[letter].append(size)
+    if not arrow:
+        assert terms in (terms.lower(), terms.upper())  # runtimes order a mix differently
+        once = [letter for letter, n in Counter(terms).items() if n == 1 and letter in letters]
+        result = "..." + "".join(sorted(once))
+    sizes = {"...": _aligned(*ellipses)} | {k: [broadcast(each)] for k, each in letters.items()}
+    return [size for label in re.findall(r"\.\.\.|.", result) for size in sizes[label]]
+
+
+_BROADCASTING = """
+Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Equal Greater GreaterOrEqual Less LessOrEqual
+Max Mean Min Mod Mul Or PRelu Pow Sub Sum Where Xor
+"""
+
+RULES: dict[str, Rule] = {
+    **dict.fromkeys(
+        _BROADCASTING.split(), lambda node, _: _aligned(*(x.dims for x in _given(node)))
+    ),
+    "Concat": _concat,
+    "ConstantOfShape": lambda _, x: entries(x),
+    "Einsum": _einsum,
+    "Expand": lambda node, x: _aligned(x.dims, entries(node.input(1))),
+    "Flatten": _flatten,
+    "Range": _range,
+    "Reshape": _reshape,
+    "Slice": _slice,
+    "Tile": _tile,
+}

@@ -1,0 +1,146 @@
+"""The sizes that convolving, pooling and resizing give, where runtimes agree on them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gsrewrite.model.inference.sizes import Rule, Sizes, entries, option
+from gsrewrite.model.nodes import Node
+from gsrewrite.model.tensors import Dim, Symbolic, Tensor, product
+
+
+@dataclass(frozen=True)
+class Window:
+    """How a kernel moves along one axis."""
+
+    kernel: int
+    stride: int
+    dilation: int
+    before: int
+    after: int
+    auto_pad: str
+
+    @property
+    def extent(self) -> int:
+        return self.dilation * (self.kernel - 1) + 1
+
+    @property
+    def same(self) -> bool:
+        return self.auto_pad in ("SAME_UPPER", "SAME_LOWER")
+
+
+def windows(node: Node, kernel: Any) -> list[Window]:
+    rank, auto_pad = len(kernel), node.attribute("auto_pad") or "NOTSET"
+    strides, dilations = (node.attribute(name) or [1] * rank for name in ("strides", "dilations"))
+    pads = node.attribute("pads") or [0] * 2 * rank
+    assert auto_pad == "NOTSET" or not any(pads)  # runtimes differ on which of the two counts
+    axes = list(zip(kernel, strides, dilations, pads[:rank], pads[rank:], strict=True))
+    assert all(isinstance(number, int) for axis in axes for number in axis)
+    return [Window(k, s, d, before, after, auto_pad) for k, s, d, before, after in axes]
+
+
+def _steps(size: Dim, w: Window) -> Dim | None:
+    """How many whole windows fit."""
+    spare = w.stride - 1 if w.same else w.before + w.after - w.extent + w.stride
+    if isinstance(size, Symbolic):
+        return size if (spare, w.stride) == (0, 1) else None
+    return count if (count := (size + spare) // w.stride) > 0 else None
+
+
+def _pooled(size: Dim, w: Window, ceil_mode: bool) -> Dim | None:
+    count = _steps(size, w)
+    if w.same:
+        return None if w.dilation > 1 or (ceil_mode and w.kernel < w.stride) else count
+    if not ceil_mode:
+        return count
+    if not isinstance(size, int):
+        return count if w.after < w.extent else None
+    room = w.before + size + w.after - w.extent
+    last = -(-room // w.stride)
+    # Some keep a last window that starts in the padding, and some drop it.
+    if room <= -w.stride or last * w.stride >= w.before + size:
+        return None
+    return None if w.auto_pad == "VALID" and last + 1 != count else last + 1
+
+
+def _pool(node: Node, x: Tensor) -> Sizes:
+    axes = zip(x.dims[2:], windows(node, node.attribute("kernel_shape")), strict=True)
+    return [*x.dims[:2], *(_pooled(size, w, node.attribute("ceil_mode", 0)) for size, w in axes)]
+
+
+def _filters(node: Node, x: Tensor) -> tuple[Any, ...]:
+    """The shape of the weights, of which the attributes may know more."""
+    weights = node.input(3 if node.op_type == "QLinearConv" else 1)
+    shape = (weights and weights.shape) or (None,) * len(x.dims)
+    return (*shape[:2], *(node.attribute("kernel_shape") or shape[2:]))
+
+
+def _conv(node: Node, x: Tensor) -> Sizes:
+    channels, _, *kernel = _filters(node, x)
+    axes = zip(x.dims[2:], windows(node, kernel), strict=True)
+    return [x.dims[0], channels, *(_steps(size, w) for size, w in axes)]
+
+
+def _spread(size: Dim, w: Window, extra: int) -> Dim | None:
+    if w.same:
+        return None if extra or w.extent < w.stride else product([size, w.stride])
+    more = w.extent + extra - w.before - w.after - w.stride
+    if isinstance(size, Symbolic):
+        return None if more else product([size, w.stride])
+    return size * w.stride + more
+
+
+def _conv_transpose(node: Node, x: Tensor) -> Sizes:
+    _, per_group, *kernel = _filters(node, x)
+    channels = per_group and product([per_group, node.attribute("group", 1)])
+    if sizes := node.attribute("output_shape"):
+        assert len(sizes) == len(kernel)
+        return [x.dims[0], channels, *sizes]
+    extras = node.attribute("output_padding") or [0] * len(kernel)
+    axes = zip(x.dims[2:], windows(node, kernel), extras, strict=True)
+    return [x.dims[0], channels, *(_spread(*axis) for axis in axes)]
+
+
+def _unpool(node: Node, x: Tensor) -> Sizes:
+    if node.input(2) is not None:
+        return entries(node.input(2))
+    axes = zip(x.dims[2:], windows(node, node.attribute("kernel_shape")), strict=True)
+    return [*x.dims[:2], *(_spread(size, w, 0) for size, w in axes)]
+
+
+def _scaled(size: Dim, scale: float | None) -> Dim | None:
+    """In float32, where 10 × 0.7 is 7. OpenVINO adds a little to the scale first."""
+    if scale is None:
+        return None
+    if scale == int(scale):
+        return product([size, int(scale)])
+    if isinstance(size, Symbolic):
+        return None
+    with np.errstate(all="ignore"):
+        low, high = (int(np.float32(size) * (np.float32(scale) + np.float32(e))) for e in (0, 1e-6))
+    return low if low == high else None
+
+
+def _resize(node: Node, x: Tensor) -> Sizes:
+    axes = node.attribute("axes") or range(len(x.dims))
+    if node.input(3) is not None and (found := entries(node.input(3))):
+        certain = node.attribute("keep_aspect_ratio_policy", "stretch") == "stretch"
+    else:
+        scales = option(node, "scales", 2 if node.opset >= 11 else 1) or []
+        found = [_scaled(x.dims[axis], scale) for axis, scale in zip(axes, scales, strict=True)]
+        # The standard scales the crop, and ONNX Runtime the whole axis.
+        certain = node.attribute("coordinate_transformation_mode") != "tf_crop_and_resize"
+    sizes: list[Dim | None] = list(x.dims)
+    for axis, size in zip(axes, found, strict=True):
+        sizes[axis] = size if certain else None
+    return sizes
+
+
+RULES: dict[str, Rule] = {
+    **dict.fromkeys(["AveragePool", "LpPool", "MaxPool"], _pool),
+    **dict.fromkeys(["Conv", "ConvInteger", "QLinearConv"], _conv),
+    **dict.fromkeys(["Resize", "Upsample"], _resize),
+    "ConvTranspose": _conv_transpose,
+    "MaxUnpool": _unpool,
+}
