@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Literal
 
 from gsrewrite.emit.quirks import Quirk
 
@@ -12,11 +13,15 @@ Operators = Mapping[tuple[str, int], int]  # (operator, operand type) -> first o
 class Tuning:
     """What is fast. No entry changes whether a model loads, or what it computes."""
 
-    rows_from: int | None = None  # from this many channels on, gather channels-last rows
+    rows_from: int = 16  # from this many channels on, gather channels-last rows
     fuses_from: int | None = None  # from this head size on, an attention block is one operation
-    tile: int | None = None  # elements per tile that stay in a CPU's cache
+    tile: int = 2**23  # elements that are gathered at once: a bound on memory, or a CPU's cache
+    most_tiles: int = 8  # of one sampler
+    matmul_from: int | None = None  # from this many elements per point on, weigh rows by MatMul
     repeats_up_to: int = 0  # over rows of up to this many channels, broadcasting is slow
+    sums_by: Literal["ReduceSum", "MatMul", "halves"] = "ReduceSum"
     margin: bool = False  # whether a zero border around a copy of X beats masking
+    ramps_up_to: int = 0  # points × pixels for which the gather-free form is the best
 
 
 @dataclass(frozen=True)

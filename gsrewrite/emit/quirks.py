@@ -2,69 +2,83 @@
 
 from __future__ import annotations
 
+import math
 from enum import Enum
 from typing import TYPE_CHECKING
 
-from gsrewrite.model.tensors import FLOAT32, FLOATS, INT32
+from gsrewrite.model.tensors import FLOAT32, INT32
 
 if TYPE_CHECKING:
-    from gsrewrite.emit.builder import Size, Value
+    from gsrewrite.emit.value import Operand, Size, Value
 
 
 class Quirk(Enum):
+    DEMOTES = "it may compute float32 nodes in float16"
     REQUANTIZES = "ONNX Runtime quantizes a dequantized tensor again, and may lose its sign"
-    MOVES_TRANSPOSE = "ONNX Runtime pushes a Transpose on, until a Reshape to another rank"
     FLOOR_WRAPS = "ONNX Runtime 1.6 makes the Floor of 2^31 and more negative"
     FOLLOWS_SIZES = "tract follows a dynamic size as a symbol, for minutes, or rejects it"
     MISREADS_ROW = "OpenCV has no tensors of rank 1, and misreads a single row in reused memory"
-    MULTIPLIES_WHERE = "onnx2tf turns a Where that broadcasts into a product"
-    DROPS_TRANSPOSE = "onnx2tf takes a final Transpose for a change of layout"
+    MULTIPLIES_WHERE = "onnx2tf turns a Where that broadcasts into a product, which keeps NaN"
     LOSES_BATCH = "onnx2tf loses a dynamic axis that an Add broadcasts against"
+    MERGES_GATHERS = "RKNN takes two Gathers on one table for the same, whatever their indices"
 
 
 def kept_in_float(x: Value) -> Value:
+    """A node that changes nothing, and reads x once, so that what wrote x keeps its int8 kernel."""
     if not x.builder.suffers(Quirk.REQUANTIZES):
         return x
-    return x.cast(FLOAT32).at_least(x.cast(FLOAT32)).cast(x.dtype)
+    return x.cast(FLOAT32).at_least(-math.inf).cast(x.dtype)
 
 
 def as_number(size: Value, dtype: int) -> Value:
-    """A dynamic size, cast for arithmetic. An Abs makes a float opaque."""
-    opaque = dtype in FLOATS and size.builder.suffers(Quirk.FOLLOWS_SIZES)
-    return abs(size.cast(dtype)) if opaque else size.cast(dtype)
+    """A dynamic size as a float. An Abs makes it opaque."""
+    return abs(size.cast(dtype)) if size.builder.suffers(Quirk.FOLLOWS_SIZES) else size.cast(dtype)
 
 
 def as_factor(size: Value, dtype: int) -> Value:
-    """A dynamic size, cast to multiply indices by. The way through int32 makes it opaque."""
+    """A dynamic size, to compute indices with. The way through int32 makes it opaque."""
     return (size.cast(INT32) if size.builder.suffers(Quirk.FOLLOWS_SIZES) else size).cast(dtype)
 
 
-def floorable(position: Value, bound: Size) -> Value:
+def floorable(position: Value, bound: Operand) -> Value:
     """A position whose Floor is right, given that none beyond `bound` matters."""
-    return position.at_most(bound) if position.builder.suffers(Quirk.FLOOR_WRAPS) else position
+    wraps = position.builder.suffers(Quirk.FLOOR_WRAPS) and not position.has("Round")
+    return position.at_most(bound) if wraps else position
 
 
-def as_table(x: Value, length: Size) -> Value:
-    """All of x along the first axis."""
-    column = x.builder.suffers(Quirk.MISREADS_ROW)
-    return x.reshape(length, 1) if column else x.reshape(length)
+def else_branch(condition: Value, otherwise: Operand, dtype: int) -> Value:
+    if condition.builder.suffers(Quirk.MULTIPLIES_WHERE):
+        return condition.cast(dtype) + otherwise
+    return condition.builder.values([otherwise], dtype)[0]
 
 
-def swapped(x: Value, images: Size, rows: Size, columns: Size) -> Value:
-    """(images, rows, columns) with its last two axes swapped. Reshape the result to rank 3."""
-    if x.builder.suffers(Quirk.MOVES_TRANSPOSE):
-        return x.reshape(images, 1, rows, columns).transpose(0, 3, 1, 2)
-    return x.reshape(images, rows, columns).transpose(0, 2, 1)
-
-
-def channels_last(x: Value, images: Size, channels: Size, sizes: list[Size], points: Size) -> Value:
-    """(images, channels, *sizes) as (images, *sizes, channels), for the model's next node."""
-    if not x.builder.suffers(Quirk.DROPS_TRANSPOSE):
-        return x.transpose(0, *range(2, len(sizes) + 2), 1)
-    return x.reshape(images, channels, points).transpose(0, 2, 1).reshape(images, *sizes, channels)
+def zero_unless(x: Value, coverage: Value, shape: list[Size]) -> Value:
+    """x where the coverage is above 0. `shape` has the axis that the coverage lacks, and 1s."""
+    b = x.builder
+    if not b.suffers(Quirk.MULTIPLIES_WHERE) or all(size == 1 for size in shape):
+        return x.where(coverage > 0)
+    # An Expand of the coverage would be stored as a tensor of ones, as large as x.
+    count = next(size for size in shape if size != 1)
+    if isinstance(count, int):
+        return x.where(coverage > b.constant([0] * count, coverage.dtype).reshape(*shape))
+    return x.where(coverage > (b.arange(count, coverage.dtype) * 0).reshape(*shape))
 
 
 def outer_sum(column: Value, row: Value, rows: Size, columns: Size) -> Value:
-    return (
-        column.expand(rows, columns) if row.builder.suffers(Quirk.LOSES_BATCH) else column
-    ) + row
+    dynamic = row.builder.suffers(Quirk.LOSES_BATCH) and not isinstance(rows, int)
+    return (column.expand(rows, columns) if dynamic else column) + row
+
+
+def gather_rows(table: Value, length: Size, width: Size, index: Value, *shape: Size) -> Value:
+    """Rows of a table (length, width), in this shape. Tables that may be one are made to differ."""
+    b, copies, extra_axes = table.builder, 0, 0
+    if b.suffers(Quirk.MERGES_GATHERS):
+        key = tuple(size if isinstance(size, int) else None for size in (length, width))
+        copies, extra_axes = divmod(b.gathers[key], 3)
+        b.gathers[key] += 1
+    if copies:  # the ranks are used up, so make it longer
+        longer = b.constant(0, table.dtype).expand(copies, width)
+        table, length = b.concat([table.reshape(length, width), longer], 0), length + copies
+    column = width != 1 or b.suffers(Quirk.MISREADS_ROW)
+    table = table.reshape(length, *[width] * column, *[1] * extra_axes)
+    return table.gather(index).reshape(*shape)

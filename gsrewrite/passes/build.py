@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from gsrewrite.emit.builder import Builder
 from gsrewrite.emit.profile import Profile
+from gsrewrite.emit.writer import Writer
 from gsrewrite.errors import Refusal
 from gsrewrite.model import walk
 from gsrewrite.model.editing.splice import Edit
@@ -38,10 +39,11 @@ class Built:
 def build(
     scope: Scope, steps: Iterable[Step], profile: Profile, opset: int, unique: Callable[[str], str]
 ) -> Built:
-    b, built, results, done = Builder(profile, opset, unique), Built(), [], []
+    b, writer = Builder(profile, opset), Writer(opset, unique)
+    built, results, done = Built(), [], []
     for step in steps:
         root, description = scope.body.node[step.match.root], step.match.description
-        b.prefix = walk.label(root)
+        name = walk.label(root)
         try:
             if step.action == "converted" and isinstance(description, GridSample):
                 lowered = standard_node(b, description)
@@ -51,17 +53,23 @@ def build(
             refused = Outcome("refused", reason=str(refusal))
             built.outcomes.update(dict.fromkeys(step.match.samplers, refused))
             continue
-        b.output(lowered.value, root.output[0])
-        built.edits.append(Edit(scope, step.match.root, b.take()))
+        built.edits.append(
+            Edit(scope, step.match.root, writer.write(lowered.value, root.output[0], name))
+        )
         results.append(replace(description.result, name=root.output[0]))
-        done.append((step, lowered.method, b.prefix if step.action == "fused" else None))
+        done.append((step, lowered.method, name if step.action == "fused" else None))
     if built.outcomes or not done:
         return Built(outcomes=built.outcomes)
 
-    sizes = validate([node for e in built.edits for node in e.nodes], b.inputs, results, opset)
+    sizes = validate(
+        [node for e in built.edits for node in e.nodes],
+        list(writer.inputs.values()),
+        results,
+        opset,
+    )
     for (step, method, block), edit in zip(done, built.edits):
         each = [sizes.get(name) for node in edit.nodes for name in node.output]
         largest = None if None in each else max(filter(None, each), default=0)
         outcome = Outcome(step.action, method, block, len(edit.nodes), largest)
         built.outcomes.update(dict.fromkeys(step.match.samplers, outcome))
-    return replace(built, reads=[tensor.name for tensor in b.inputs])
+    return replace(built, reads=list(writer.inputs))

@@ -1,21 +1,106 @@
-"""Read an image at pixel positions and sum with weights: the core of every lowering."""
+"""Read an image at pixel positions and sum with weights: the core of every lowering.
+
+    y[n, h, p, c] = Σ over g of  weight[n, h, p, g] · X[n, h, c](position[n, h, p, g])
+
+The letters name axes throughout: n the batch, h heads or groups that have an image each, c the
+channels, s an image's pixels, p the points, g the terms of a point, and r its coordinates.
+"""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from gsrewrite.emit.builder import Size, Value
+from gsrewrite.emit.builder import Builder
+from gsrewrite.emit.labelled import Labelled, label
+from gsrewrite.emit.value import Operand, Size, Value, known, multiply, quotient
+
+Mode = Literal["linear", "nearest", "cubic"]
+Padding = Literal["zeros", "border", "reflection"]
+TAPS: dict[Mode, int] = {
+    "nearest": 1,
+    "linear": 2,
+    "cubic": 4,
+}  # pixels that a point reads per axis
+
+
+@dataclass(frozen=True)
+class Axis:
+    """An axis of an image, read at the pixel position coordinate·scale + shift."""
+
+    size: Size
+    scale: Operand = 1
+    shift: Operand = 0
+
+
+@dataclass(frozen=True)
+class Level:
+    """One of the images that lie end to end along s."""
+
+    axes: tuple[Axis, ...]  # innermost first, as coordinates are: x, y, z
+    terms: Size = 1  # how many of a point's terms read it
+    start: Size = 0
+
+    @property
+    def sizes(self) -> list[Size]:
+        """Outermost first, as in a shape."""
+        return [axis.size for axis in reversed(self.axes)]
+
+    @property
+    def pixels(self) -> Size:
+        pixels: Size = multiply(self.sizes)
+        return pixels
+
+
+@dataclass(frozen=True)
+class Filters:
+    """A matrix (taps·C, outputs) that turns each run of `taps` points into one."""
+
+    matrix: Value
+    taps: int
+    outputs: Size
+
+    def apply(self, rows: Value, images: Size, points: Size, channels: Size) -> Value:
+        return rows.reshape(images, quotient(points, self.taps), channels * self.taps) @ self.matrix
+
+    def result(self, rows: Value, s: "Sampling") -> Labelled:
+        at = s.coordinates
+        return label(rows, n=at["n"], h=at["h"], p=quotient(at["p"], self.taps), c=self.outputs)
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """With more than one term, a tap outside is read and given weight 0, so X must be finite."""
+
+    image: Labelled  # n, h, c, s
+    levels: tuple[Level, ...]
+    coordinates: Labelled  # n, h, p, g, r
+    dtype: int  # of the result
+    mode: Mode = "linear"
+    padding: Padding | Literal["margin"] = "zeros"  # margin: X has zeros around it that taps fit in
+    aligned: bool = False  # reflection is about the edge pixels' centres, not their outer edges
+    weights: Labelled | None = None  # n, h, p, g
+    filters: Filters | None = None
+
+    @property
+    def builder(self) -> Builder:
+        return self.image.value.builder
+
+    @property
+    def rank(self) -> int:
+        return len(self.levels[0].axes)
+
+    @property
+    def reads(self) -> int:
+        """The pixels that one point reads, with a dynamic number of terms taken as 1."""
+        terms = known(self.coordinates["g"]) or 1
+        return terms * int(TAPS[self.mode] ** self.rank)
+
+
+class Samples(NamedTuple):
+    result: Labelled  # n, h, p, c
+    method: str
+    filtered: bool = False  # the form has applied the filters itself
 
 
 class Lowered(NamedTuple):
     value: Value
     method: str  # in words, for the report
-
-
-@dataclass(frozen=True)
-class Workload:
-    """An image (batch, channels, *sizes), read at `points` places per image."""
-
-    batch: Size
-    channels: Size
-    sizes: tuple[Size, ...]
-    points: Size

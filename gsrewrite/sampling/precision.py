@@ -5,10 +5,22 @@ import math
 import numpy as np
 from onnx.helper import tensor_dtype_to_np_dtype
 
-from gsrewrite.emit.builder import Builder, Size, Value
+from gsrewrite.emit.builder import Builder
 from gsrewrite.emit.profile import Profile
+from gsrewrite.emit.value import Size, Value
 from gsrewrite.errors import Refusal
-from gsrewrite.model.tensors import FLOAT32, FLOAT64, INT32, INT64, INTEGERS, LONGS, SHORTS, Tensor
+from gsrewrite.model.tensors import (
+    BYTES,
+    FLOAT32,
+    FLOAT64,
+    INT32,
+    INT64,
+    INTEGERS,
+    LONGS,
+    SHORTS,
+    Tensor,
+    bits,
+)
 
 NEEDS_FLOAT64 = {FLOAT64, INT32} | SHORTS | LONGS
 
@@ -39,13 +51,29 @@ def copy_type(b: Builder, image: Tensor) -> int:
     return INT32 if image.dtype in SHORTS | {INT32} else real_type(b, image)
 
 
-def restore(total: Value, dtype: int) -> Value:
-    """Cast a weighted sum to the image's type. Integers are truncated, and saturate."""
-    if dtype in INTEGERS and total.dtype not in INTEGERS:
-        real = np.finfo(tensor_dtype_to_np_dtype(total.dtype))
-        whole = np.iinfo(tensor_dtype_to_np_dtype(dtype))
-        top = real.dtype.type(whole.max)
-        top = top if int(top) <= whole.max else np.nextafter(top, real.dtype.type(0))
-        # Weights that sum to just under 1 must not turn a flat 255 into 254.
-        total = (total * float(1 + 8 * real.eps)).at_least(whole.min).at_most(float(top))
-    return total.cast(dtype)
+def resolves(dtype: int, real: int) -> bool:
+    """Whether a weighted sum of these integers is off by much less than 1 in that float type."""
+    return dtype in BYTES | SHORTS or (real == FLOAT64 and bits(dtype) <= 32)
+
+
+def restore(total: Value, dtype: int, nearest: Value | None = None) -> Value:
+    """Cast a weighted sum to the image's type. Integers are truncated, and saturate.
+
+    Weights sum to 1 only nearly, which must not turn a flat 255 into 254. Where the float type
+    `resolves` the integers, a nudge does that. Elsewhere, a sum that rounding cannot tell from the
+    `nearest` pixel is that pixel.
+    """
+    if dtype not in INTEGERS or total.dtype in INTEGERS:
+        return total.cast(dtype)
+    real = np.finfo(tensor_dtype_to_np_dtype(total.dtype))
+    whole, slack = np.iinfo(tensor_dtype_to_np_dtype(dtype)), float(16 * real.eps)
+    top = real.dtype.type(whole.max)
+    top = top if int(top) <= whole.max else np.nextafter(top, real.dtype.type(0))
+    nudged = total if nearest else total * (1 + slack)
+    result = nudged.at_least(whole.min).at_most(float(top))
+    if nearest is None:
+        return result.cast(dtype)
+    differs = abs(total - nearest.cast(total.dtype)) > abs(total) * slack
+    return total.builder.node(
+        "Where", [differs, result.cast(nearest.dtype), nearest], nearest.dtype
+    )[0].cast(dtype)

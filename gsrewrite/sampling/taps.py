@@ -1,171 +1,211 @@
-"""One axis at a time: from a pixel position to the pixels it reads and their weights."""
+"""From coordinates to the pixels that each point reads, and their weights. All axes go together.
 
-import itertools
+    position = coordinate·scale + shift = whole + fraction
+    pixel    = padding(whole + step)          for each step of the mode
+    weight   = kernel(fraction)               and 0 outside, if the padding is zeros
+
+Tensors here are (taps, axes, terms, points): the long axis is last, where it is fast.
+"""
+
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+
+import numpy as np
 
 from gsrewrite.emit import quirks
-from gsrewrite.emit.builder import Operand, Size, Value, add, cast, multiply, stride
+from gsrewrite.emit.builder import Builder
+from gsrewrite.emit.quirks import Quirk
+from gsrewrite.emit.value import Operand, Size, Value, cast, known
+from gsrewrite.sampling import Axis, Level, Mode, Sampling
 
-Mode = Literal["linear", "nearest", "cubic"]
-Padding = Literal["zeros", "border", "reflection"]
-
-MARGIN = 2  # zeros at each end of a padded axis; even, so that it keeps ties even
+STEPS: dict[Mode, tuple[int, ...]] = {"nearest": (0,), "linear": (0, 1), "cubic": (-1, 0, 1, 2)}
+# Each step's weight as a polynomial in the fraction, highest power first. Keys' kernel, a = -0.75.
+KERNELS: dict[Mode, Sequence[Sequence[float]]] = {
+    "linear": [(-1, 1), (1, 0)],
+    "cubic": [
+        (-0.75, 1.5, -0.75, 0),
+        (1.25, -2.25, 0, 1),
+        (-1.25, 1.5, 0.75, 0),
+        (0.75, -0.75, 0, 0),
+    ],
+}
+FARTHEST = 2**22  # pixels: a reflection from beyond has no fraction left in float32
 FLOAT16_EXACT = 2048  # float16 holds every whole number up to here
 
 
 @dataclass(frozen=True)
-class Axis:
-    """An axis of the image, read at pixel position coordinate·scale + shift."""
+class Frame:
+    """The axes of some levels, with pixels counted from an origin of each axis's own."""
 
-    size: Size
-    coordinate: Value
-    scale: Operand = 1
-    shift: float | Value = 0
-    padding: Padding = "zeros"
-    aligned: bool = False
-    margin: int = 0  # zeros that the table holds at each end, in place of coverage
+    builder: Builder
+    levels: Sequence[Level]
+    dtype: int
+    origin: Callable[[Axis], Operand]
+
+    def each(self, entry: Callable[[Axis], Operand]) -> Operand:
+        """One number for each term and axis, to broadcast over the points."""
+        return self.table(
+            [[entry(axis) for axis in level.axes] for level in self.levels], self.dtype
+        )
+
+    def table(self, rows: Sequence[Sequence[Operand]], dtype: int) -> Operand:
+        """The same from a row for each level."""
+        b, width = self.builder, len(rows[0])
+        counts = [level.terms for level in self.levels] if len(rows) > 1 else [1]
+        if known(*counts):
+            terms = [row for row, count in zip(rows, counts) for _ in range(known(count))]
+            entries = [entry for column in zip(*terms) for entry in column]
+            return b.array(entries, (1, width, len(terms), 1), dtype)
+        parts = (b.vector(row, dtype).reshape(1, width, 1, 1) for row in rows)
+        return b.concat([part.expand(1, width, count, 1) for part, count in zip(parts, counts)], 2)
+
+    def first(self, axis: Axis) -> Operand:
+        return 0 - self.origin(axis)
+
+    def last(self, axis: Axis) -> Operand:
+        return cast(axis.size, self.dtype) - 1 - self.origin(axis)
+
+    def clamp(self, pixel: Value, after_first: int = 0, after_last: int = 0) -> Value:
+        pixel = pixel.at_least(self.each(lambda axis: self.first(axis) + after_first))
+        return pixel.at_most(self.each(lambda axis: self.last(axis) + after_last))
 
     @property
-    def position(self) -> Value:
-        return self.coordinate * self.scale + self.shift
-
-    @property
-    def length(self) -> Size:
-        """The axis's size in the table."""
-        return self.size + 2 * self.margin
+    def exact_in_float16(self) -> bool:
+        ends = [
+            end(a) for level in self.levels for a in level.axes for end in (self.first, self.last)
+        ]
+        return all(not isinstance(end, Value) and abs(end) <= FLOAT16_EXACT for end in ends)
 
 
 @dataclass(frozen=True)
-class Tap:
-    index: Value  # an integer in [0, length - 1], whatever the position was
-    weight: Operand = 1
+class Position:
+    frame: Frame
+    whole: Value  # finite, whatever the coordinate was
+    fraction: Value
 
 
 @dataclass(frozen=True)
 class Taps:
-    taps: list[Tap]
-    coverage: Value | None = None  # for zeros padding: 0 where no tap is inside the image
+    frame: Frame
+    pixel: Value  # a whole number inside the image
+    weight: Value | None  # None if all are 1
+    trusted: bool  # the pixel is inside even if this was computed in float16
+    steps: Sequence[int] = ()  # if given, `pixel` is one, and the taps lie these steps from it
 
 
-def nearest(axis: Axis, index_type: int) -> Taps:
-    if axis.padding != "zeros":
-        return Taps([Tap(_index(axis, _pad(axis, axis.position).round(), index_type))])
-    wanted = axis.position.round() + axis.margin
-    pixel = _clamp(axis, wanted)
-    coverage = None if axis.margin else _coverage(wanted, pixel)
-    return Taps([Tap(_index(axis, pixel, index_type))], coverage)
+def taps(s: Sampling, coordinates: Value) -> Taps:
+    if s.mode == "nearest":
+        return _nearest(coordinates, s.levels, s.padding, s.aligned)
+    steps, reflects = STEPS[s.mode], s.padding == "reflection"
+    if s.padding == "margin":  # far outside, all taps are in the margin
+        at = position(coordinates, s.levels, steps[0], -steps[-1])
+        whole = (
+            at.frame.clamp(at.whole, -steps[0], -steps[-1])
+            if s.builder.suffers(Quirk.DEMOTES)
+            else at.whole
+        )
+        return Taps(at.frame, whole, weights(at.fraction, s.mode), at.frame.exact_in_float16, steps)
+    reach = FARTHEST if reflects else steps[-1] + 1
+    at = position(coordinates, s.levels, reach, reach)
+    wanted, weight = at.whole + along_taps(coordinates, steps), weights(at.fraction, s.mode)
+    if reflects:
+        return Taps(at.frame, _reflect(at.frame, wanted, s.aligned), weight, trusted=False)
+    pixel = at.frame.clamp(wanted)
+    if s.padding == "zeros":
+        beyond = abs(wanted - pixel)  # 0 inside, and at least 1 outside
+        weight = (
+            (weight - beyond).at_least(0)
+            if s.mode == "linear"
+            else weight * (1 - beyond).at_least(0)
+        )
+    return Taps(at.frame, pixel, weight, at.frame.exact_in_float16)
 
 
-def linear(axis: Axis, index_type: int) -> Taps:
-    if axis.margin:
-        return _linear_with_margin(axis, index_type)
-    position = axis.position
-    padded = _pad(axis, position)
-    # Up to a pixel outside, both taps are the edge pixel, which fades out with the distance.
-    coverage = _coverage(position, padded) if axis.padding == "zeros" else None
-    total = 1 if coverage is None else coverage
-    if axis.size == 1:
-        return Taps([Tap(_index(axis, padded, index_type), total)], coverage)
-    upper = padded - padded.floor()  # 0 wherever total is below 1
-    taps = [
-        Tap(_index(axis, padded.floor(), index_type), total - upper),
-        Tap(_index(axis, padded.ceil(), index_type), upper),
-    ]
-    return Taps(taps, coverage)
+def position(coordinates: Value, levels: Sequence[Level], below: int, above: int) -> Position:
+    """Positions are clamped to so many pixels below the first and above the last, NaN too."""
+    b, dtype = coordinates.builder, coordinates.dtype
+    demotes = b.suffers(Quirk.DEMOTES)
+    # Numbers near 0 are the finest. Where that does not matter, a clamp at 0 is the cheapest.
+    origin = _nearest_to_shift if demotes or below == FARTHEST else lambda _: -below
+    frame = Frame(b, levels, dtype, origin)
+
+    def shift(axis: Axis) -> Operand:
+        return axis.shift - frame.origin(axis)
+
+    def low(axis: Axis) -> Operand:
+        return frame.first(axis) - below
+
+    def top(axis: Axis) -> Operand:
+        return frame.last(axis) + above
+
+    if not demotes or all(_excess(axis) == 0 for level in levels for axis in level.axes):
+        exact = coordinates * frame.each(lambda axis: axis.scale) + frame.each(shift)
+        exact = exact.within(frame.each(low), frame.each(top))
+        return Position(frame, exact.floor(), exact - exact.floor())
+
+    # In float16, a product as large as the position loses more than the coordinate ever held. So
+    # scale by the nearest power of 2, which is exact, and add the excess to the fraction alone.
+    def before_excess(bound: Callable[[Axis], Operand]) -> Operand:
+        return frame.each(lambda axis: (bound(axis) - shift(axis)) / (1 + _excess(axis)))
+
+    coarse = coordinates * frame.each(lambda axis: axis.scale / (1 + _excess(axis)))
+    coarse = coarse.within(before_excess(low), before_excess(top))
+    rest = coarse - coarse.floor() + frame.each(shift) + coarse * frame.each(_excess)
+    return Position(frame, coarse.floor() + rest.floor(), rest - rest.floor())
 
 
-def _linear_with_margin(axis: Axis, index_type: int) -> Taps:
-    """Far outside, both taps land in the margin, so nothing needs a mask."""
-    # Without its last pixel, the axis has room for the upper tap.
-    short = replace(axis, size=axis.length - 1, shift=axis.shift + axis.margin, margin=0)
-    position = _clamp(short, short.position)
-    lower = _index(short, position, index_type)  # the cast rounds down
-    upper = position - lower.cast(position.dtype)
-    return Taps([Tap(lower, 1 - upper), Tap(lower + 1, upper)])
+def along_taps(like: Value, numbers: Sequence[float]) -> Operand:
+    return like.builder.array(numbers, (len(numbers), 1, 1, 1), like.dtype)
 
 
-def cubic(axis: Axis, index_type: int) -> Taps:
-    position = axis.position
-    if axis.padding != "reflection":
-        position = quirks.floorable(position, cast(axis.size + 2, position.dtype))
-    base = position.floor()
-    t = (position - base).positive()  # an infinite position leaves NaN here
-    s = 1 - t
-    # Keys' kernel with a = -0.75, at distances 1 + t, t, s and 1 + s.
-    edge = t * s * -0.75
-    weights = [edge * s, _cubic_near(t), _cubic_near(s), edge * t]
-    masked = axis.padding == "zeros" and not axis.margin
-    taps = []
-    for step, weight in zip((-1, 0, 1, 2), weights):
-        wanted = base + (step + axis.margin)
-        pixel = _pad(axis, wanted)
-        inside = _coverage(wanted, pixel) if masked else 1
-        taps.append(Tap(_index(axis, pixel, index_type), weight * inside))
-    return Taps(taps, _coverage(position, _clamp(axis, position), reach=2) if masked else None)
+def _nearest_to_shift(axis: Axis) -> Operand:
+    return axis.shift.floor() if isinstance(axis.shift, Value) else round(axis.shift)
 
 
-TAPS: dict[Mode, Callable[[Axis, int], Taps]] = {
-    "nearest": nearest,
-    "linear": linear,
-    "cubic": cubic,
-}
+def _excess(axis: Axis) -> float:
+    """By what share the scale exceeds the nearest power of 2, or 0 if that is not known."""
+    if isinstance(axis.scale, Value) or not axis.scale:
+        return 0
+    mantissa = abs(math.frexp(np.float32(axis.scale))[0])
+    return (mantissa if mantissa > 0.75 else 2 * mantissa) - 1
 
 
-def corners(
-    axes: Sequence[Axis], mode: Mode, index_type: int, starts: Value | int, step: Size = 1
-) -> Taps:
-    """Take every combination of the axes' taps. Pixel p of an image is at starts + p·step."""
-    per_axis = [TAPS[mode](axis, index_type) for axis in axes]
-    lengths = [axis.length for axis in axes]
-    strides = [stride(index_type, step, *lengths[a + 1 :]) for a in range(len(axes))]
-    taps = []
-    for corner in itertools.product(*(axis.taps for axis in per_axis)):
-        index = add([starts, *(tap.index * each for tap, each in zip(corner, strides))])
-        taps.append(Tap(index, multiply(tap.weight for tap in corner)))
-    coverages = [axis.coverage for axis in per_axis if axis.coverage is not None]
-    return Taps(taps, multiply(coverages) if coverages else None)
+def weights(x: Value, mode: Mode) -> Value:
+    first, second, *others = (along_taps(x, column) for column in zip(*KERNELS[mode]))
+    total = x * first + second
+    for coefficient in others:
+        total = total * x + coefficient
+    return total
 
 
-def tap_count(axes: Sequence[Axis], mode: Mode) -> int:
-    """How many pixels one point reads."""
-    each = {"nearest": 1, "linear": 2, "cubic": 4}[mode]
-    return math.prod(1 if mode == "linear" and axis.size == 1 else each for axis in axes)
+def _reflect(frame: Frame, pixel: Value, aligned: bool) -> Value:
+    """Wrap whole pixels into one period about the origin, then mirror that at both edges."""
+    edge = 0 if aligned else 1
+    period = frame.each(lambda axis: _period(axis.size, aligned, frame.dtype))
+    pixel = pixel - (pixel / period + 0.5).floor() * period
+    pixel = pixel.at_least(frame.each(lambda axis: 2 * frame.first(axis) - edge) - pixel)
+    return pixel.at_most(frame.each(lambda axis: 2 * frame.last(axis) + edge) - pixel)
 
 
-def _cubic_near(distance: Value) -> Value:
-    return (distance * 1.25 - 2.25) * distance * distance + 1
+def _period(size: Size, aligned: bool, dtype: int) -> Operand:
+    """A single pixel has any period."""
+    period = cast(2 * (size - int(aligned)), dtype)
+    return period.at_least(1) if isinstance(period, Value) else max(period, 1)
 
 
-def _pad(axis: Axis, position: Value) -> Value:
-    """Bring any position, NaN included, into [0, length - 1]."""
-    return _clamp(axis, _reflect(axis, position) if axis.padding == "reflection" else position)
-
-
-def _clamp(axis: Axis, position: Value) -> Value:
-    return position.positive().at_most(cast(axis.length - 1, position.dtype))
-
-
-def _reflect(axis: Axis, position: Value) -> Value:
-    """Fold into [0, size - 1] if aligned, else into [-0.5, size - 0.5]."""
-    low, span = (0.0, axis.size - 1) if axis.aligned else (-0.5, axis.size)
-    period = cast(span * 2, position.dtype)
-    if period == 0:
-        return position
-    distance = position - low
-    return abs(distance - (distance / period + 0.5).floor() * period) + low
-
-
-def _coverage(wanted: Value, clamped: Value, reach: int = 1) -> Value:
-    """`reach` inside the image, falling to 0 at `reach` pixels outside."""
-    return (reach - abs(wanted - clamped)).positive()
-
-
-def _index(axis: Axis, pixel: Value, index_type: int) -> Value:
-    """Cast a clamped position to an integer that stays in range even in a float16 copy."""
-    index, last = pixel.cast(index_type), axis.length - 1
-    if isinstance(last, int) and last <= FLOAT16_EXACT:
-        return index
-    return index.at_least(0).at_most(cast(last, index_type))
+def _nearest(coordinates: Value, levels: Sequence[Level], padding: str, aligned: bool) -> Taps:
+    """Rounding decides ties, so nothing here is reordered."""
+    b, dtype = coordinates.builder, coordinates.dtype
+    frame = Frame(b, levels, dtype, lambda _: 0)
+    exact = coordinates * frame.each(lambda axis: axis.scale) + frame.each(lambda axis: axis.shift)
+    if padding == "reflection":
+        low, period = 0 if aligned else -0.5, frame.each(lambda a: _period(a.size, aligned, dtype))
+        exact = abs(exact - low - ((exact - low) / period + 0.5).floor() * period) + low
+    wanted = quirks.floorable(exact, frame.each(frame.last) + 1).round()
+    if padding != "zeros":
+        return Taps(frame, wanted.within(0, frame.each(frame.last)), None, frame.exact_in_float16)
+    frame = replace(frame, origin=lambda _: -1)
+    wanted = (wanted + 1).within(0, frame.each(lambda axis: frame.last(axis) + 1))
+    pixel = frame.clamp(wanted)
+    return Taps(frame, pixel, 1 - abs(wanted - pixel), frame.exact_in_float16)

@@ -1,26 +1,61 @@
-"""Cutting a long run of points, so that the work on each part stays in a CPU's cache."""
+"""Cut the work into parts that stay in a CPU's cache, or that bound its memory."""
 
-import math
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
-from gsrewrite.emit.builder import Size
-from gsrewrite.emit.profile import Tuning
+from gsrewrite.emit.builder import Builder
+from gsrewrite.emit.value import Size, Value, known
 
-
-def tile(tuning: Tuning, images: Size, points: Size, per_point: int, most: int) -> tuple[Size, ...]:
-    """Cut a run of images × points into nearly equal parts whose work stays in a CPU's cache."""
-    if known(images):  # otherwise, cut as for one image
-        images, points = 1, images * points
-    count = min(known(points) * per_point // tuning.tile, known(points), most) if tuning.tile else 0
-    if count < 3:  # cutting and joining costs more than it saves
-        return (images * points,)
-    total = known(points)
-    return tuple(images * (total * (i + 1) // count - total * i // count) for i in range(count))
+MODEL_BUDGET = 1000  # nodes that all the tiles of a model may add, since each costs time to load
+FEWEST = 4  # tiles that a sampler gets, if it needs them, whatever the budget says
 
 
-def describe(tiles: tuple[Size, ...]) -> str:
-    return f", {len(tiles)} tiles" if len(tiles) > 1 else ""
+@dataclass(frozen=True)
+class Tiles:
+    """Each group of images is cut into the same runs of points."""
+
+    images: Sequence[Size]
+    points: Sequence[Size]
+
+    def __str__(self) -> str:
+        count = len(self.images) * len(self.points)
+        return f", {count} tiles" if count > 1 else ""
+
+    def map(
+        self,
+        work: Callable[..., Value],
+        tensors: Sequence[Value],
+        axis: int,
+        result_axis: int,
+        per_image: Sequence[Value] = (),
+    ) -> Value:
+        """Join work(images, points, *parts of per_image, *parts of tensors) of each tile.
+
+        Images lie along `axis` and points along the next, and in a result from `result_axis` on.
+        """
+        b, groups = tensors[0].builder, []
+        by_group = (tensor.split(axis, self.images) for tensor in (*per_image, *tensors))
+        for images, *parts in zip(self.images, *by_group):
+            whole = parts[: len(per_image)]
+            runs = zip(self.points, *(x.split(axis + 1, self.points) for x in parts[len(whole) :]))
+            results = [work(images, points, *whole, *run) for points, *run in runs]
+            groups.append(b.concat(results, result_axis + 1))
+        return b.concat(groups, result_axis)
 
 
-def known(*sizes: Size) -> int:
-    """The product of the sizes, or 0 if any is dynamic."""
-    return math.prod(size if isinstance(size, int) else 0 for size in sizes)
+def cut(b: Builder, images: Size, points: Size, per_point: int, nodes: int, unit: int = 1) -> Tiles:
+    """Tiles of `nodes` nodes each, in whole units of points. A dynamic batch counts as 1."""
+    tuning, rows = b.profile.tuning, known(images)
+    wanted = -(-(rows or 1) * known(points) * per_point // tuning.tile)
+    count = min(wanted, tuning.most_tiles, max(FEWEST, int(MODEL_BUDGET * b.share / nodes)))
+    if count < 2:
+        return Tiles([images], [points])
+    groups = min(count, rows or 1)
+    runs = [unit * run for run in _parts(known(points) // unit, count // groups)]
+    return Tiles(_parts(rows, groups) if rows else [images], runs)
+
+
+def _parts(total: int, count: int) -> list[int]:
+    bounds = sorted({total * part // count for part in range(count + 1)})
+    return [stop - start for start, stop in itertools.pairwise(bounds)]

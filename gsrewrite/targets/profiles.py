@@ -1,4 +1,4 @@
-"""What each runtime can do, as data. docs/targets.md says how each entry is known."""
+"""The table of targets. docs/targets.md says how each entry is known."""
 
 from collections.abc import Iterable
 
@@ -6,87 +6,106 @@ from onnx import TensorProto
 
 from gsrewrite.emit.profile import Profile, Tuning
 from gsrewrite.emit.quirks import Quirk
-from gsrewrite.limits import OLDEST_OPSET
 from gsrewrite.model.tensors import FLOAT32, FLOAT64, INT32, INT64
 from gsrewrite.targets import native
 from gsrewrite.targets.record import Target
 
 
-def _ops(names: str, types: Iterable[int], since: int = OLDEST_OPSET) -> dict[tuple[str, int], int]:
+def _ops(names: str, types: Iterable[int], since: int = 9) -> dict[tuple[str, int], int]:
     return {(name, dtype): since for name in names.split() for dtype in types}
 
 
 _ANY, _INDEX = TensorProto.DataType.values(), (INT32, INT64)
 _EXACT = "Add Sub Mul Div Greater Where"
-_REAL = f"{_EXACT} Abs Floor Ceil Min Max MatMul"
+_REAL = f"{_EXACT} Abs Floor Ceil Relu MatMul ReduceSum ReduceMax"
 
-_STATIC = (
+_BARE = (
     _ops("Cast Concat Expand Gather Reshape Slice Split Transpose", _ANY)
-    | _ops(_REAL, [FLOAT32])
-    | _ops(f"{_EXACT} Range", _INDEX)
-    | _ops("Min Max", _INDEX, since=12)
+    | _ops(f"{_REAL} Sin Cos Sigmoid Softmax", [FLOAT32])
+    | _ops(_EXACT, _INDEX)
+    | _ops("Range", _INDEX, since=11)
 )
-_DYNAMIC = _STATIC | _ops("Shape", _ANY)
-_DOUBLE = _ops(_REAL, [FLOAT64])
-_ROUND = _ops("Round", [FLOAT32])
+_STATIC = _BARE | _ops("Min Max", [FLOAT32]) | _ops("Min Max", _INDEX, since=12)
+_SHAPE = _ops("Shape", _ANY, since=11)
+_DYNAMIC = _STATIC | _SHAPE
+_DOUBLE = _ops(f"{_REAL} Min Max", [FLOAT64])
+_ROUND = _ops("Round", [FLOAT32], since=11)
 _PAD = _ops("Pad", [FLOAT32])
-_EQUAL = _ops("Equal", [FLOAT32, FLOAT64])  # finds NaN on OpenVINO, which gets Greater wrong there
+_LOOP = _ops("Loop", [INT64], since=11)
 
-
-_ALL_QUIRKS = frozenset(Quirk)
-_QUIRKS = _ALL_QUIRKS - {Quirk.MULTIPLIES_WHERE}
-_GPU = Tuning(rows_from=16, fuses_from=16)
-_ORT = (
-    _DYNAMIC
-    | _DOUBLE
-    | _ROUND
-    | _PAD
-    | _ops("GatherElements", _ANY)
-    | _ops("ThresholdedRelu", [FLOAT32])
-)
+_ORT_QUIRKS = frozenset({Quirk.REQUANTIZES, Quirk.FLOOR_WRAPS})
+_GPU_QUIRKS = frozenset({Quirk.REQUANTIZES, Quirk.DEMOTES})
+_GPU = Tuning(fuses_from=16)
+_PLAIN_CPU = Tuning(rows_from=4, sums_by="halves")
 
 PROFILES = (
     Target(
-        Profile("generic", _DYNAMIC | _DOUBLE | _EQUAL, _ALL_QUIRKS, 63),
+        Profile("generic", _DYNAMIC | _DOUBLE | _LOOP, frozenset(Quirk), 63, _PLAIN_CPU),
         "the runtimes of the conformance suite",
         "run",
         (),
     ),
     Target(
-        Profile("tensorrt", _DYNAMIC | _ROUND, _QUIRKS, tuning=_GPU),
+        Profile("tensorrt", _DYNAMIC | _ROUND, _GPU_QUIRKS, tuning=_GPU),
         "TensorRT 8.5 and later, TensorRT-RTX 1.5 and later",
         "engines built with TensorRT-RTX, not run; the rest read",
         (native.TENSORRT, native.TENSORRT_RTX),
         "tensorrt",
     ),
     Target(
-        Profile("tensorrt-rtx", _DYNAMIC | _ROUND, _QUIRKS, tuning=_GPU),
+        Profile("tensorrt-rtx", _DYNAMIC | _ROUND, _GPU_QUIRKS, tuning=_GPU),
         "TensorRT-RTX 1.5 and later",
         "engines built, not run",
         (native.TENSORRT_RTX,),
         "tensorrt-rtx",
     ),
     Target(
-        Profile("onnxruntime", _ORT, _QUIRKS, 63, Tuning(24, 24, 2**17, 80, True)),
+        Profile(
+            "onnxruntime",
+            _DYNAMIC
+            | _DOUBLE
+            | _ROUND
+            | _PAD
+            | _LOOP
+            | _ops("GatherElements", _ANY, since=11)
+            | _ops("ThresholdedRelu", [FLOAT32], since=10),
+            _ORT_QUIRKS,
+            63,
+            Tuning(
+                rows_from=12,
+                fuses_from=24,
+                tile=2**19,
+                most_tiles=32,
+                matmul_from=320,
+                repeats_up_to=80,
+                sums_by="MatMul",
+                margin=True,
+            ),
+        ),
         "ONNX Runtime 1.19 and later, on the CPU",
         "run",
         (native.ONNXRUNTIME,),
         "onnxruntime",
     ),
     Target(
-        Profile("cuda", _DYNAMIC | _DOUBLE, _QUIRKS, 63, _GPU),
+        Profile("cuda", _DYNAMIC | _DOUBLE | _LOOP, frozenset({Quirk.REQUANTIZES}), 63, _GPU),
         "ONNX Runtime 1.19 and later, CUDA provider",
-        "read, not run",
+        "placed, not run",
         (native.CUDA,),
         "cuda",
     ),
     Target(
         Profile(
             "openvino",
-            _DYNAMIC | _ROUND | _PAD | _EQUAL,
-            _QUIRKS,
-            31,
-            Tuning(24, 16, 2**17, 0, True),
+            _DYNAMIC | _ROUND | _PAD | _LOOP,
+            _GPU_QUIRKS,
+            tuning=Tuning(
+                rows_from=24,
+                fuses_from=16,
+                tile=2**19,
+                most_tiles=32,
+                margin=True,
+            ),
         ),
         "OpenVINO 2026.5, on the CPU",
         "run",
@@ -94,23 +113,30 @@ PROFILES = (
         "openvino",
     ),
     Target(
-        Profile("opencv", _STATIC, _QUIRKS, 24),
+        Profile(
+            "opencv", _STATIC, frozenset({Quirk.REQUANTIZES, Quirk.MISREADS_ROW}), 24, _PLAIN_CPU
+        ),  # it holds integers in float32
         "OpenCV 4.14, static shapes",
         "run",
         (native.OPENCV,),
         "opencv",
     ),
     Target(
-        Profile("tflite", _DYNAMIC, _ALL_QUIRKS),
+        Profile(
+            "tflite",
+            _DYNAMIC,
+            _GPU_QUIRKS | {Quirk.MULTIPLIES_WHERE, Quirk.LOSES_BATCH},
+            tuning=_PLAIN_CPU,
+        ),
         "onnx2tf 2.6 with LiteRT",
         "run",
         (native.TFLITE,),
         "tflite",
     ),
     Target(
-        Profile("webgpu", _DYNAMIC, _QUIRKS, tuning=Tuning(rows_from=16)),
-        "onnxruntime-web 1.31, WebGPU",
-        "run",
+        Profile("webgpu", _BARE | _SHAPE, _GPU_QUIRKS),
+        "onnxruntime-web 1.31 and onnxruntime-ep-webgpu 0.4",
+        "run on a software adapter",
         (native.WEBGPU,),
         "webgpu",
     ),

@@ -24,7 +24,7 @@ from tests.support.targets import PROFILES
     ],
 )
 def test_an_operator_that_the_profile_lacks_is_refused(target, opset, op, dtype):
-    builder = Builder(PROFILES[target].profile, opset, str)
+    builder = Builder(PROFILES[target].profile, opset)
     value = builder.pixels(Tensor("x", dtype, (2,)))
     with pytest.raises(Refusal, match=f"needs {op} .* target {target} lacks"):
         builder.op(op, value, value)

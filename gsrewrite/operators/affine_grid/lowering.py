@@ -1,24 +1,33 @@
-"""AffineGrid: theta times (x, y, z, 1), summed by broadcasting so that no base grid is stored."""
+"""theta times (x, y, z, 1), summed by broadcasting so that no base grid is stored."""
+
+from collections.abc import Sequence
 
 import numpy as np
 
-from gsrewrite.emit import quirks
-from gsrewrite.emit.builder import LONGEST_STORED_RANGE, Builder, Size, Value, multiply
+from gsrewrite.emit.builder import LONGEST_STORED_RANGE, Builder
+from gsrewrite.emit.labelled import Labelled, label
+from gsrewrite.emit.value import Size, Value, multiply
 from gsrewrite.operators.affine_grid.description import AffineGrid
 from gsrewrite.sampling import Lowered
 from gsrewrite.sampling.precision import real_type
 
 
 def lower(b: Builder, affine: AffineGrid) -> Lowered:
+    sizes = [b.entry(affine.size, 2 + axis) for axis in range(affine.rank)]
+    grid = planes(b, affine, sizes)
+    result = grid.arrange("n", "p", "r").reshape(grid["n"], *sizes, affine.rank)
+    return Lowered(result.cast(affine.theta.dtype), "Mul and Add")
+
+
+def planes(b: Builder, affine: AffineGrid, sizes: Sequence[Size]) -> Labelled:
+    """The grid with one plane for each coordinate."""
     dtype, batch, ones = real_type(b, affine.theta), b.size((affine.theta, 0)), [1] * affine.rank
     theta = b.coordinates(affine.theta).cast(dtype).split(2, [1] * (affine.rank + 1))
-    total, *columns = (column.reshape(batch, affine.rank, *ones) for column in reversed(theta))
-    sizes = [b.entry(affine.size, 2 + axis) for axis in range(affine.rank)]
+    total, *columns = (column.reshape(batch * affine.rank, *ones) for column in reversed(theta))
     for axis, (size, column) in enumerate(zip(sizes, columns)):  # outermost first: z, y, x
         centres = _centres(b, size, affine.aligned, dtype)
-        total = total + column * centres.reshape(1, 1, *ones[:axis], size, *ones[axis + 1 :])
-    total = quirks.channels_last(total, batch, affine.rank, sizes, multiply(sizes))
-    return Lowered(total.cast(affine.theta.dtype), "Mul and Add")
+        total = total + column * centres.reshape(1, *ones[:axis], size, *ones[axis + 1 :])
+    return label(total, n=batch, r=affine.rank, p=multiply(sizes))
 
 
 def _centres(b: Builder, size: Size, aligned: bool, dtype: int) -> Value:

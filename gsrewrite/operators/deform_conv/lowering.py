@@ -1,15 +1,18 @@
-"""Deformable convolution: sample every tap of every window, then one matrix product."""
+"""Sample every tap of every window, then multiply by the filters."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from gsrewrite.emit.builder import Builder, multiply, quotient
+from gsrewrite.emit.builder import Builder
+from gsrewrite.emit.labelled import Labelled, label
+from gsrewrite.emit.value import Size, Value, known, multiply, quotient
 from gsrewrite.operators.deform_conv.description import DeformConv
-from gsrewrite.sampling import Lowered, Workload
+from gsrewrite.sampling import Axis, Filters, Level, Lowered, Sampling
 from gsrewrite.sampling.forms import sample
 from gsrewrite.sampling.precision import real_type
-from gsrewrite.sampling.taps import Axis
 
 
 def lower(b: Builder, conv: DeformConv) -> Lowered:
@@ -20,30 +23,53 @@ def lower(b: Builder, conv: DeformConv) -> Lowered:
     )
     batch, outputs = b.size((conv.image, 0), (conv.offset, 0)), b.size((conv.filters, 0))
     depth = b.size((conv.filters, 1))  # input channels per convolution group
-    sizes = tuple(b.size((conv.image, 2 + a)) for a in range(rank))
-    shape = [b.size((conv.offset, 2 + a)) for a in range(rank)]
-    points, ones = multiply(shape), [1] * rank
+    shape = [b.size((conv.offset, 2 + axis)) for axis in range(rank)]
+    level = Level(tuple(Axis(b.size((conv.image, axis))) for axis in range(rank + 1, 1, -1)))
 
-    # Each offset group is an image of its own, read at taps × points places.
-    images, channels = batch * conv.offset_groups, quotient(depth * conv.groups, conv.offset_groups)
-    work = Workload(images, channels, sizes, points * taps)
-    offsets = b.coordinates(conv.offset).cast(dtype).reshape(images, taps, rank, points)
-    places, axes = np.indices(conv.kernel).reshape(rank, 1, taps, *ones), []
-    for a, offset in enumerate(offsets.split(2, ones)):
-        window = b.arange(shape[a], dtype, conv.strides[a])
-        window = window.reshape(1, 1, *ones[:a], shape[a], *ones[a + 1 :])
-        within = b.constant(places[a] * conv.dilations[a] - conv.pads[a], dtype)
-        position = offset.reshape(images, taps, *shape) + within + window
-        axes.append(Axis(sizes[a], position.reshape(images, 1, work.points)))
-
-    image = b.pixels(conv.image).reshape(images, channels, *sizes)
-    columns, method = sample(image, work, axes, "linear", dtype)
+    # Each offset group is an image of its own. With just one, and many channels, the taps of a
+    # window lie side by side, as the rows of a matrix that the filters multiply.
+    each = {"n": batch, "h": conv.offset_groups, "k": taps, "p": multiply(shape)}
+    channels = quotient(depth * conv.groups, conv.offset_groups)
+    in_rows = (
+        conv.groups == conv.offset_groups == 1 and known(channels) >= b.profile.tuning.rows_from
+    )
+    order = "pk" if in_rows else "kp"
+    mask = None
     if conv.mask is not None:
-        columns = columns * b.pixels(conv.mask).cast(dtype).reshape(images, 1, work.points)
+        mask = Labelled(b.pixels(conv.mask).cast(dtype), each).relabel(n="n", h="h", p=order)
+    image = label(b.pixels(conv.image), n=batch, h=conv.offset_groups, c=channels, s=level.pixels)
+    at = label(_positions(b, conv, batch * conv.offset_groups, shape, dtype), r=rank, **each)
+    s = Sampling(image, (level,), at.relabel(r="r", n="n", h="h", p=order), dtype, weights=mask)
+
     filters = b.pixels(conv.filters).cast(dtype)
-    filters = filters.reshape(1, conv.groups, quotient(outputs, conv.groups), depth * taps)
-    total = filters @ columns.reshape(batch, conv.groups, depth * taps, points)
+    if in_rows:
+        matrix = label(filters, o=outputs, c=depth, k=taps).arrange("kc", "o")
+        samples = sample(replace(s, filters=Filters(matrix, taps, outputs)))
+        total = samples.result.arrange("n", "c", "p")
+    else:
+        samples = sample(s)
+        columns = samples.result.arrange("n", "hc", "p").reshape(
+            batch, conv.groups, depth * taps, each["p"]
+        )
+        total = (
+            filters.reshape(1, conv.groups, quotient(outputs, conv.groups), depth * taps) @ columns
+        )
     total = total.reshape(batch, outputs, *shape)
     if conv.bias is not None:
-        total = total + b.pixels(conv.bias).cast(dtype).reshape(1, outputs, *ones)
-    return Lowered(total.cast(conv.image.dtype), f"{method}, MatMul")
+        total = total + b.pixels(conv.bias).cast(dtype).reshape(1, outputs, *[1] * rank)
+    return Lowered(total.cast(conv.image.dtype), f"{samples.method}, filters")
+
+
+def _positions(
+    b: Builder, conv: DeformConv, images: Size, shape: Sequence[Size], dtype: int
+) -> Value:
+    """The window's corner + the tap's place in it + its offset, as (axes·images, taps, *shape)."""
+    rank, taps = len(conv.kernel), math.prod(conv.kernel)
+    offsets = b.coordinates(conv.offset).cast(dtype).reshape(images, taps, rank, multiply(shape))
+    places, positions = np.indices(conv.kernel).reshape(rank, 1, taps, *[1] * rank), []
+    for axis, offset in enumerate(offsets.split(2, [1] * rank)):
+        along = [size if other == axis else 1 for other, size in enumerate(shape)]
+        corner = b.arange(shape[axis], dtype, conv.strides[axis]).reshape(1, 1, *along)
+        place = b.constant(places[axis] * conv.dilations[axis] - conv.pads[axis], dtype)
+        positions.append(offset.reshape(images, taps, *shape) + (corner + place))
+    return b.concat(positions[::-1], 0)

@@ -3,7 +3,7 @@ from dataclasses import dataclass
 
 from gsrewrite.model.tensors import BFLOAT16, FLOAT16, Tensor, either, type_name
 from gsrewrite.operators.record import Description, Use
-from gsrewrite.sampling.taps import Mode, Padding
+from gsrewrite.sampling import Mode, Padding
 
 _STEPS: dict[int, float] = {FLOAT16: 2**-11, BFLOAT16: 2**-8}  # between two numbers just below 1
 _FINE = 1 / 16  # of a pixel: a smaller step is not worth a warning

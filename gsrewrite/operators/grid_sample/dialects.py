@@ -20,7 +20,7 @@ from gsrewrite.operators.contract import (
 )
 from gsrewrite.operators.grid_sample.description import GridSample
 from gsrewrite.operators.record import Dialect, Reading
-from gsrewrite.sampling.taps import Mode, Padding
+from gsrewrite.sampling import Mode, Padding
 
 T = TypeVar("T")
 

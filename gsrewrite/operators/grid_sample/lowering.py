@@ -1,37 +1,64 @@
-"""GridSample: normalised coordinates become pixel positions."""
+"""Normalised coordinates become pixel positions."""
 
-from gsrewrite.emit import quirks
-from gsrewrite.emit.builder import Builder, Size, Value, cast, multiply
+from collections.abc import Sequence
+from dataclasses import replace
+
+from gsrewrite.emit.builder import Builder
+from gsrewrite.emit.labelled import Labelled, label
+from gsrewrite.emit.value import Size, cast, multiply
+from gsrewrite.model.tensors import INTEGERS, Tensor
 from gsrewrite.operators.grid_sample.description import GridSample
-from gsrewrite.sampling import Lowered, Workload
+from gsrewrite.sampling import Axis, Level, Lowered, Mode, Padding, Sampling
 from gsrewrite.sampling.forms import sample
-from gsrewrite.sampling.precision import copy_type, real_type, restore
-from gsrewrite.sampling.taps import Axis
+from gsrewrite.sampling.precision import copy_type, real_type, resolves, restore
 
 
 def lower(b: Builder, sampler: GridSample) -> Lowered:
-    batch, channels = b.size((sampler.image, 0), (sampler.grid, 0)), b.size((sampler.image, 1))
-    sizes = tuple(b.size((sampler.image, 2 + a)) for a in range(sampler.rank))
-    shape = [b.size((sampler.grid, a)) for a in sampler.point_axes]
-    points = multiply(shape)
+    batch = b.size((sampler.image, 0), (sampler.grid, 0))
+    points = [b.size((sampler.grid, axis)) for axis in sampler.point_axes]
+    grid = b.coordinates(sampler.grid).cast(real_type(b, sampler.image, sampler.grid))
+    layout = {"n": batch, "p": multiply(points), "r": sampler.rank}
+    order = "nrp" if sampler.grid_axis == 1 else "npr"
+    at = Labelled(grid / sampler.grid_span, {letter: layout[letter] for letter in order})
+    return sample_grid(sampler.image, at, points, sampler.mode, sampler.padding, sampler.aligned)
 
-    grid = (
-        b.coordinates(sampler.grid).cast(real_type(b, sampler.image, sampler.grid))
-        / sampler.grid_span
-    )
-    if sampler.grid_axis == 1:
-        grid = grid.reshape(batch, sampler.rank, 1, points)
-    else:  # arithmetic over a last axis of 2 or 3 is slow
-        grid = quirks.swapped(grid, 1, batch * points, sampler.rank)
-    xyz = [part.reshape(batch, 1, points) for part in grid.split(1, [1] * sampler.rank)]
-    axes = [_axis(sampler, size, coordinate) for size, coordinate in zip(sizes, reversed(xyz))]
 
-    dtype = (
-        copy_type(b, sampler.image) if sampler.mode == "nearest" else real_type(b, sampler.image)
-    )
-    work = Workload(batch, channels, sizes, points)
-    total, method = sample(b.pixels(sampler.image), work, axes, sampler.mode, dtype)
-    return Lowered(restore(total, sampler.image.dtype).reshape(batch, channels, *shape), method)
+def sample_grid(
+    x: Tensor,
+    grid: Labelled,
+    points: Sequence[Size],
+    mode: Mode,
+    padding: Padding,
+    aligned: bool,
+    maps: Sequence[tuple[float, float]] = (),
+) -> Lowered:
+    """Sample x (N, C, *sizes). `maps` has the (scale, shift) that each axis's grid lacks."""
+    b, dtype = grid.value.builder, grid.value.dtype
+    sizes = [b.size((x, axis)) for axis in range(len(x.dims) - 1, 1, -1)]
+    image = label(b.pixels(x), n=grid["n"], c=b.size((x, 1)), s=multiply(sizes))
+    axes = [
+        pixel_axis(size, aligned, dtype, *scaled)
+        for size, scaled in zip(sizes, maps or [(1, 0)] * len(sizes))
+    ]
+    s = Sampling(image, (Level(tuple(axes)),), grid, real_type(b, x), mode, padding, aligned)
+    if mode == "nearest":  # rounding decides ties, so keep PyTorch's order of operations
+        axes = [replace(axis, shift=0 if aligned else -0.5) for axis in axes]
+        grid = Labelled(grid.value + 1, grid.sizes)
+        s = replace(s, levels=(Level(tuple(axes)),), coordinates=grid, dtype=copy_type(b, x))
+
+    samples, shape = sample(s), (image["n"], image["c"], *points)
+    total, nearest = samples.result.arrange("n", "c", "p").reshape(*shape), None
+    if x.dtype in INTEGERS and mode != "nearest" and not resolves(x.dtype, s.dtype):
+        copies = sample(replace(s, mode="nearest", dtype=copy_type(b, x))).result
+        nearest = copies.arrange("n", "c", "p").reshape(*shape)
+    return Lowered(restore(total, x.dtype, nearest), samples.method)
+
+
+def pixel_axis(size: Size, aligned: bool, dtype: int, scale: float = 1, shift: float = 0) -> Axis:
+    """-1 and 1 are the centres of the edge pixels if aligned, else their outer edges."""
+    middle = cast(size - 1, dtype) * 0.5
+    half = middle if aligned else cast(size, dtype) * 0.5
+    return Axis(size, half * scale, middle + half * shift if shift else middle)
 
 
 def standard_node(b: Builder, sampler: GridSample) -> Lowered:
@@ -40,19 +67,8 @@ def standard_node(b: Builder, sampler: GridSample) -> Lowered:
     if sampler.grid_axis == 1:
         grid = grid.transpose(0, *sampler.point_axes, 1)
     options = {"mode": sampler.mode_name(b.opset), "padding_mode": sampler.padding}
-    attributes = options | {"align_corners": int(sampler.aligned)}
-    (result,) = b.append(
-        "GridSample", [b.pixels(sampler.image), grid], sampler.image.dtype, 1, attributes
+    inputs = [b.pixels(sampler.image), grid]
+    (result,) = b.unchecked(
+        "GridSample", inputs, sampler.image.dtype, 1, **options, align_corners=int(sampler.aligned)
     )
     return Lowered(result, "standard GridSample")
-
-
-def _axis(sampler: GridSample, size: Size, g: Value) -> Axis:
-    """-1 and 1 are the centres of the edge pixels if aligned, else their outer edges."""
-    middle = cast(size - 1, g.dtype) * 0.5
-    scale = middle if sampler.aligned else cast(size, g.dtype) * 0.5
-    if sampler.mode == "nearest":  # rounding decides ties, so keep PyTorch's order of operations
-        return Axis(
-            size, g + 1, scale, 0 if sampler.aligned else -0.5, sampler.padding, sampler.aligned
-        )
-    return Axis(size, g, scale, middle, sampler.padding, sampler.aligned)

@@ -1,21 +1,26 @@
 """The ways to compute samples, and the choice among them.
 
-A form is a module with `applies`, `cost` and `build`. It gets each axis's positions, and owns its
-layout and its tiles.
+A form is a module with `applies`, `cost` (its rank among those that apply) and `build`. It gets
+coordinates, not indices, and owns its layout and its tiles.
 """
 
-from collections.abc import Sequence
+from gsrewrite.errors import Refusal
+from gsrewrite.sampling import Samples, Sampling
+from gsrewrite.sampling.forms import elements, rows
 
-from gsrewrite.emit.builder import Value
-from gsrewrite.sampling import Lowered, Workload
-from gsrewrite.sampling.forms import flat, planes, rows
-from gsrewrite.sampling.taps import Axis, Mode, tap_count
-
-FORMS = (flat, planes, rows)
+FORMS = (elements, rows)
 
 
-def sample(image: Value, work: Workload, axes: Sequence[Axis], mode: Mode, dtype: int) -> Lowered:
-    """Sample image (N, C, *sizes) at coordinates (N, 1, P), giving (N, C, P) of type `dtype`."""
-    able = (form for form in FORMS if form.applies(image.builder, work, tap_count(axes, mode)))
-    result: Lowered = min(able, key=lambda form: form.cost).build(image, work, axes, mode, dtype)
-    return result
+def sample(s: Sampling) -> Samples:
+    able = [form for form in FORMS if form.applies(s)]
+    if not able:
+        raise Refusal(
+            f"target {s.builder.profile.name} has no form for it; export with static shapes and "
+            "float32, or choose another --target"
+        )
+    samples: Samples = min(able, key=lambda form: form.cost(s)).build(s)
+    if s.filters is None or samples.filtered:
+        return samples
+    rows = samples.result.arrange("nh", "p", "c")
+    rows = s.filters.apply(rows, s.coordinates["nh"], s.coordinates["p"], s.image["c"])
+    return Samples(s.filters.result(rows, s), samples.method)

@@ -1,52 +1,82 @@
-"""Gather whole rows from a channels-last copy of X."""
-
-from collections.abc import Sequence
+"""Gather whole rows of channels, all corners at once. X is first made channels-last, if need be."""
 
 import numpy as np
 
 from gsrewrite.emit import quirks
-from gsrewrite.emit.builder import Builder, Value, multiply
-from gsrewrite.sampling import Lowered, Workload
-from gsrewrite.sampling.forms.gathering import Layout, Shape, Table, gather, starts
-from gsrewrite.sampling.taps import Axis, Mode
-from gsrewrite.sampling.tiles import known
-
-cost = 1
+from gsrewrite.emit.labelled import Labelled, label
+from gsrewrite.emit.value import Size, Value, known
+from gsrewrite.sampling import TAPS, Samples, Sampling, tiles
+from gsrewrite.sampling.corners import corners, firsts, total, with_margin
+from gsrewrite.sampling.precision import index_type
 
 
-def applies(b: Builder, work: Workload, taps: int) -> bool:
+def applies(s: Sampling) -> bool:
     """A copy of X pays only if it is small beside what is read from it."""
-    least, pixels, points = b.profile.tuning.rows_from, known(*work.sizes), known(work.points)
-    few_reads = 0 < 3 * taps * points < pixels
-    return least is not None and known(work.channels) >= least and not few_reads
+    image, least = s.image, s.builder.profile.tuning.rows_from
+    if not image.value.has("Gather") or image.order.endswith("c"):
+        return image.value.has("Gather")
+    few_reads = 0 < 3 * s.reads * known(s.coordinates["p"]) < known(image["s"])
+    return known(image["c"]) >= least and not few_reads
 
 
-def build(image: Value, work: Workload, axes: Sequence[Axis], mode: Mode, dtype: int) -> Lowered:
-    return gather(
-        Layout("row Gather", _table, _spread, _join, True), image, work, axes, mode, dtype
+def cost(s: Sampling) -> int:
+    return 3
+
+
+def build(asked: Sampling) -> Samples:
+    s = with_margin(asked, asked.reads, TAPS[asked.mode])
+    b, at, tuning = s.builder, s.coordinates, s.builder.profile.tuning
+    image = s.image if s.image.order.endswith("c") else s.image.relabel(n="n", h="h", s="s", c="c")
+    channels, length = image["c"], image["nhs"]
+    table = Labelled(
+        image.value, {letter: size for letter, size in image.sizes.items() if letter != "c"}
     )
 
+    # Beside the rows, indices and weights are small: they are computed once, and then cut.
+    first = firsts(table, index_type(b.profile, length), table.stride)
+    found = corners(s, at.arrange("r", "g", "nh", "p"), first, table.stride("s"), at["nh"], at["p"])
+    weight = found.weight
+    if weight is not None and s.weights:
+        weight = weight * s.weights.arrange("", "g", "nh", "p")
+    count = found.count * at["g"]
+    many = known(count, channels) >= (tuning.matmul_from or float("inf"))
+    by_point = weight is not None and (at["g"] != 1 or many)
 
-def _table(image: Value, shape: Shape, merged: bool) -> Table:
-    batch, channels, *sizes = shape
-    pixels = multiply(sizes)
-    table = image.reshape(batch, channels, pixels).transpose(0, 2, 1)
-    table = table.reshape(batch * pixels, channels)
-    return Table(lambda index, _: table.gather(index), *starts(image.builder, batch, *sizes))
+    def laid_out(x: Value, count: Size) -> Value:
+        axes = ("", "i", "p", "k") if by_point else ("k", "i", "p", "")
+        return label(x, k=count, i=at["nh"], p=at["p"]).arrange(*axes)
+
+    def work(images: Size, points: Size, index: Value, *others: Value) -> Value:
+        run = images * points
+        shape = (run, count) if by_point else (count, run)
+        rows = quirks.gather_rows(
+            image.value, length, channels, index.reshape(*shape), *shape, channels
+        ).cast(s.dtype)
+        if by_point:
+            rows = others[0].reshape(run, 1, count) @ rows
+        elif weight is not None:
+            rows = total(rows * _across(others[0], count, run, channels), 1, count, run * channels)
+        rows = rows.reshape(images, points, channels)
+        if found.coverage is not None:  # a weight of 0 would turn an infinite edge pixel into NaN
+            rows = quirks.zero_unless(rows, others[-1].reshape(images, points, 1), [1, 1, channels])
+        return s.filters.apply(rows, images, points, channels) if s.filters else rows
+
+    tensors = [laid_out(found.index, count)]
+    tensors += [] if weight is None else [laid_out(weight.cast(s.dtype), count)]
+    tensors += [] if found.coverage is None else [laid_out(found.coverage, 1)]
+    per_point, unit = s.reads * known(channels), s.filters.taps if s.filters else 1
+    parts = tiles.cut(b, at["nh"], at["p"], per_point, 6 if by_point else 12, unit)
+    rows = parts.map(work, tensors, 1, 0)
+    method = "row Gather" + ", MatMul" * by_point + ", zero margin" * (s is not asked) + str(parts)
+    if s.filters:
+        return Samples(s.filters.result(rows, s), method, filtered=True)
+    return Samples(label(rows, n=at["n"], h=at["h"], p=at["p"], c=channels), method)
 
 
-def weighted_sum(table: Value, index: Value, weight: Value) -> Value:
-    """Rows (P, taps) of a table (rows, C), times weights (P, 1, taps)."""
-    return weight @ table.gather(index).cast(weight.dtype)
-
-
-def _spread(weight: Value, shape: Shape) -> Value:
-    b, (images, channels, points) = weight.builder, shape
-    weight = weight.reshape(images, 1, points, 1)
-    short = known(channels) <= b.profile.tuning.repeats_up_to
-    return weight @ b.constant(np.ones((1, known(channels))), weight.dtype) if short else weight
-
-
-def _join(total: Value, shape: Shape) -> Value:
-    batch, channels, points = shape
-    return quirks.swapped(total, batch, points, channels).reshape(*shape)
+def _across(weight: Value, count: Size, run: Size, channels: Size) -> Value:
+    """Weights that multiply rows (count, run, C). A product with ones may beat broadcasting."""
+    b = weight.builder
+    if not 0 < known(channels) <= b.profile.tuning.repeats_up_to:
+        return weight.reshape(count, run, 1)
+    ones = b.constant(np.ones((1, known(channels))), weight.dtype)
+    return (weight.reshape(count * run, 1) @ ones).reshape(count, run, channels)

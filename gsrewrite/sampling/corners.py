@@ -1,0 +1,166 @@
+"""What the forms with indices share: every combination of the axes' taps, and sums over them."""
+
+import itertools
+import math
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gsrewrite.emit import quirks
+from gsrewrite.emit.labelled import Labelled
+from gsrewrite.emit.value import Operand, Size, Value, add, cast, known, multiply
+from gsrewrite.sampling import TAPS, Axis, Level, Sampling
+from gsrewrite.sampling.taps import Frame, taps
+
+NODES = 45  # about as many as `corners` and a weighted sum take
+
+
+@dataclass(frozen=True)
+class Corners:
+    """Each tensor is (count, terms, images, points)."""
+
+    count: int
+    index: Value
+    weight: Value | None  # None if all are 1
+    coverage: Value | None  # with a count of 1; 0 where the result is 0 whatever X holds
+
+
+def corners(
+    s: Sampling, coordinates: Value, first: Value, step: Size, images: Size, points: Size
+) -> Corners:
+    """Take coordinates (axes, terms, images, points). Pixel p is at first[image] + p·step."""
+    terms, run, each = s.coordinates["g"], images * points, [1] * s.rank
+    found = taps(s, coordinates.reshape(1, s.rank, terms, run))
+    # The taps of an axis of size 1 are all one pixel, which is read once.
+    lone = [
+        s.mode != "nearest" and all(level.axes[a].size == 1 for level in s.levels)
+        for a in range(s.rank)
+    ]
+    counts = [1 if alone else TAPS[s.mode] for alone in lone]
+    count = math.prod(counts)
+
+    def product(combine: Callable[[Value, Value], Value], parts: Sequence[Value]) -> Value:
+        total, done = parts[0], counts[0]
+        for part, size in zip(parts[1:], counts[1:]):
+            total = combine(total if done == 1 else total.reshape(1, done, terms, run), part)
+            done *= size
+        return total.reshape(count, terms, images, points)
+
+    dtype, shares = (
+        first.dtype,
+        strided(found.frame, found.pixel, found.trusted, first.dtype, step, found.steps).split(
+            1, each
+        ),
+    )
+    first = first + origins(found.frame, dtype, step)
+    if found.steps:
+        strides = reversed(_strides(s.levels[0], dtype, step))
+        moves = itertools.product(*([each * stride for each in found.steps] for stride in strides))
+        first = first + s.builder.array([sum(move) for move in moves], (count, 1, 1, 1), dtype)
+        index = add(shares).reshape(1, 1, images, points) + first
+    else:
+        index = (
+            product(operator.add, [x.slice(0, 0, 1) if one else x for x, one in zip(shares, lone)])
+            + first
+        )
+    if found.weight is None:
+        return Corners(count, index, None, None)
+    pairs = zip(found.weight.split(1, each), lone)
+    weight = product(
+        operator.mul, [add(x.split(0, [1] * TAPS[s.mode])) if one else x for x, one in pairs]
+    )
+    if s.padding != "zeros" or terms != 1:
+        return Corners(count, index, weight, None)
+    if s.mode == "nearest":
+        return Corners(count, index, None, weight)
+    sizes = abs(weight) if s.mode == "cubic" else weight
+    coverage = total(sizes, 1, count, run, small=True).reshape(1, 1, images, points)
+    return Corners(count, index, weight, coverage)
+
+
+def strided(
+    frame: Frame, pixel: Value, trusted: bool, dtype: int, step: Size, moves: Sequence[int] = ()
+) -> Value:
+    """Each axis's share of the index, as an integer that is in range whatever the floats did."""
+
+    def bound(pixel: Callable[[Axis], Size]) -> Operand:
+        rows = [
+            [cast(pixel(a), dtype) - _origin(frame, a, dtype) for a in level.axes]
+            for level in frame.levels
+        ]
+        return frame.table(rows, dtype)
+
+    index, low, high = pixel.cast(dtype), min(moves, default=0), max(moves, default=0)
+    if not trusted:
+        index = index.at_least(bound(lambda _: -low)).at_most(
+            bound(lambda axis: axis.size - 1 - high)
+        )
+    return index * frame.table([_strides(level, dtype, step) for level in frame.levels], dtype)
+
+
+def origins(frame: Frame, dtype: int, step: Size) -> Operand:
+    """The index of each term's origin, as (1, terms, 1, 1)."""
+
+    def of(level: Level) -> Operand:
+        pairs = zip(level.axes, _strides(level, dtype, step))
+        shares = (_origin(frame, axis, dtype) * stride for axis, stride in pairs)
+        return sum(shares, cast(level.start * step, dtype))
+
+    table = frame.table([[of(level)] for level in frame.levels], dtype)
+    if len(frame.levels) == 1 or not isinstance(table, Value):
+        return table
+    return table.reshape(1, sum(level.terms for level in frame.levels), 1, 1)
+
+
+def _origin(frame: Frame, axis: Axis, dtype: int) -> Operand:
+    origin = frame.origin(axis)
+    return origin.cast(dtype) if isinstance(origin, Value) else origin
+
+
+def _strides(level: Level, dtype: int, step: Size) -> list[Size]:
+    sizes = [cast(size, dtype) for size in (step, *(axis.size for axis in level.axes))]
+    return [multiply(sizes[: axis + 1]) for axis in range(len(level.axes))]
+
+
+def firsts(image: Labelled, dtype: int, unit: Callable[[str], Size]) -> Value:
+    """Where each image begins, as (1, 1, N·H, 1), given the stride of each letter."""
+    b, batch, heads = image.value.builder, image["n"], image["h"]
+    first = b.arange(batch, dtype, cast(unit("n"), dtype) if batch != 1 else 1)
+    if heads != 1:
+        across = b.arange(heads, dtype, cast(unit("h"), dtype)).reshape(1, heads)
+        first = quirks.outer_sum(first.reshape(batch, 1), across, batch, heads)
+    return first.reshape(1, 1, batch * heads, 1)
+
+
+def total(x: Value, before: Size, count: Size, after: Size, small: bool = False) -> Value:
+    """Sum (before, count, after) over its middle axis. The result has some shape of its size."""
+    b = x.builder
+    way, whole = b.profile.tuning.sums_by, known(count)
+    if count == 1:
+        return x
+    x = x.reshape(before, count, after)
+    if way == "MatMul" and whole:
+        return b.constant(np.ones((1, whole)), x.dtype) @ x
+    if way == "halves" and whole and not whole & (whole - 1) and not small:
+        while whole := whole // 2:
+            x = operator.add(*x.split(1, [whole, whole]))
+        return x
+    return x.reduce("ReduceSum", 1)
+
+
+def with_margin(s: Sampling, reads: int, width: int) -> Sampling:
+    """A copy of X with zeros around it needs no mask, and pays if much is read from it."""
+    b, level, image = s.builder, s.levels[0], s.image
+    plain = s.padding == "zeros" and s.mode != "nearest" and s.coordinates["g"] == 1
+    small = 0 < known(level.pixels) <= reads * known(s.coordinates["p"]) and 1 not in level.sizes
+    if not (b.profile.tuning.margin and b.has("Pad", s.dtype) and plain and small):
+        return s
+    outer, inner = ([image[letters]] for letters in image.order.split("s"))
+    inner = [] if inner == [1] else inner
+    padded = image.value.cast(s.dtype).reshape(*outer, *level.sizes, *inner)
+    padded = padded.pad([0, *[width] * s.rank, *[0] * len(inner)])
+    level = Level(tuple(Axis(a.size + 2 * width, a.scale, a.shift + width) for a in level.axes))
+    image = Labelled(padded, {**image.sizes, "s": level.pixels})
+    return replace(s, image=image, levels=(level,), padding="margin")
