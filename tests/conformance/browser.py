@@ -6,10 +6,8 @@ import functools
 import json
 import os
 import queue
-import re
 import shutil
 import subprocess
-import sys
 import tempfile
 import threading
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -17,10 +15,11 @@ from pathlib import Path
 
 import numpy as np
 
-LIBRARY = Path(sys.prefix, "node_modules", "onnxruntime-web", "dist")
+from gsrewrite.runtimes.adapter import Crashed, Session, Unavailable
+from gsrewrite.runtimes.onnxruntime import left_to_cpu
+
 PAGE = Path(__file__).with_name("browser.html")
 PROGRAMS = ("chromium", "chromium-browser", "google-chrome")
-SECONDS_PER_MODEL = 180
 FLAGS = [
     "--headless",
     "--disable-gpu",
@@ -39,13 +38,13 @@ def find_chromium():
 
 
 class Handler(SimpleHTTPRequestHandler):
-    """Serves the page at /, the next job at /job, and the library's files."""
+    """Serves the page at /, the next request at /request, and the library's files."""
 
     def do_GET(self):
         if self.path == "/":
             self.reply(PAGE.read_bytes(), "text/html")
-        elif self.path == "/job":
-            self.reply(json.dumps(self.server.jobs.get()).encode(), "application/json")
+        elif self.path == "/request":
+            self.reply(json.dumps(self.server.requests.get()).encode(), "application/json")
         else:
             super().do_GET()
 
@@ -64,10 +63,38 @@ class Handler(SimpleHTTPRequestHandler):
 
 
 class Browser:
-    def __init__(self):
-        handler = functools.partial(Handler, directory=str(LIBRARY))
+    """Stands where a worker would. It starts on demand, and again after a model that hangs."""
+
+    def __init__(self, library):
+        if not find_chromium():
+            raise Unavailable("chromium is not on PATH")
+        self.library, self.process = library, None
+        self.limit, self.log = None, ""
+        atexit.register(self.close)
+
+    def load(self, job):
+        answer = self._ask({"model": base64.b64encode(job.path.read_bytes()).decode()})
+        self.log, version = answer["log"], answer["version"]
+
+        def run(feeds):
+            answer = self._ask({"feeds": {name: encode(array) for name, array in feeds.items()}})
+            return [decode(answer["outputs"][name]) for name in job.outputs]
+
+        where = f"onnxruntime-web {version}, WebGPU (JSEP) on a software device"
+        return Session(where, run, left_to_cpu(self.log, job.path), version)
+
+    def close(self):
+        if self.process:
+            self.process.terminate()
+            self.process.wait()
+            self.process = None
+            self.server.shutdown()
+            shutil.rmtree(self.profile, ignore_errors=True)
+
+    def _start(self):
+        handler = functools.partial(Handler, directory=str(self.library / "dist"))
         self.server = ThreadingHTTPServer(("127.0.0.1", 0), handler)
-        self.server.jobs, self.server.answers = queue.Queue(), queue.Queue()
+        self.server.requests, self.server.answers = queue.Queue(), queue.Queue()
         threading.Thread(target=self.server.serve_forever, daemon=True).start()
         self.profile = tempfile.mkdtemp()
         root = ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
@@ -76,46 +103,19 @@ class Browser:
         self.process = subprocess.Popen(
             command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
         )
-        atexit.register(self.close)
 
-    def close(self):
-        self.process.terminate()
-        self.process.wait()
-        shutil.rmtree(self.profile, ignore_errors=True)
-
-    def run(self, path, feeds, names):
-        """Return each feed's outputs, and the operators that ran on the CPU."""
-        feeds = [{name: encode(array) for name, array in feed.items()} for feed in feeds]
-        self.server.jobs.put(
-            {"model": base64.b64encode(path.read_bytes()).decode(), "feeds": feeds}
-        )
+    def _ask(self, request):
+        if not self.process:
+            self._start()
+        self.server.requests.put(request)
         try:
-            answer = self.server.answers.get(timeout=SECONDS_PER_MODEL)
+            answer = self.server.answers.get(timeout=self.limit)
         except queue.Empty:
             self.close()
-            os._exit(1)  # counts as a crash; the next job gets a new browser
+            raise Crashed(f"stopped after {self.limit:.0f} s") from None
         if "error" in answer:
             raise RuntimeError(answer["error"])
-        runs = [[decode(run[name]) for name in names] for run in answer["runs"]]
-        return runs, operators_on_cpu(answer["log"])
-
-
-shared = functools.lru_cache(maxsize=None)(Browser)
-
-
-def operators_on_cpu(log):
-    """Read the session's report of which provider was given each node."""
-    provider, found = None, set()
-    for line in log:
-        heading = re.search(r"(All nodes|Node\(s\)) placed on \[(\w+)\]", line)
-        if heading:
-            provider = heading[2]
-        node = re.search(r"\]\s+(\w+) \(.*\)", line)
-        if provider == "CPUExecutionProvider" and (node or (heading and heading[1] == "All nodes")):
-            found.add(node[1] if node else "every node")
-    if provider is None:
-        raise RuntimeError("the log does not say where the nodes were placed")
-    return sorted(found)
+        return answer
 
 
 def encode(array):

@@ -1,4 +1,8 @@
-"""One small model of each family besides GridSample. Each takes the batch size of every run."""
+"""One small model of each family besides GridSample.
+
+To add one, write a function of (the batch size of each run, the opset) that returns a Case, and
+give it a line in suite.FAMILIES.
+"""
 
 import numpy as np
 from onnx import helper
@@ -12,7 +16,48 @@ QUERIES, HEADS, HEAD_SIZE, POINTS = 5, 2, 32, 4
 
 
 def uniform(shape, low=-1.0, high=1.0):
-    return np.random.default_rng(shape).uniform(low, high, shape).astype(np.float32)
+    """Multiples of 1/1024 that are exact in float16."""
+    values = np.random.default_rng(shape).uniform(low, high, shape)
+    return (np.round(values * 1024) / 1024).astype(np.float16).astype(np.float32)
+
+
+class Graph:
+    """Writes a model one operator at a time."""
+
+    def __init__(self, opset):
+        self.opset, self.nodes, self.constants = opset, [], {}
+
+    def op(self, kind, *inputs, count=1, **attributes):
+        """An input that is no name is a constant. From opset 13, so are `axes` and `split`."""
+        keys = ("axes", "split") if self.opset >= 13 else ()
+        moved = [attributes.pop(key) for key in keys if key in attributes]
+        names = [
+            each if isinstance(each, str) else self._constant(each) for each in (*inputs, *moved)
+        ]
+        outputs = [f"{kind}{len(self.nodes)}_{index}" for index in range(count)]
+        self.nodes.append(helper.make_node(kind, names, outputs, outputs[0], **attributes))
+        return outputs if count > 1 else outputs[0]
+
+    def case(self, runs):
+        """The last node gives the output "y"."""
+        self.nodes[-1].output[0] = "y"
+        return case_of(self.nodes, runs, self.opset, self.constants)
+
+    def _constant(self, value):
+        self.constants[name := f"constant{len(self.constants)}"] = np.array(value)
+        return name
+
+
+def shared_image(batches, opset):
+    """Two samplers read one image. An optimizer may take their Gathers for one and the same."""
+    runs = []
+    for batch in batches:
+        x, grids = uniform((batch, 4, 10, 12)), uniform((2, batch, 5, 6, 2), -1.2, 1.2)
+        first, second = (reference.grid_sample(x, g, "linear", "zeros", False) for g in grids)
+        runs.append(Run({"x": x, "a": grids[0], "b": grids[1]}, {"y": first - second}))
+    graph = Graph(opset)
+    graph.op("Sub", graph.op("GridSample", "x", "a"), graph.op("GridSample", "x", "b"))
+    return graph.case(runs)
 
 
 def affine_grid(batches, opset, sizes=(4, 6)):
@@ -68,19 +113,8 @@ def attention_block(batches, opset):
         feed["weights"] = weights.swapaxes(1, 2).reshape(images, 1, QUERIES, -1)
         runs.append(Run(feed, {"y": y.transpose(0, 2, 3, 1).reshape(images, HEAD_SIZE, QUERIES)}))
 
-    nodes, constants = [], {}
-
-    def op(kind, *inputs, count=1, **attributes):
-        """Lists are constant inputs. Before opset 13, `axes` and `split` are attributes."""
-        moved = [attributes.pop(k) for k in ("axes", "split") if k in attributes and opset >= 13]
-        names = []
-        for item in (*inputs, *moved):
-            names.append(item if isinstance(item, str) else f"constant{len(constants)}")
-            constants.update({} if isinstance(item, str) else {names[-1]: np.array(item)})
-        outputs = [f"{kind}{len(nodes)}_{index}" for index in range(count)]
-        nodes.append(helper.make_node(kind, names, outputs, outputs[0], **attributes))
-        return outputs if count > 1 else outputs[0]
-
+    graph = Graph(opset)
+    op = graph.op
     batch, images = (batch, images) if len(batches) == 1 else (-1, -1)
     parts = op("Split", "value", count=len(LEVELS), axis=1, split=LEVELS.prod(axis=1).tolist())
     sampled = []
@@ -92,8 +126,7 @@ def attention_block(batches, opset):
     stacked = op("Concat", *sampled, axis=3)
     samples = op("Reshape", stacked, [images, HEAD_SIZE, QUERIES, len(LEVELS) * POINTS])
     op("ReduceSum", op("Mul", samples, "weights"), axes=[3], keepdims=0)
-    nodes[-1].output[0] = "y"
-    return case_of(nodes, runs, opset, constants)
+    return graph.case(runs)
 
 
 def deform_conv(batches, opset, groups=2):

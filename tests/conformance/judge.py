@@ -1,18 +1,15 @@
-"""Hand models to a runner in another process, and judge what comes back."""
+"""Judge what a runtime makes of a model."""
 
-import json
-import subprocess
-import tempfile
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import onnx
 
-RUNNERS = Path(__file__).with_name("runners.py")
+from gsrewrite.runtimes.adapter import Crashed, Misread
+
 TOLERANCE = 1e-4
-SECONDS_PER_BATCH = 3600
+HALF_TOLERANCE = 5e-3
+HALF_STEP = 2**-10  # float16's relative precision
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,7 +18,7 @@ class Run:
 
     feed: dict
     expected: dict
-    ties: dict = field(default_factory=dict)  # by output: the points midway between two pixels
+    ties: dict = field(default_factory=dict)  # by output: each point's pixels from the nearest tie
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,70 +27,61 @@ class Case:
 
     model: onnx.ModelProto
     runs: list[Run]
+    extent: int = 16  # the largest pixel position that matters
+    tolerance: float = TOLERANCE
 
 
-class Result(NamedTuple):
-    verdict: str  # right, builds, ties, wrong, on CPU, rejected, crashed or refused
+@dataclass(frozen=True)
+class Result:
+    verdict: str  # a key of table.MARKS
     detail: str = ""
 
     @property
     def passed(self):
-        return self.verdict in ("right", "builds")
+        return self.verdict in ("right", "coarse", "on CPU, as told", "placed", "builds")
+
+    def __str__(self):
+        return f"{self.verdict} {self.detail}".strip()
 
 
-def judge(cases, runner, python):
-    """Run the cases under the given interpreter and return a result for each."""
-    with tempfile.TemporaryDirectory() as folder:
-        jobs = [Path(folder, f"{index:04}") for index in range(len(cases))]
-        for job, case in zip(jobs, cases):
-            _write(job, case)
-        while waiting := _waiting(jobs):
-            process = subprocess.run(
-                [python, RUNNERS, runner, folder],
-                cwd=folder,
-                capture_output=True,
-                text=True,
-                errors="replace",
-                timeout=SECONDS_PER_BATCH,
-            )
-            if _waiting(jobs) == waiting:
-                raise RuntimeError(f"the {runner} runner does not start:\n{process.stderr[-2000:]}")
-        return [_read(job, case) for job, case in zip(jobs, cases)]
+def judge(case, trial, coarse=False):
+    """With `coarse`, a float16 device may round the positions, and leave nodes to the CPU."""
+    if trial.error:
+        verdict = {Crashed: "crashed", Misread: "wrong"}.get(type(trial.error), "rejected")
+        return Result(verdict, " ".join(str(trial.error).split())[:400])
+    coarse = coarse and trial.session.half
+    result = _values(case, trial, coarse) if trial.runs else None
+    if result and not result.passed:
+        return result
+    if coarse:
+        return Result("coarse")
+    if trial.on_cpu:
+        return Result("on CPU", ", ".join(trial.on_cpu))
+    return result or Result("placed" if trial.session.run else "builds")
 
 
-def compare(got, want, ties=False):
+def _values(case, trial, coarse):
+    # Neighbouring pixels differ by up to 2, and a position is rounded more than once.
+    slack = 2 * HALF_STEP * case.extent if coarse else 0
+    tolerance = max(case.tolerance, HALF_TOLERANCE * trial.session.half) + slack
+    result, names = Result("right"), [output.name for output in case.model.graph.output]
+    for run, outputs in zip(case.runs, trial.runs, strict=True):
+        for name, got in zip(names, outputs, strict=True):
+            found = compare(got, run.expected[name], run.ties.get(name, 1) <= slack, tolerance)
+            if found.verdict == "wrong":
+                return Result("wrong", f"{name}: {found.detail}")
+            result = found if result.passed and not coarse else result
+    return result
+
+
+def compare(got, want, ties=False, tolerance=TOLERANCE):
     if got.shape != want.shape:
         return Result("wrong", f"shape {got.shape}, not {want.shape}")
-    differs = ~(np.abs(got - want) <= TOLERANCE) & ~np.isnan(want)
+    errors = np.abs(got.astype(np.float64) - want)
+    differs = ~(errors <= tolerance) & ~np.isnan(want)
     if not differs.any():
         return Result("right")
-    detail = f"{differs.sum()} of {differs.size} values differ"
+    detail = (
+        f"{differs.sum()} of {differs.size} values differ, by up to {errors[differs].max():.2g}"
+    )
     return Result("wrong" if (differs & ~np.asarray(ties)).any() else "ties", detail)
-
-
-def _waiting(jobs):
-    return [job for job in jobs if not (job / "result.json").exists()]
-
-
-def _write(job, case):
-    job.mkdir()
-    onnx.save(case.model, job / "model.onnx")
-    (job / "outputs.json").write_text(json.dumps([v.name for v in case.model.graph.output]))
-    for index, run in enumerate(case.runs):
-        np.savez(job / f"inputs-{index}.npz", **run.feed)
-
-
-def _read(job, case):
-    reported = Result(*json.loads((job / "result.json").read_text()))
-    if reported.verdict not in ("ran", "on CPU"):
-        return reported
-    result = Result("right")
-    for index, run in enumerate(case.runs):
-        with np.load(job / f"outputs-{index}.npz") as outputs:
-            for name, want in run.expected.items():
-                found = compare(outputs[name], want, run.ties.get(name, False))
-                if found.verdict == "wrong":
-                    return Result("wrong", f"{name}: {found.detail}")
-                result = found if result.passed else result
-    # With dynamic shapes, arithmetic on sizes belongs on the CPU.
-    return reported if reported.verdict == "on CPU" and len(case.runs) == 1 else result

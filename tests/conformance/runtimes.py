@@ -1,124 +1,66 @@
-"""The runtimes under test, and how each is installed in an environment of its own."""
+"""The runtimes under test."""
 
-import json
-import os
-import shutil
-import subprocess
-import sys
-from dataclasses import dataclass
-from pathlib import Path
-
-from tests.conformance.browser import find_chromium
-
-HOME = Path(__file__).parents[2] / ".runtimes"
-
-
-class Unavailable(Exception):
-    """This machine lacks something that a runtime needs."""
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
 class Runtime:
-    title: str
-    runner: str  # a function of runners.py
+    adapter: str  # in gsrewrite.runtimes, or "browser"
     target: str
-    package: str  # the one whose version is reported
-    requirements: tuple[str, ...]
+    # One call of pip each. The first word is the package that NAME@VERSION pins.
+    installs: tuple[str, ...]
+    module: str | None = None  # with it installed, the suite's own environment will do
     python: str | None = None  # None: the one that runs the suite
-    npm: str | None = None
+    version: str | None = None
     opsets: tuple[int, ...] = ()  # empty: the opset at which each node became standard
+    newest_opset: int | None = None  # `generic` is asked to go down to it
     dynamic: bool = True
+    finite: bool = False  # its target takes pixels and coordinates to be finite
+    generic: bool = True  # it can load what `generic` writes
+    stand_ins: bool = False  # for the CUDA libraries: nodes are placed, and nothing is computed
 
+
+_RKNN = (
+    "rknn-toolkit2==2.5.0 --no-deps",  # its pins ask for a PyTorch with gigabytes of CUDA
+    "protobuf==4.25.4 numpy==1.26.4 onnx==1.18.0 onnxruntime psutil ruamel.yaml scipy tqdm "
+    "fast-histogram opencv-python-headless<4.12 torch==2.13.0",
+    "setuptools<80",  # for pkg_resources
+)
+_NPU = {"dynamic": False, "finite": True}
+_RTX = ("tensorrt-rtx==1.5.0.114 numpy",)
 
 RUNTIMES = {
-    "onnxruntime": Runtime(
-        "ONNX Runtime", "onnxruntime", "onnxruntime", "onnxruntime", ("onnxruntime",)
-    ),
+    "onnxruntime": Runtime("onnxruntime", "onnxruntime", ("onnxruntime",), "onnxruntime"),
     "onnxruntime-1.6": Runtime(
-        "ONNX Runtime",
         "onnxruntime",
         "onnxruntime",
-        "onnxruntime",
-        ("onnxruntime==1.6.0", "numpy<1.24", "protobuf<3.21"),
+        ("onnxruntime==1.6.0 numpy<1.24 protobuf<3.21",),
         python="3.8",
         opsets=(11, 13),
     ),
-    "openvino": Runtime("OpenVINO", "openvino", "openvino", "openvino", ("openvino",)),
-    "opencv": Runtime(
-        "OpenCV",
-        "opencv",
-        "opencv",
-        "opencv-python-headless",
-        ("opencv-python-headless<5",),
-        dynamic=False,
-    ),
-    "tract": Runtime("tract", "tract", "generic", "tract", ("tract",)),
-    "mnn": Runtime("MNN", "mnn", "generic", "MNN", ("MNN",)),
-    "litert": Runtime(
-        "onnx2tf", "litert", "tflite", "onnx2tf", ("onnx2tf", "ai-edge-litert"), python="3.12"
-    ),
-    "webgpu": Runtime(
-        "onnxruntime-web", "webgpu", "webgpu", "onnxruntime-web", ("numpy",), npm="onnxruntime-web"
-    ),
-    "tensorrt": Runtime(
-        "TensorRT-RTX", "tensorrt", "tensorrt", "tensorrt-rtx", ("tensorrt-rtx==1.5.0.114", "onnx")
-    ),
+    "cuda": Runtime("cuda", "cuda", ("onnxruntime-gpu",), stand_ins=True),
+    "tensorrt": Runtime("tensorrt", "tensorrt", _RTX, "tensorrt_rtx"),
+    "tensorrt-rtx": Runtime("tensorrt-rtx", "tensorrt-rtx", _RTX, "tensorrt_rtx"),
+    "webgpu": Runtime("webgpu", "webgpu", ("onnxruntime onnxruntime-ep-webgpu",), python="3.11"),
+    "browser": Runtime("browser", "webgpu", ("onnxruntime-web",)),
+    "openvino": Runtime("openvino", "openvino", ("openvino",), "openvino"),
+    "opencv": Runtime("opencv", "opencv", ("opencv-python-headless<5",), "cv2", dynamic=False),
+    "tflite": Runtime("tflite", "tflite", ("onnx2tf ai-edge-litert",), python="3.12"),
+    "rknn": Runtime("rknn", "rknn", _RKNN, python="3.11", newest_opset=19, **_NPU),
+    "qnn": Runtime("qnn", "qnn", ("onnxruntime-qnn",), python="3.11", **_NPU),
+    "ncnn": Runtime("ncnn", "ncnn", ("ncnn pnnx numpy --no-deps",), generic=False, **_NPU),
+    "tract": Runtime("tract", "generic", ("tract",), "tract"),
+    "mnn": Runtime("mnn", "generic", ("MNN",)),
+    "tvm": Runtime("tvm", "generic", ("apache-tvm onnx",), dynamic=False),
+    "iree": Runtime("iree", "generic", ("iree-base-compiler iree-base-runtime onnx",)),
 }
+# The rows of the tables. Without a GPU, `tensorrt` is TensorRT-RTX too.
+ROWS = [name for name in RUNTIMES if name != "tensorrt-rtx"]
 
 
-def install(name):
-    """Return the interpreter of the runtime's environment, which is made on first use."""
-    runtime, folder = RUNTIMES[name], HOME / name
-    python = folder / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
-    stamp, wanted = folder / "installed", repr((runtime.python, runtime.requirements, runtime.npm))
-    if runtime.npm and not (shutil.which("npm") and find_chromium()):
-        raise Unavailable("npm and chromium must be on PATH")
-    if stamp.exists() and stamp.read_text() == wanted:
-        return python
-    print(f"{name}: installing into {folder}", file=sys.stderr)
-    _run(find_python(runtime.python), "-m", "venv", "--clear", folder)
-    _run(python, "-m", "pip", "install", *runtime.requirements)
-    if runtime.npm:
-        _run(shutil.which("npm"), "install", "--ignore-scripts", "--prefix", folder, runtime.npm)
-    stamp.write_text(wanted)
-    return python
-
-
-def find_python(version):
-    """Look on PATH, then ask pyenv and uv."""
-    if version is None:
-        return sys.executable
-    where = "import sys; print(sys.executable)"
-    for command in (
-        [f"python{version}", "-c", where],
-        ["pyenv", "exec", f"python{version}", "-c", where],
-        ["uv", "python", "find", version],
-    ):
-        if shutil.which(command[0]):
-            environment = os.environ | {"PYENV_VERSION": version}
-            found = subprocess.run(command, capture_output=True, text=True, env=environment)
-            if found.returncode == 0:
-                return found.stdout.strip()
-    raise Unavailable(f"Python {version} is not on PATH, and neither pyenv nor uv has it")
-
-
-def describe(name, python):
-    """The runtime's title with the installed versions."""
-    runtime = RUNTIMES[name]
-    if runtime.npm:
-        manifest = HOME / name / "node_modules" / runtime.package / "package.json"
-        browser = " ".join(_run(find_chromium(), "--version").split()[:2])
-        return f"{runtime.title} {json.loads(manifest.read_text())['version']}, {browser}"
-    title = f"{runtime.title} {_version(python, runtime.package)}"
-    return title + (f", LiteRT {_version(python, 'ai-edge-litert')}" if name == "litert" else "")
-
-
-def _version(python, package):
-    return _run(python, "-c", f"import importlib.metadata as m; print(m.version({package!r}))")
-
-
-def _run(*command):
-    done = subprocess.run(command, capture_output=True, text=True, errors="replace")
-    if done.returncode:
-        raise Unavailable(f"{' '.join(map(str, command))} failed:\n{done.stderr[-2000:]}")
-    return done.stdout.strip()
+def find_runtime(name):
+    """Read NAME or NAME@VERSION."""
+    base, _, version = name.partition("@")
+    if base not in RUNTIMES:
+        raise LookupError(f"unknown runtime {base!r}: choose one of {', '.join(RUNTIMES)}")
+    return replace(RUNTIMES[base], version=version, module=None) if version else RUNTIMES[base]

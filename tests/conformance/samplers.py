@@ -1,4 +1,9 @@
-"""GridSample cases. Each model holds two nodes, one for each value of align_corners."""
+"""GridSample cases. Each model holds two nodes, one for each value of align_corners.
+
+All finite inputs are exact in float16, so that a device that rounds them loses nothing.
+"""
+
+from dataclasses import replace
 
 import numpy as np
 from onnx import helper
@@ -8,20 +13,22 @@ from tests.support import make_model
 from tests.support import oracles as reference
 
 OUTPUTS = {"unaligned": False, "aligned": True}
-FAR = [-1000.25, -7.375, -3, 3, 6.125, 500.5]
-HOSTILE = [np.nan, np.inf, -np.inf, 1e30, -1e30]
+OUTSIDE = [-3, 3]
+FAR = [*OUTSIDE, -1000.5, -7.375, 6.125, 500.5]
+HOSTILE = [*FAR, np.nan, np.inf, -np.inf, 1e30, -1e30]
 
 
-def sampler_case(sizes, mode, padding, opset, hostile=True):
-    """`sizes` holds (X's shape, the grid's points) for each run."""
-    runs = [_run(shape, points, mode, padding, hostile) for shape, points in sizes]
-    return _with_samplers(runs, mode, padding, opset)
+def sampler_case(sizes, mode, padding, opset, beyond=HOSTILE):
+    """`sizes` holds (X's shape, the grid's points) for each run. The grids hold `beyond`."""
+    runs = [_run(shape, points, mode, padding, beyond) for shape, points in sizes]
+    extent = max(sizes[0][0][2:]) * (2 if padding == "reflection" else 1)
+    return replace(_with_samplers(runs, mode, padding, opset), extent=extent)
 
 
 def spoiled_edges(shape, points, mode, opset):
     """With zeros padding, a point outside gives 0 even if no edge pixel is finite."""
     x = np.resize(np.float32([np.nan, np.inf, -np.inf]), shape)
-    grid = make_grid(np.random.default_rng(0), (shape[0], *points, len(points)), hostile=False)
+    grid = make_grid(np.random.default_rng(0), (shape[0], *points, len(points)), FAR)
     outside = (np.abs(grid) >= 3).any(axis=-1)[:, None].repeat(shape[1], axis=1)
     expected = dict.fromkeys(OUTPUTS, np.where(outside, 0, np.nan))
     return _with_samplers([Run({"x": x, "grid": grid}, expected)], mode, "zeros", opset)
@@ -52,24 +59,23 @@ def case_of(nodes, runs, opset, constants=None):
     return Case(make_model(nodes, inputs, outputs, opset=opset, constants=constants), runs)
 
 
-def make_grid(rng, shape, hostile):
-    """Points inside, on edges, on ties and far outside, in random places.
+def make_grid(rng, shape, beyond):
+    """Points inside, on edges, on ties and beyond, in random places.
 
     All are multiples of 1/1024, so that pixel positions are exact in float32 and nearest mode has
     one right answer.
     """
     grid = rng.integers(-1400, 1400, shape) / 1024
     values = grid.reshape(-1)
-    special = [*FAR, *HOSTILE * hostile, *np.arange(-12, 13) / 8]
-    special = np.resize(special, values.size // 3)
+    special = np.resize([*beyond, *np.arange(-12, 13) / 8], values.size // 3)
     values[rng.permutation(values.size)[: len(special)]] = special
     return grid.astype(np.float32)
 
 
-def _run(shape, points, mode, padding, hostile):
+def _run(shape, points, mode, padding, beyond):
     rng = np.random.default_rng(0)
-    x = rng.uniform(-1, 1, shape).astype(np.float32)
-    grid = make_grid(rng, (shape[0], *points, len(points)), hostile)
+    x = rng.uniform(-1, 1, shape).astype(np.float16).astype(np.float32)
+    grid = make_grid(rng, (shape[0], *points, len(points)), beyond)
     # What a point that is not finite gives is left open. So is the reflection of 1e30.
     defined = (np.abs(grid) < (1e29 if padding == "reflection" else np.inf)).all(axis=-1)
     expected, ties = {}, {}
@@ -77,11 +83,11 @@ def _run(shape, points, mode, padding, hostile):
         answer = reference.grid_sample(x, grid, mode, padding, aligned)
         expected[name] = np.where(defined[:, None], answer, np.nan)
         if mode == "nearest":
-            ties[name] = _on_a_tie(grid, np.array(shape[:1:-1]), aligned)[:, None]
+            ties[name] = _from_a_tie(grid, np.array(shape[:1:-1]), aligned)[:, None]
     return Run({"x": x, "grid": grid}, expected, ties)
 
 
-def _on_a_tie(grid, sizes, aligned):
+def _from_a_tie(grid, sizes, aligned):
     with np.errstate(invalid="ignore"):
         position = (grid + 1) / 2 * (sizes - 1) if aligned else ((grid + 1) * sizes - 1) / 2
-        return (position % 1 == 0.5).any(axis=-1)
+        return np.abs(position % 1 - 0.5).min(axis=-1)

@@ -1,15 +1,20 @@
 """What is tried on every runtime, before the rewrite and after it."""
 
 import itertools
+import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
+
+import onnx
 
 import gsrewrite
+from gsrewrite.targets import TARGETS
 from tests.conformance import families
-from tests.conformance.judge import Result, judge
-from tests.conformance.samplers import sampler_case, spoiled_edges
-from tests.support import MODES, NEWEST_OPSET, PADDINGS, op_types
+from tests.conformance.judge import Result
+from tests.conformance.samplers import FAR, HOSTILE, OUTSIDE, sampler_case, spoiled_edges
+from tests.support import MODES, PADDINGS
 
 # By rank: (X's shape, the grid's points), then other sizes for a dynamic model's second run.
 SIZES = {
@@ -31,6 +36,7 @@ SHAPES = {
 }
 # Title: (the opset at which to write it, its variants)
 FAMILIES = {
+    "Shared X": (16, [families.shared_image]),
     "AffineGrid": (20, [families.affine_grid, partial(families.affine_grid, sizes=(3, 4, 5))]),
     "CorrSampler": (17, [families.corr_sampler]),
     "Attention node": (
@@ -62,37 +68,46 @@ class Outcome:
     result: Result
 
     def __str__(self):
-        return f"{self.check}, {self.target or 'before'}: {' '.join(self.result)}"
+        return f"{self.check}, {self.target or 'before'}: {self.result}"
 
 
 def checks(runtime):
     every = []
     for opset in runtime.opsets or [None]:
-        every += [*matrix(opset), *shapes(opset), *other_families(opset)]
+        every += [*matrix(opset, runtime.finite), *shapes(opset, runtime.finite)]
+        every += other_families(opset)
     return [check for check in every if runtime.dynamic or not check.dynamic]
 
 
-def matrix(opset=None):
+def _sampler(sizes, mode, padding, opset, finite):
+    # Reflection brings a far point back, with all the error of its position.
+    beyond = HOSTILE if not finite else OUTSIDE if padding == "reflection" else FAR
+    return partial(sampler_case, sizes, mode, padding, opset, beyond=beyond)
+
+
+def matrix(opset=None, finite=False):
     for rank, mode, padding in itertools.product(SIZES, MODES, PADDINGS):
         version = opset or STANDARD_FROM[rank]
         column, name = f"{rank}-D {mode}", f"{padding}, opset {version}"
-        static = partial(sampler_case, SIZES[rank][:1], mode, padding, version)
+        static = _sampler(SIZES[rank][:1], mode, padding, version, finite)
         # The standard leaves coordinates that are not finite open, so no kernel is held to them.
-        yield Check(column, name, static, partial(static, hostile=False), padding=padding)
-        dynamic = partial(sampler_case, SIZES[rank], mode, padding, version)
+        before = static if finite else partial(static, beyond=FAR)
+        yield Check(column, name, static, before, padding=padding)
+        dynamic = _sampler(SIZES[rank], mode, padding, version, finite)
         yield Check("Dynamic", f"{column}, {name}", dynamic, dynamic=True)
 
 
-def shapes(opset=None):
+def shapes(opset=None, finite=False):
     for title, (shape, points, kinds) in SHAPES.items():
         version, sizes = opset or STANDARD_FROM[len(shape)], [(shape, points)]
         for mode, padding in kinds:
             name = f"{title}, {mode}, {padding}, opset {version}"
-            yield Check("Shapes", name, partial(sampler_case, sizes, mode, padding, version))
+            yield Check("Shapes", name, _sampler(sizes, mode, padding, version, finite))
         batches = [*sizes, ((shape[0] + 1, *shape[1:]), points)]
-        dynamic = partial(sampler_case, batches, "linear", "zeros", version)
+        dynamic = _sampler(batches, "linear", "zeros", version, finite)
         yield Check("Dynamic", f"{title}, batch only, opset {version}", dynamic, dynamic=True)
-    for mode, (shape, points) in zip(MODES * 2, [SIZES[4][0]] * 3 + [SHAPES["many channels"][:2]]):
+    spoiled = [] if finite else [SIZES[4][0]] * 3 + [SHAPES["many channels"][:2]]
+    for mode, (shape, points) in zip(MODES * 2, spoiled):
         name = f"pixels not finite, {shape[1]} channels, {mode}, opset {opset or 16}"
         yield Check("Shapes", name, partial(spoiled_edges, shape, points, mode, opset or 16))
 
@@ -106,42 +121,37 @@ def other_families(opset=None):
             yield Check("Dynamic", f"{title}, {name}", partial(make, [2, 3], version), dynamic=True)
 
 
-def run(runtime, python, selection, targets):
+def targets_of(runtime):
+    """Those whose models must pass on the runtime."""
+    names = dict.fromkeys([runtime.target, "generic" if runtime.generic else runtime.target])
+    return [name for name in names if name in TARGETS]
+
+
+def run(bench, selection, targets):
     """Try each check with each target. The target None stands for the model as it was."""
-    outcomes, waiting = [], []
     for check in selection:
-        original = check.make()
-        for target in dict.fromkeys(targets):
-            if target is None:
-                waiting += [(check, None, check.before())] if check.before else []
-                continue
-            try:
-                model = gsrewrite.rewrite(original.model, target=target)
-                waiting.append((check, target, replace(original, model=model)))
-            except gsrewrite.GsrewriteError as error:
-                outcomes.append(Outcome(check, target, Result("refused", str(error))))
-
-    # Two targets often give the same model.
-    keys = [(check, case.model.SerializeToString()) for check, _, case in waiting]
-    distinct = {key: case for key, (_, _, case) in zip(keys, waiting)}
-    results = dict(zip(distinct, judge(list(distinct.values()), runtime.runner, python)))
-    return outcomes + [Outcome(c, t, results[key]) for key, (c, t, _) in zip(keys, waiting)]
+        case = check.make()
+        for target in targets:
+            if target:
+                yield Outcome(check, target, _after(bench, case, target))
+            elif check.before:
+                yield Outcome(check, None, bench.judge(check.before()))
 
 
-def run_kept(runtime, python):
-    """Try each node that keep_native leaves for the runtime's target, in each version it has."""
-    kept, last = {}, min(22, NEWEST_OPSET)
-    for check in [
-        *matrix(16),
-        *matrix(20),
-        *matrix(last),
-        *other_families(),
-        *other_families(last),
-    ]:
-        if check.before:
-            case = check.before()
-            model = gsrewrite.rewrite(case.model, target=runtime.target, keep_native=True)
-            if op_types(model) & {"GridSample", "AffineGrid", "DeformConv"}:
-                kept[check] = replace(case, model=model)
-    results = judge(list(kept.values()), runtime.runner, python)
-    return [Outcome(check, "kept native", result) for check, result in zip(kept, results)]
+def _after(bench, case, target):
+    opset, newest = case.model.opset_import[0].version, bench.runtime.newest_opset
+    lower = newest if target == "generic" and newest and opset > newest else None
+    with tempfile.TemporaryDirectory() as folder:
+        onnx.save(case.model, path := Path(folder, "in.onnx"))
+        try:
+            report = gsrewrite.rewrite_file(
+                path, Path(folder, "out.onnx"), target=target, opset=lower
+            )
+        except gsrewrite.GsrewriteError as error:
+            return Result("refused", str(error))
+        model = onnx.load(Path(folder, "out.onnx"))
+    result = bench.judge(replace(case, model=model), coarse=target == "generic")
+    notes = [*report.notes, *(note for sampler in report.samplers for note in sampler.notes)]
+    if result.verdict == "on CPU" and any("CPU" in note for note in notes):
+        return replace(result, verdict="on CPU, as told")
+    return result

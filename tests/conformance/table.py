@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from tests.conformance.runtimes import RUNTIMES
+from tests.conformance.runtimes import ROWS, RUNTIMES
 from tests.conformance.suite import FAMILIES, SIZES
 from tests.support import MODES, PADDINGS
 
@@ -19,7 +19,10 @@ MARKS = {  # worst first
     "rejected": "R",
     "on CPU": "CPU",
     "ties": "T",
+    "on CPU, as told": "(CPU)",
     "builds": "B",
+    "placed": "P",
+    "coarse": "≈",
     "right": "✓",
 }
 
@@ -36,7 +39,9 @@ def update(page, name, description, outcomes):
 
 def cell(outcomes):
     before = _marks([outcome for outcome in outcomes if outcome.target is None])
-    after = _marks([outcome for outcome in outcomes if outcome.target is not None])
+    rewritten = [outcome for outcome in outcomes if outcome.target is not None]
+    # That `generic` is coarse on a float16 device must not hide the mark of the device's target.
+    after = _marks([each for each in rewritten if each.result.verdict != "coarse"] or rewritten)
     return " → ".join(filter(None, (before, after))) or "n/a"
 
 
@@ -55,7 +60,7 @@ def _set_row(page, table, name, cells):
     rows[name] = _line([f"`{name}`", *cells])
     headings = ["Runtime", *TABLES.get(table, ["Version", "Its target"])]
     lines = [_line(headings), "|" + "---|" * len(headings)]
-    lines += [rows[runtime] for runtime in RUNTIMES if runtime in rows]
+    lines += [rows[runtime] for runtime in ROWS if runtime in rows]
     return page[: found.start(1)] + "\n" + "\n".join(lines) + "\n\n" + page[found.end(1) :]
 
 

@@ -1,6 +1,5 @@
 """The conformance suite on the runtimes of this environment. See docs/conformance.md."""
 
-import sys
 from dataclasses import replace
 
 import numpy as np
@@ -8,39 +7,45 @@ import pytest
 
 import gsrewrite
 from tests.conformance import suite, table
-from tests.conformance.browser import operators_on_cpu
-from tests.conformance.judge import Result, compare, judge
+from tests.conformance.bench import Bench
+from tests.conformance.judge import Result, compare
 from tests.conformance.runtimes import RUNTIMES
 from tests.conformance.samplers import sampler_case
 from tests.support import MODES, PADDINGS, need, op_types
 
-MODULES = {
-    "onnxruntime": "onnxruntime",
-    "openvino": "openvino",
-    "opencv": "cv2",
-    "tract": "tract",
-    "tensorrt": "tensorrt_rtx",
-}
-# Runtimes that compile each model try every n-th check here, and all in the full suite.
-STRIDES = {"tensorrt": 11}
 
-
-@pytest.mark.parametrize("name", MODULES)
-def test_rewritten_models_pass(name):
-    need(MODULES[name])
-    runtime = RUNTIMES[name]
-    selection = suite.checks(runtime)[:: STRIDES.get(name, 1)]
-    outcomes = suite.run(runtime, sys.executable, selection, [runtime.target, "generic"])
+def failures(name, every=1, targets=None, only=""):
+    bench = Bench(name)
+    selection = [check for check in suite.checks(bench.runtime) if only in str(check)][::every]
+    outcomes = list(suite.run(bench, selection, targets or suite.targets_of(bench.runtime)))
     assert len(outcomes) >= len(selection) > 0
-    assert [str(outcome) for outcome in outcomes if not outcome.result.passed] == []
+    return [str(outcome) for outcome in outcomes if not outcome.result.passed]
 
 
-@pytest.mark.parametrize("name", [name for name in MODULES if RUNTIMES[name].target != "generic"])
-def test_a_node_that_is_kept_is_right(name):
-    need(MODULES[name])
-    outcomes = suite.run_kept(RUNTIMES[name], sys.executable)
-    assert bool(outcomes) == (name != "opencv")
-    assert [str(outcome) for outcome in outcomes if not outcome.result.passed] == []
+@pytest.mark.parametrize(
+    ("name", "every"),
+    [("onnxruntime", 1), ("openvino", 5), ("opencv", 2), ("tract", 7), ("tensorrt", 47)],
+)
+def test_rewritten_models_pass(name, every):
+    """Runtimes that take long to compile a model try every n-th check."""
+    need(RUNTIMES[name].module)
+    assert failures(name, every) == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "every"), [("rknn", 7), ("qnn", 7), ("ncnn", 3), ("webgpu", 7)])
+def test_a_sample_passes_on_a_device_or_its_simulator(name, every):
+    assert failures(name, every, [RUNTIMES[name].target]) == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "only",
+    ["Shared X", "Attention node, model 1", "Attention block", "many points, linear, zeros"],
+)
+def test_generic_is_right_on_rknn(only):
+    """Its optimizer merges the Gathers of one table, and a long axis overflows a register."""
+    assert failures("rknn", targets=["generic"], only=only) == []
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -55,7 +60,7 @@ def test_the_judge_tells_every_mode_and_padding_from_the_others():
     cases = [sampler_case(suite.SIZES[4][:1], *kind, 20) for kind in kinds]
     models = [gsrewrite.rewrite(case.model) for case in cases]
     pairs = [replace(case, model=model) for case in cases for model in models]
-    passed = [result.passed for result in judge(pairs, "onnxruntime", sys.executable)]
+    passed = [result.passed for result in map(Bench("onnxruntime").judge, pairs)]
     np.testing.assert_array_equal(np.reshape(passed, (9, 9)), np.eye(9))
 
 
@@ -76,23 +81,13 @@ def test_verdicts(got, verdict):
 @pytest.mark.parametrize("rank", suite.SIZES)
 def test_the_grid_holds_ties_and_values_that_are_not_finite(rank):
     (run,) = sampler_case(suite.SIZES[rank][:1], "nearest", "zeros", 20).runs
-    assert all(ties.sum() >= 5 for ties in run.ties.values())
+    assert all((ties == 0).sum() >= 5 for ties in run.ties.values())
     assert np.isnan(run.feed["grid"]).any() and np.isinf(run.feed["grid"]).any()
     assert all(np.isnan(expected).mean() < 0.3 for expected in run.expected.values())
 
 
-def test_nodes_on_the_cpu_are_read_from_the_browsers_log():
-    lines = ["Node(s) placed on [WebGpuExecutionProvider]", "  Add (a)"]
-    lines += ["Node(s) placed on [CPUExecutionProvider]", "  Round (b)"]
-    log = [f"[V:onnxruntime:, VerifyEachNodeIsAssignedToAnEp] {line}" for line in lines]
-    assert operators_on_cpu(log) == ["Round"]
-    assert operators_on_cpu(log[:2]) == []
-    with pytest.raises(RuntimeError):
-        operators_on_cpu([])
-
-
 def test_a_run_replaces_only_its_own_rows_of_the_table():
-    page = table.PAGE.read_text("utf-8")
+    page = table.update(table.PAGE.read_text("utf-8"), "tract", "tract", [])
     outcomes = [suite.Outcome(next(suite.matrix()), "generic", Result("wrong"))]
     updated = table.update(page, "tract", "tract 0", outcomes)
     changed = set(updated.splitlines()) ^ set(page.splitlines())

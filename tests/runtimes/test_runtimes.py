@@ -11,6 +11,8 @@ from onnx import helper
 
 import gsrewrite
 from gsrewrite.runtimes import RUNTIMES, Runtime
+from gsrewrite.runtimes.worker import apart
+from tests.runtimes import unruly
 from tests.support import make_model, missing, need, sampler_inputs, sampler_model
 from tests.support.models import GRID, X
 from tests.support.paths import CORPUS
@@ -84,8 +86,7 @@ def test_a_sampler_that_the_target_would_misread_fails():
 
 
 def test_a_runtime_that_crashes_fails_the_gate(monkeypatch):
-    need("cv2")
-    monkeypatch.setattr("gsrewrite.runtimes.opencv._READS", "import os; os._exit(139)")
+    monkeypatch.setitem(RUNTIMES, "opencv", Runtime(apart(unruly.dies_loading)))
     result = verify(VOLUME, "opencv")
     assert not result.passed
     assert "crashes while it reads the model" in result.diagnosis

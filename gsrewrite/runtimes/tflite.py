@@ -1,0 +1,58 @@
+"""onnx2tf's converter, and LiteRT on the CPU."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from gsrewrite.runtimes import logs, outline
+from gsrewrite.runtimes.adapter import Job, Session, require, version_of
+
+_PACKAGES = "onnx2tf ai-edge-litert"
+
+
+def load(job: Job) -> Session:
+    onnx2tf, litert = (
+        require("onnx2tf", _PACKAGES),
+        require("ai_edge_litert.interpreter", _PACKAGES),
+    )
+    inputs = list(outline.read(job.path).inputs)
+    try:
+        with logs.captured(1, 2) as log:
+            onnx2tf.convert(
+                str(outline.copy(job.path, Path.cwd())),
+                output_folder_path="converted",
+                keep_shape_absolutely_input_names=inputs,
+                not_use_onnxsim=True,
+                verbosity="error",
+            )
+    except SystemExit:
+        raise RuntimeError(f"onnx2tf gives up: {logs.last_lines(log.getvalue(), 4)}") from None
+    model = litert.Interpreter("converted/model_float32.tflite", num_threads=job.threads or None)
+    sources = _named(model.get_input_details(), inputs)
+    results = _named(model.get_output_details(), list(job.outputs))
+    model.allocate_tensors()
+
+    def run(feeds: Mapping[str, Any]) -> list[Any]:
+        for name, detail in sources.items():
+            model.resize_tensor_input(detail["index"], feeds[name].shape)
+        model.allocate_tensors()
+        for name, detail in sources.items():
+            model.set_tensor(detail["index"], feeds[name].astype(detail["dtype"], copy=False))
+        model.invoke()
+        return [model.get_tensor(results[name]["index"]) for name in job.outputs]
+
+    version = version_of("onnx2tf")
+    where = f"onnx2tf {version} with LiteRT {version_of('ai-edge-litert')}, CPU"
+    return Session(where, run, version=version)
+
+
+def _named(details: list[Any], names: list[str]) -> dict[str, Any]:
+    """The converter respells names that TensorFlow would refuse, and keeps their order."""
+    by_name = {detail["name"]: detail for detail in details}
+    if by_name.keys() <= set(names):
+        return by_name
+    if len(details) != len(names):
+        raise RuntimeError(f"onnx2tf turns the tensors {names} into {list(by_name)}")
+    return dict(zip(names, details))

@@ -1,0 +1,54 @@
+"""Judge cases on one runtime, and try none twice."""
+
+import hashlib
+import json
+from dataclasses import astuple
+from pathlib import Path
+
+import gsrewrite.runtimes
+from tests.conformance import environments, trials
+from tests.conformance.judge import Result, judge
+from tests.conformance.runtimes import find_runtime
+
+# A change to any of these may change a result.
+SOURCES = [
+    *sorted(Path(gsrewrite.runtimes.__file__).parent.glob("*.py")),
+    *(Path(__file__).with_name(name) for name in ("judge.py", "browser.py", "browser.html")),
+]
+
+
+class Bench:
+    """With `resume`, results are kept on disk, and a later run tries only what changed."""
+
+    def __init__(self, name, resume=False, worker=None):
+        self.name, self.runtime = name, find_runtime(name)
+        self.worker = worker or trials.worker_of(name)
+        self.computes = bool(worker) or not self.runtime.stand_ins
+        self.limit = trials.SECONDS_PER_MODEL
+        self.session = trials.identify(self.worker)
+        self._seed = b"".join([self.session.where.encode(), *map(Path.read_bytes, SOURCES)])
+        self._file = environments.HOME / f"{name}.results" if resume else None
+        self._results = {}
+        if self._file and self._file.exists():
+            lines = map(json.loads, self._file.read_text("utf-8").splitlines())
+            self._results = {key: Result(*result) for key, *result in lines}
+
+    def judge(self, case, coarse=False):
+        key = self._key(case, coarse and self.session.half)
+        if key not in self._results:
+            feeds = [run.feed for run in case.runs]
+            trial = trials.attempt_with(self.worker, case.model, feeds, self.limit, self.computes)
+            self._results[key] = result = judge(case, trial, coarse)
+            if self._file and result.verdict != "crashed":  # which may be the machine's fault
+                self._file.parent.mkdir(parents=True, exist_ok=True)
+                with self._file.open("a", encoding="utf-8") as file:
+                    print(json.dumps([key, *astuple(result)]), file=file)
+        return self._results[key]
+
+    def _key(self, case, coarse):
+        digest = hashlib.sha256(self._seed + case.model.SerializeToString())
+        digest.update(repr((coarse, case.extent, case.tolerance)).encode())
+        for run in case.runs:
+            for array in (*run.feed.values(), *run.expected.values()):
+                digest.update(array.tobytes())
+        return digest.hexdigest()

@@ -1,0 +1,98 @@
+"""What adapters read from a model's file and from a runtime's log."""
+
+import numpy as np
+import onnx
+import pytest
+from onnx import helper
+
+from gsrewrite.runtimes import RUNTIMES, outline, rknn
+from gsrewrite.runtimes.adapter import Job, Misread
+from gsrewrite.runtimes.onnxruntime import left_to_cpu
+from tests.support import all_nodes, make_model, need, sampler_model
+from tests.support.models import GRID, X
+from tests.support.paths import EXPORTS
+
+
+@pytest.mark.parametrize("path", EXPORTS, ids=lambda path: path.stem)
+def test_the_outline_agrees_with_onnx(path):
+    found, model = outline.read(path), onnx.load(path)
+    constants = {tensor.name for tensor in model.graph.initializer}
+    assert found.inputs == [v.name for v in model.graph.input if v.name not in constants]
+    assert found.opset == next(entry.version for entry in model.opset_import if not entry.domain)
+    nodes = [(node.op_type, node.name, list(node.output)) for node in all_nodes(model.graph)]
+    assert sorted((node.op_type, node.name, node.outputs) for node in found.nodes) == sorted(nodes)
+
+
+def scaled(path, **options):
+    """Sizes go through the first Mul, and data through the second."""
+    nodes = [
+        helper.make_node("Shape", ["x"], ["shape"], "shape"),
+        helper.make_node("Mul", ["shape", "one"], ["sizes"], "sizes"),
+        helper.make_node("Expand", ["x", "sizes"], ["wide"], "wide"),
+        helper.make_node("Mul", ["wide", "wide"], ["y"], "data"),
+    ]
+    model = make_model(nodes, {"x": X}, {"y": X}, constants={"one": np.ones(4, np.int64)})
+    onnx.save(model, path, **options)
+    return path
+
+
+def test_a_copy_takes_the_weights_along(tmp_path):
+    path = scaled(tmp_path / "a.onnx", save_as_external_data=True, location="w", size_threshold=0)
+    (tmp_path / "elsewhere").mkdir()
+    copy = outline.copy(path, tmp_path / "elsewhere")
+    assert onnx.load(copy) == onnx.load(path)
+
+
+GPU, CPU = (f"Node(s) placed on [{name}ExecutionProvider]." for name in ("CUDA", "CPU"))
+
+
+@pytest.mark.parametrize(
+    ("lines", "left"),
+    [
+        (["All nodes placed on [CUDAExecutionProvider]."], ()),
+        (["All nodes placed on [CPUExecutionProvider]."], ("Expand", "Mul", "Shape")),
+        ([CPU, "Mul (sizes)", GPU, "Mul (data)"], ()),
+        ([GPU, "Mul (sizes)", CPU, "Mul (data)"], ("Mul",)),
+        ([GPU, "Mul (data)", CPU, "Cast (made by an optimizer)"], ("Cast",)),
+    ],
+)
+def test_only_work_on_data_is_a_fallback(lines, left, tmp_path):
+    log = "".join(f"[V:onnxruntime:, VerifyEachNodeIsAssignedToAnEp]  {line}\n" for line in lines)
+    assert left_to_cpu(log, scaled(tmp_path / "model.onnx")) == left
+
+
+def test_a_log_without_placement_proves_nothing(tmp_path):
+    with pytest.raises(RuntimeError, match="does not say"):
+        left_to_cpu("", scaled(tmp_path / "model.onnx"))
+    with pytest.raises(RuntimeError, match="does not say"):
+        rknn.read_log("")
+
+
+def test_rknns_layers_and_overflows_are_read():
+    layers = [("InputOperator", "CPU"), ("Conv", "NPU"), ("GridSample", "CPU")]
+    log = "".join(f"D RKNN: [1:2:3.4] 0  {kind}  FLOAT16  {on}  (1,2)\n" for kind, on in layers)
+    assert rknn.read_log(log) == ("GridSample",)
+    with pytest.raises(RuntimeError, match="REGTASK: too wide"):
+        rknn.read_log(f"E RKNN: [1:2:3.4] REGTASK: too wide\n{log}")
+
+
+@pytest.mark.parametrize("name", ["sampler", ""])
+def test_a_mode_that_tensorrt_misreads_is_seen(name, tmp_path):
+    if not need("tensorrt_rtx").__version__.startswith("1.5."):
+        pytest.skip("later versions read it rightly")
+    model = sampler_model(X, GRID, opset=20)
+    model.graph.node[0].name = name
+    onnx.save(model, path := tmp_path / "model.onnx")
+    with pytest.raises(Misread, match=r"mode linear .* as nearest"):
+        RUNTIMES["tensorrt-rtx"].load(Job(path, {"y": 4}))
+
+
+@pytest.mark.filterwarnings("ignore:Specified provider")
+def test_cuda_is_not_taken_for_tensorrt(monkeypatch, tmp_path):
+    """ONNX Runtime lists the provider, and goes on without it when TensorRT is not there."""
+    need("tensorrt_rtx")
+    listed = ["TensorrtExecutionProvider", "CUDAExecutionProvider", "CPUExecutionProvider"]
+    monkeypatch.setattr(need("onnxruntime"), "get_available_providers", lambda: listed)
+    onnx.save(sampler_model(X, GRID, opset=16), path := tmp_path / "model.onnx")
+    assert RUNTIMES["tensorrt"].load(Job(path, {"y": 4})).run is None
+    assert RUNTIMES["cuda"].load(Job(path, {"y": 4})).fell_back
