@@ -10,6 +10,15 @@ _SAMPLER_LIKE = re.compile(
     r"grid_?sampl|sampler|deform|dcn|affine_?grid|roi_?align|rotatetrt|resampl|warp", re.IGNORECASE
 )
 
+# "Sampler" and "warp" have other meanings, which these words give away, unless an image is named.
+_OTHER_FIELDS = re.compile(
+    r"ctc|rnnt|\b(top ?[kp]|min ?p|nucleus|token|logit|beam|greedy|gumbel|multinomial|categorical"
+    r"|candidate|negative|random|f[au]rthest|ddim|ddpm|euler|langevin|gibbs|mcmc|perceiver|audio"
+    r"|speech|wave|waveform|pcm|polyphase|sinc|time|transducer|shuffle|reduce|softmax)s?\b"
+)
+_IMAGES = re.compile(r"grid|deform|dcn|(bi|tri)(linear|cubic)|roi.?align|image|pixel|flow|affine")
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+
 
 def is_foreign(node: NodeProto) -> bool:
     """Whether the ONNX standard lacks this node. Calls of local functions are not ruled out."""
@@ -18,7 +27,13 @@ def is_foreign(node: NodeProto) -> bool:
 
 def looks_like_sampler(node: NodeProto) -> bool:
     names = [a.s.decode(errors="replace") for a in node.attribute if a.name in ("name", "operator")]
-    return any(map(_SAMPLER_LIKE.search, [node.op_type, *names]))
+    return any(map(_names_a_sampler, [node.op_type, *names]))
+
+
+def _names_a_sampler(name: str) -> bool:
+    words = " ".join(_WORD.findall(name)).lower()
+    other = _OTHER_FIELDS.search(words) and not _IMAGES.search(name.lower())
+    return bool(_SAMPLER_LIKE.search(name)) and not other
 
 
 def advice(node: NodeProto) -> str:
