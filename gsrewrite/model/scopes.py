@@ -21,6 +21,7 @@ class Scope:
     arguments: Mapping[str, AttributeProto]  # the attributes of the enclosing function's call
     tensors: ChainMap[str, Tensor]
     omitted: frozenset[str] = frozenset()  # the inputs that this function's calls leave out
+    called: bool = True  # False in a function that never runs
 
     @cached_property
     def order(self) -> list[int]:

@@ -33,7 +33,7 @@ class Survey:
 
 
 def survey(model: ModelProto, read: Reader, assume_rank: int | None = None) -> Survey:
-    """Infer and find. The model is left alone."""
+    """Infer and find. The model is left alone, and a function that nothing calls is ignored."""
 
     def result(node: Node) -> Tensor | None:
         if (dialect := operators.find_dialect(node)) is None:
@@ -46,7 +46,8 @@ def survey(model: ModelProto, read: Reader, assume_rank: int | None = None) -> S
     walk.check_names(model)
     inferred, sites, others = infer(model, result, read, operators.may_be_sampler), [], []
     functions = {key_of(function) for function in model.functions}
-    for scope in sorted(inferred.scopes, key=lambda scope: len(scope.path)):
+    running = (scope for scope in inferred.scopes if scope.called)
+    for scope in sorted(running, key=lambda scope: len(scope.path)):
         for index in scope.order:
             proto = scope.body.node[index]
             if key_of(proto) in functions:

@@ -27,7 +27,7 @@ def rewrite(
         opset.check_request(model, options.opset)
     found, unique = survey(model, read, options.assume_rank), walk.namer(model)
 
-    edits, reads = [], {}
+    edits: list[Edit] = []
     outcomes: dict[Site, Outcome] = {}
     for scope, group in itertools.groupby(found.sites, lambda site: site.scope):
         sites, version = list(group), min(scope.opset, options.opset or scope.opset)
@@ -37,18 +37,16 @@ def rewrite(
         edits += [without_guesses(edit, version, unique) for edit in built.edits]
         edits += [Edit(scope, index, []) for index in planned.dead]
         outcomes |= {site: built.outcomes.get(site.index, Outcome("kept")) for site in sites}
-        reads[scope] = built.reads
 
     report = summary.rewritten(model, found, options, outcomes)  # raises if any is refused
+    lowered, notes = [], []
     if options.opset is not None:
-        edits += opset.downgrades(found.inferred.scopes, edits, options.opset, unique)
-    notes = []
-    if edits:
-        if stale := refresh_declarations(found.inferred.scopes, reads):
-            notes.append(f"corrected {stale} declared shapes that contradicted the model's inputs")
-        splice(model, found.inferred, edits)
-    if options.opset is not None:
-        opset.declare(model, options.opset)
+        lowered = opset.downgrades(found.inferred.scopes, edits, options.opset, unique)
+    with opset.lowering(model, options.opset, read):
+        if edits or lowered:
+            if stale := refresh_declarations(found.inferred.scopes, edits):
+                notes.append(f"corrected {stale} declared shapes that the inputs do not bear out")
+            splice(model, found.inferred, edits + lowered)
     return replace(report, nodes_after=summary.count(model), notes=(*report.notes, *notes))
 
 

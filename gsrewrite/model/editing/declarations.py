@@ -1,66 +1,108 @@
-"""Withdraw the declared sizes that would break new nodes, and no others.
+"""Withdraw the declared sizes that could mislead a runtime about new nodes, and no others.
 
-A size that is simply wrong can hide behind a custom node, and would now fail onnx's check. A size
-left over from before an input was made dynamic would be baked into the new nodes by a runtime.
+A runtime believes a declared number, and takes sizes of one name as equal. Either goes stale when
+an input is edited, and would then be baked into the new nodes. So these go:
+
+    anywhere           a size that is simply wrong, since it would now fail onnx's check
+    before new nodes   what is not proven, back to the last tensors of fixed size
+    after them         what is not proven of the sizes that they read; in a stale file, of any
 """
 
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
-from onnx import ValueInfoProto
+from onnx import TensorShapeProto, ValueInfoProto
 
 from gsrewrite.model import walk
+from gsrewrite.model.editing.reach import Reach, reach_of
+from gsrewrite.model.editing.splice import Edit
 from gsrewrite.model.scopes import Scope
-from gsrewrite.model.tensors import Symbolic, Tensor
+from gsrewrite.model.tensors import Dim, Symbolic, Tensor, unknown_size
 
-Test = Callable[[Symbolic], bool]
+# Names that onnx or an exporter's algebra derived. They hold unless the inputs were edited since.
+_DERIVED = re.compile(r"unk__\d+|.+[-+*/].+")
 
 
-def refresh_declarations(scopes: Sequence[Scope], reads: Mapping[Scope, Sequence[str]]) -> int:
-    """`reads` names what each scope's new nodes read. Return how many declarations changed."""
+@dataclass(frozen=True)
+class Claim:
+    """One declared size, and what inference found in its place."""
+
+    info: ValueInfoProto
+    dim: TensorShapeProto.Dimension
+    size: Dim
+
+    @property
+    def number(self) -> int | None:
+        fixed = self.dim.HasField("dim_value") and self.dim.dim_value >= 0
+        return self.dim.dim_value if fixed else None
+
+
+def refresh_declarations(scopes: Sequence[Scope], edits: Iterable[Edit]) -> int:
+    """Call this before the edits go in. Return how many declarations changed."""
     main = next(scope for scope in scopes if not scope.path)
-    read = list(reads.get(main, ()))
-    if any(names for scope, names in reads.items() if scope is not main):
-        read = [name for node in main.body.node for name in walk.reads(node)]  # any may lead there
-    upstream = {name for index in main.ancestors(read) for name in main.body.node[index].output}
-    inputs = set(walk.names(main.body.input))
-    varies, count = _variation(main, inputs), 0
-    for scope in scopes:
-        own = scope.tensors.maps[0]
-        for info in walk.declarations(scope.body):
-            if info.name in own and not (scope is main and info.name in inputs):
-                matters = scope is not main or info.name in upstream
-                count += _refresh(info, own[info.name], varies if matters else lambda _: False)
-    return count
-
-
-def _variation(main: Scope, inputs: set[str]) -> Test:
-    """Return a test for whether a size changes with the model's inputs."""
-    sizes = [size for name in inputs for size in main.tensors[name].shape or ()]
-    dynamic = {name for size in sizes if isinstance(size, Symbolic) for name in size.names}
-    declared = main.body.value_info or [
-        i for i in walk.declarations(main.body) if i.name not in inputs
+    declared = [
+        (info, scope.tensors[info.name])
+        for scope in scopes
+        for info in walk.declarations(scope.body)
+        if scope.called and info.name in scope.tensors
     ]
-    dims = [dim for info in declared for dim in info.type.tensor_type.shape.dim]
-    # Dynamic inputs that lead to no dynamic tensor at all were made so afterwards.
-    edited = bool(dynamic and dims) and all(dim.HasField("dim_value") for dim in dims)
-    return lambda size: edited or dynamic.issuperset(size.names)
+    inputs = set(map(id, main.body.input))
+    reranked = {id(info) for info, tensor in declared if _correct_rank(info, tensor)}
+    claims = [claim for info, tensor in declared for claim in _claims(info, tensor)]
+    wrong = [c for c in claims if isinstance(c.size, int) and c.number not in (None, c.size)]
+    # The names of the model's outputs are its interface, and mislead only a node that reads them.
+    ends = set(walk.output_names(main.body)).difference(*map(walk.reads, main.body.node))
+    doubted = [
+        claim
+        for claim in _unproven(claims)
+        if id(claim.info) not in inputs and not (claim.dim.dim_param and claim.info.name in ends)
+    ]
+    stale = wrong + _misleading(doubted, reach_of(scopes, edits), bool(wrong or reranked))
+    for claim in stale:
+        claim.dim.ClearField("value")
+    return len(reranked | {id(claim.info) for claim in stale})
 
 
-def _refresh(info: ValueInfoProto, tensor: Tensor, varies: Test) -> bool:
-    if tensor.shape is None or not info.type.tensor_type.HasField("shape"):
+def _misleading(doubted: list[Claim], reach: Reach, contradicted: bool) -> list[Claim]:
+    near = [c for c in doubted if c.info.name in reach.before or c.info.name in reach.after]
+    direct = [
+        claim
+        for claim in near
+        if claim.info.name in reach.before or reach.reads(claim.size)
+        if not (_DERIVED.fullmatch(claim.dim.dim_param) and "?" in str(claim.size))
+    ]
+    if reach.opaque and not contradicted:  # nothing says that the file is stale
+        return [claim for claim in direct if claim.info.name in reach.before]
+    return near if direct or contradicted else []
+
+
+def _unproven(claims: Sequence[Claim]) -> Iterator[Claim]:
+    """The numbers given to dynamic sizes, and the names given to sizes that may differ."""
+    meanings = defaultdict(set)
+    for claim in claims:
+        meanings[claim.dim.dim_param].add(claim.size)
+    for claim in claims:
+        name = claim.dim.dim_param
+        disputed = name and len(meanings[name]) > 1 and claim.size != Symbolic((repr(name),))
+        if isinstance(claim.size, Symbolic) and (disputed or claim.number is not None):
+            yield claim
+
+
+def _claims(info: ValueInfoProto, tensor: Tensor) -> list[Claim]:
+    if info.type.HasField("sequence_type"):
+        dims = info.type.sequence_type.elem_type.tensor_type.shape.dim
+        return [Claim(info, dim, unknown_size()) for dim in dims]
+    pairs = zip(info.type.tensor_type.shape.dim, tensor.shape or ())
+    return [Claim(info, dim, size) for dim, size in pairs]
+
+
+def _correct_rank(info: ValueInfoProto, tensor: Tensor) -> bool:
+    kind = info.type.tensor_type
+    if tensor.shape is None or not kind.HasField("shape") or len(kind.shape.dim) == tensor.rank:
         return False
-    dims = info.type.tensor_type.shape.dim
-    if len(dims) != tensor.rank:
-        del dims[:]
-        for _ in tensor.shape:
-            dims.add()
-        return True
-    stale = [
-        dim
-        for dim, size in zip(dims, tensor.shape)
-        if dim.HasField("dim_value") and dim.dim_value >= 0
-        if (varies(size) if isinstance(size, Symbolic) else size != dim.dim_value)
-    ]
-    for dim in stale:
-        dim.ClearField("dim_value")
-    return bool(stale)
+    del kind.shape.dim[:]
+    for _ in tensor.shape:
+        kind.shape.dim.add()
+    return True

@@ -11,7 +11,15 @@ from dataclasses import replace
 from functools import reduce
 
 import numpy as np
-from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto
+from onnx import (
+    AttributeProto,
+    FunctionProto,
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    TensorProto,
+    numpy_helper,
+)
 
 from gsrewrite import limits
 from gsrewrite.errors import InputError
@@ -42,7 +50,8 @@ def infer(
     """Find out what holds in every scope. The model is left alone.
 
     A function is inferred once, with what all its calls have in common. If it holds a `wanted`
-    node and its calls differ in attributes, types or ranks, each kind gets a variant.
+    node and its calls differ in attributes, types or ranks, each kind gets a variant. The calls
+    in a function that nothing calls do not count.
     """
     state = _Inference(model, rule, read)
     state.enter(
@@ -69,6 +78,14 @@ def infer(
         for function, group in zip([original, *(copy.function for copy in copies)], groups):
             state.call(function, [node for _, node in group], record=True)
     return Inferred(state.scopes, variants)
+
+
+def infer_nodes(nodes: Sequence[NodeProto], inputs: Sequence[Tensor], opset: int) -> Scope:
+    """What holds among a few standard nodes that read these tensors."""
+    model = ModelProto(graph=GraphProto(node=nodes))
+    scope = Scope(model.graph, (), opset, {}, ChainMap({tensor.name: tensor for tensor in inputs}))
+    _Inference(model, lambda _: None, numpy_helper.to_array).enter(scope, [], record=False)
+    return scope
 
 
 def join(a: Tensor, b: Tensor) -> Tensor:
@@ -160,6 +177,7 @@ class _Inference:
             _common_arguments(calls) if calls else defaults,
             ChainMap(),
             frozenset(name for name, each in given.items() if not any(each)),
+            called=bool(calls),
         )
         return self.enter(scope, inputs, record)
 
@@ -167,7 +185,7 @@ class _Inference:
         node = scope.node(proto)
         if (key := functions.key_of(proto)) in self.functions:
             node = _as_declared(node, self.functions[key])
-            if record:
+            if record and scope.called:
                 self.calls[key].append((proto, node))
             return self.call(self.functions[key], [node], record=False)
         if branches := dict(walk.subgraphs(proto)):

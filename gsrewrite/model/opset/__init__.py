@@ -1,30 +1,31 @@
 """Lower the opset of everything that the rewrite leaves."""
 
-from collections.abc import Callable, Iterable
-from contextlib import suppress
-from dataclasses import replace
+import copy
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 
 import onnx
 from onnx import ModelProto, NodeProto
 
 from gsrewrite.errors import InputError, Refusal, RewriteError, printable
-from gsrewrite.limits import OLDEST_OPSET
 from gsrewrite.model import walk
 from gsrewrite.model.editing.splice import Edit
 from gsrewrite.model.functions import standard_opset
+from gsrewrite.model.inference import Reader
 from gsrewrite.model.nodes import Node, domain_of
-from gsrewrite.model.opset import downgrade
+from gsrewrite.model.opset import downgrade, validity
 from gsrewrite.model.scopes import Scope
-from gsrewrite.model.tensors import Tensor
 
+_LOWEST = 11  # what changed up to here is not listed
+_PARKED = "gsrewrite.unlowered"  # the domain of a node that blocks, in a function that never runs
 _MALFORMED = LookupError, TypeError, ValueError  # what a node that breaks its schema raises
 
 
 def check_request(model: ModelProto, opset: int) -> None:
     current, newest = standard_opset(model.opset_import, opset), onnx.defs.onnx_opset_version()
-    if not isinstance(opset, int) or not OLDEST_OPSET <= opset <= current:
+    if not isinstance(opset, int) or not _LOWEST <= opset <= current:
         raise InputError(
-            f"--opset only lowers the opset, to {OLDEST_OPSET} at least: the model's is {current}, "
+            f"--opset only lowers the opset, to {_LOWEST} at least: the model's is {current}, "
             f"so it cannot be {opset!r}"
         )
     if current > newest:
@@ -43,18 +44,17 @@ def downgrades(
         for index, proto in enumerate(scope.body.node):
             if (scope, index) in skip or domain_of(proto.domain):
                 continue
-            results = tuple(scope.tensors.get(name) or Tensor(name) for name in proto.output)
-            node = scope.node(proto)
-            # One that is still a reference has no single value, since the calls disagree.
-            known = {name: a for name, a in node.attributes.items() if not a.ref_attr_name}
-            node = replace(node, outputs=results, attributes=known)
+            node = downgrade.as_inferred(scope, proto)
             try:
                 if (nodes := downgrade.at_opset(proto, node, opset, unique)) is not None:
                     edits.append(Edit(scope, index, nodes))
             except (Refusal, *_MALFORMED) as reason:
-                blockers.append((proto, node, reason))
+                if scope.called:
+                    blockers.append((proto, node, reason))
+                else:
+                    edits.append(Edit(scope, index, [_parked(proto)]))
     if blockers:
-        lowest = max(_lowest(proto, node, opset) for proto, node, _ in blockers)
+        lowest = max(_lowest(proto, node, opset, unique) for proto, node, _ in blockers)
         lines = [printable(f"'{walk.label(proto)}': {reason}") for proto, _, reason in blockers]
         raise RewriteError(
             f"these nodes cannot be written at opset {opset}; choose --opset {lowest} or above, or "
@@ -63,16 +63,41 @@ def downgrades(
     return edits
 
 
-def _lowest(proto: NodeProto, node: Node, above: int) -> int:
+def _parked(proto: NodeProto) -> NodeProto:
+    """The node, in a domain where no opset makes it invalid."""
+    parked = copy.deepcopy(proto)
+    inner = [node for _, graph in walk.subgraphs(parked) for node in walk.nodes(graph)]
+    for node in (parked, *inner):
+        node.domain = domain_of(node.domain) or _PARKED
+    return parked
+
+
+def _lowest(proto: NodeProto, node: Node, above: int, unique: Callable[[str], str]) -> int:
     for opset in range(above + 1, node.opset):
         with suppress(Refusal, *_MALFORMED):
-            downgrade.at_opset(proto, node, opset, str)
+            downgrade.at_opset(proto, node, opset, unique)
             return opset
     return node.opset
 
 
-def declare(model: ModelProto, opset: int) -> None:
+@contextmanager
+def lowering(model: ModelProto, opset: int | None, read: Reader) -> Iterator[None]:
+    """Wrap the editing of a model. It then has the opset, if any, and is as valid as before."""
+    if opset is None:
+        yield
+        return
+    before = validity.outline(model, read)
+    yield
+    _declare(model, opset)
+    validity.require_as_valid(before, validity.outline(model, read), opset)
+
+
+def _declare(model: ModelProto, opset: int) -> None:
     """Set the opset, and lower the IR version too, since old runtimes test that first."""
+    for function in model.functions:
+        domains = {node.domain for node in walk.nodes(function)}
+        if _PARKED in domains - {entry.domain for entry in function.opset_import}:
+            function.opset_import.add(domain=_PARKED, version=1)
     entries = [e for owner in (model, *model.functions) for e in owner.opset_import]
     standard = [entry for entry in entries if not domain_of(entry.domain)]
     if all(entry.version <= opset for entry in standard):

@@ -7,15 +7,22 @@ two schemas show all of that. The rest is listed here, and the result is always 
 
 import copy
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
-from onnx import AttributeProto, NodeProto, TensorProto, helper, numpy_helper
+from onnx import AttributeProto, NodeProto, TensorProto, TypeProto, helper, numpy_helper
 from onnx.defs import OpSchema
 
 from gsrewrite.errors import Refusal
 from gsrewrite.model import walk
-from gsrewrite.model.inference.shapes import find_schema
+from gsrewrite.model.editing.fragment import Fragment
+from gsrewrite.model.inference import infer_nodes
+from gsrewrite.model.inference.shapes import find_schema, to_type
+from gsrewrite.model.inference.spatial import windows
 from gsrewrite.model.nodes import Node
+from gsrewrite.model.opset.allowzero import without_allowzero
+from gsrewrite.model.opset.expansions import EXPANSIONS
+from gsrewrite.model.scopes import Scope
 from gsrewrite.model.tensors import INTEGERS, Array, Tensor, type_name
 
 Test = Callable[[Node], bool]
@@ -42,10 +49,16 @@ def _one_scale(node: Node) -> bool:
     return _input(node, 1).shape == ()
 
 
-def _no_zero(node: Node) -> bool:
-    """A size that only the runtime knows is 0 only for an empty tensor."""
-    shape = _input(node, 1).content
-    return shape is None or 0 not in shape.tolist()
+def _no_window_in_padding(node: Node) -> bool:
+    """From opset 22 on, a last window that starts in the padding is dropped."""
+    result = node.outputs[0]
+    if not node.attribute("ceil_mode") or (
+        result.shape and all(isinstance(size, int) for size in result.shape[2:])
+    ):
+        return True  # inference leaves the size open wherever that happens
+    return all(
+        w.after + w.stride <= w.extent for w in windows(node, node.attribute("kernel_shape"))
+    )
 
 
 def _divides(node: Node) -> bool:
@@ -61,9 +74,8 @@ _CHANGES: list[tuple[str, int, Test]] = [
     ("ScatterND ScatterElements", 18, _is_not("reduction", "min", "max")),
     ("Resize", 19, _is_not("coordinate_transformation_mode", "half_pixel_symmetric")),
     ("Pad", 19, _is_not("mode", "wrap")),
-    ("DFT GridSample", 20, lambda node: False),
-    ("GroupNormalization", 21, lambda node: False),
-    ("AveragePool MaxPool", 22, _is_not("ceil_mode", 1)),
+    ("GridSample", 20, lambda node: _input(node, 0).rank == 4),
+    ("AveragePool MaxPool", 22, _no_window_in_padding),
     ("Mod", 28, lambda node: node.attribute("fmod") == 1 or _input(node, 0).dtype in INTEGERS),
     ("Gemm", 29, lambda node: _input(node, 0).rank == 2),
     ("HammingWindow", 29, lambda node: False),
@@ -72,7 +84,9 @@ _CHANGES: list[tuple[str, int, Test]] = [
 
 # New attributes that can go although they do not hold their default.
 _HARMLESS: dict[str, Test] = {
-    "allowzero": _no_zero,  # Reshape
+    "output_dtype": lambda node: (  # QuantizeLinear, DequantizeLinear
+        node.outputs[0].dtype == _input(node, 2 if node.op_type == "QuantizeLinear" else 1).dtype
+    ),
     "num_outputs": _divides,  # Split
     "coordinate_transformation_mode": _old_pixels,  # RoiAlign
     "axis": lambda node: (
@@ -82,10 +96,19 @@ _HARMLESS: dict[str, Test] = {
     "noop_with_empty_axes": lambda node: bool(node.numbers("axes", 1)),  # the reductions
 }
 
+_OLD_MODES = {"linear": "bilinear", "cubic": "bicubic", "nearest": "nearest"}
 _NUMBERS: dict[str, type] = {
     **dict.fromkeys(["value_int", "value_ints"], np.int64),
     **dict.fromkeys(["value_float", "value_floats"], np.float32),
 }
+
+
+def as_inferred(scope: Scope, proto: NodeProto) -> Node:
+    """The node with what is known of its outputs, and with the attributes that have one value."""
+    node = scope.node(proto)
+    results = tuple(scope.tensors.get(name) or Tensor(name) for name in proto.output)
+    known = {name: a for name, a in node.attributes.items() if not a.ref_attr_name}
+    return replace(node, outputs=results, attributes=known)
 
 
 def at_opset(
@@ -95,10 +118,13 @@ def at_opset(
     new, old = find_schema(node.op_type, node.opset), find_schema(node.op_type, opset)
     if new is None or new.since_version <= opset:
         return None
-    if old is None or old.deprecated:
-        raise Refusal(f"{node.op_type} does not exist at opset {opset}")
     # In a function, each call may pass another value.
     unbound = {attribute.name for attribute in proto.attribute} - node.attributes.keys()
+    if old is None or old.deprecated or (node.op_type == "GroupNormalization" and opset < 21):
+        if node.op_type in EXPANSIONS and not unbound:
+            nodes = EXPANSIONS[node.op_type](Fragment(proto, unique), node)
+            return _each_at_opset(nodes, node, opset, unique)
+        raise Refusal(f"{node.op_type} does not exist at opset {opset}")
     for names, changed, same in _CHANGES:
         if (
             node.op_type in names.split()
@@ -111,6 +137,9 @@ def at_opset(
     _check_types(node, old, opset)
     if any(walk.subgraphs(proto)):  # a copy would miss the edits inside
         return None
+
+    if node.op_type == "Reshape" and node.attribute("allowzero") and opset < 14:
+        return without_allowzero(Fragment(proto, unique), node)
 
     def constant(array: Array) -> NodeProto:
         name = unique(f"{walk.label(proto)}/gsrewrite/Constant")
@@ -132,9 +161,23 @@ def at_opset(
     ):
         value = numpy_helper.from_array(np.array(node.attribute(kind), _NUMBERS[kind]))
         lowered.attribute[0].CopyFrom(helper.make_attribute("value", value))
+    elif node.op_type == "GridSample" and opset < 20 <= node.opset:
+        for mode in (a for a in lowered.attribute if a.name == "mode"):
+            mode.CopyFrom(helper.make_attribute("mode", _OLD_MODES[node.attribute("mode")]))
+    elif node.op_type == "DFT" and opset < 20 <= node.opset and node.input(2) is None:
+        lowered.attribute.append(helper.make_attribute("axis", -2))
     _attributes(lowered, node, new, old, opset)
     _inputs(lowered, node, new, old, opset)
     return None if lowered == proto else [*before, lowered, *after]
+
+
+def _each_at_opset(
+    nodes: list[NodeProto], node: Node, opset: int, unique: Callable[[str], str]
+) -> list[NodeProto]:
+    """Lower the nodes that stand for this one."""
+    scope = infer_nodes(nodes, list(filter(None, node.inputs)), node.opset)
+    lowered = (at_opset(each, as_inferred(scope, each), opset, unique) or [each] for each in nodes)
+    return [each for group in lowered for each in group]
 
 
 def _attributes(proto: NodeProto, node: Node, new: OpSchema, old: OpSchema, opset: int) -> None:
@@ -148,7 +191,7 @@ def _attributes(proto: NodeProto, node: Node, new: OpSchema, old: OpSchema, opse
                 raise Refusal(f"{node.op_type} has no attribute {name} at opset {opset}")
             del proto.attribute[index]
     for name in sorted(defaults.keys() & old.attributes.keys() - given):
-        if defaults[name] != old.attributes[name].default_value:
+        if defaults[name] != old.attributes[name].default_value and new.name != "GridSample":
             proto.attribute.append(defaults[name])
 
 
@@ -173,12 +216,20 @@ def _check_types(node: Node, old: OpSchema, opset: int) -> None:
     for tensors, formals in ends:
         for index, tensor in enumerate(tensors):
             allowed = formals[min(index, len(formals) - 1)].types
-            if tensor is not None and tensor.dtype:
-                name = TensorProto.DataType.Name(tensor.dtype).lower()
-                if f"tensor({name})" not in allowed:
-                    raise Refusal(
-                        f"{node.op_type} has no {type_name(tensor.dtype)} at opset {opset}"
-                    )
+            name = _spelled(to_type(tensor)) if tensor else ""
+            if tensor and name and name not in allowed:
+                kind = name if tensor.container else type_name(tensor.dtype)
+                raise Refusal(f"{node.op_type} has no {kind} at opset {opset}")
+
+
+def _spelled(kind: TypeProto) -> str:
+    """A type as schemas write it, or nothing if it is not known."""
+    for field, word in (("sequence_type", "seq"), ("optional_type", "optional")):
+        if kind.WhichOneof("value") == field:
+            inner = _spelled(getattr(kind, field).elem_type)
+            return inner and f"{word}({inner})"
+    dtype = kind.tensor_type.elem_type
+    return f"tensor({TensorProto.DataType.Name(dtype).lower()})" if dtype else ""
 
 
 def _value(attribute: AttributeProto) -> object:

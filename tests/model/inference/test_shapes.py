@@ -7,6 +7,7 @@ from onnx.helper import make_node
 
 import gsrewrite
 from tests.support import make_model, rewritten, run, sampler_inputs, tensor_type
+from tests.support.inference import inferred
 from tests.support.models import ANY, COUNT, FEEDS, FLAG, GRID, IMAGE, X, sampler
 from tests.support.oracles import linear
 from tests.support.running import assert_equivalent, assert_gives_all
@@ -105,3 +106,29 @@ def test_sizes_that_onnx_infers_wrongly(node, size, as_in_pytorch):
         pytest.skip("this ONNX Runtime keeps a pooling window that PyTorch drops")
     model = make_model([node, sampler("image")], feeds, {"y": IMAGE}, constants=constants)
     assert_gives_all(rewritten(onnx.shape_inference.infer_shapes(model)), feeds, [linear(image)])
+
+
+@pytest.mark.parametrize("zero", [[], ["zero"]])
+def test_types_and_sizes_pass_through_onnx_runtimes_own_quantizers(zero):
+    nodes = [
+        make_node("QuantizeLinear", ["x", "step", *zero], ["q"], domain="com.microsoft"),
+        make_node("DequantizeLinear", ["q", "step", *zero], ["d"], domain="com.microsoft"),
+        sampler("d"),
+    ]
+    constants = {"step": np.float32(0.01), "zero": np.int16(0)}
+    model = make_model(nodes, FEEDS, {"y": IMAGE}, constants=constants)
+    tensors = inferred(model)
+    assert (tensors["d"].dtype, tensors["d"].shape) == (onnx.TensorProto.FLOAT, X.shape)
+    assert tensors["q"].dtype == (onnx.TensorProto.INT16 if zero else onnx.TensorProto.UINT8)
+    assert_gives_all(gsrewrite.rewrite(model, target="opencv"), FEEDS, run(model, FEEDS))
+
+
+@pytest.mark.parametrize("batch", [2, 0])
+def test_a_size_that_runtimes_dispute_is_each_ones_own(batch):
+    """ONNX Runtime gives another than onnx infers, and would fold a Shape node into onnx's."""
+    nodes = [make_node("MaxPool", ["x"], ["a"], **POOL), make_node("Neg", ["a"], ["image"])]
+    feeds = {"x": sampler_inputs((batch, 3, 5, 8))[0], "grid": GRID[:batch]}
+    inputs = feeds if batch else {"x": (np.float32, ["n", 3, 5, 8]), "grid": IMAGE}
+    model = make_model([*nodes, sampler("image")], inputs, {"y": IMAGE})
+    assert inferred(model)["image"].static(2) is None
+    assert_equivalent(model, feeds)

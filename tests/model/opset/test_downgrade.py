@@ -67,7 +67,7 @@ def test_a_node_means_the_same_at_a_lower_opset(name, opset):
 BLOCKERS = [
     (make_node("Softmax", ["x"], ["y"], "n", axis=1), 13),  # onnx's converter gets this one wrong
     (make_node("HardSwish", ["x"], ["y"], "n"), 14),
-    (make_node("Gelu", ["x"], ["y"], "n"), 20),
+    (make_node("Mish", ["x"], ["y"], "n"), 18),
     (make_node("Reshape", ["x", "empty"], ["y"], "n", allowzero=1), 14),
     (make_node("Split", ["x"], ["a", "y"], "n", axis=1, num_outputs=2), 18),
     (make_node("Resize", ["x", "", "", "sizes"], ["y"], "n", mode="linear", antialias=1), 18),

@@ -1,0 +1,134 @@
+"""Nodes that need others to be written at a lower opset, and the check of the result."""
+
+import math
+
+import numpy as np
+import onnx
+import pytest
+from onnx.helper import make_node
+
+import gsrewrite
+from gsrewrite.model.opset import downgrade
+from tests.support import assert_gives, make_model, newest_opset_that_runs, op_types, run
+from tests.support.models import IMAGE
+
+RNG = np.random.default_rng(0)
+X = RNG.standard_normal((2, 4, 5, 6), np.float32)
+CONSTANTS = {
+    "four": RNG.standard_normal(4, np.float32),
+    "six": RNG.standard_normal(6, np.float32),
+    "angles": RNG.standard_normal((2, 5, 3), np.float32),
+    "mask": np.tri(5, k=1, dtype=bool),
+    "signal": RNG.standard_normal((2, 4, 6, 2), np.float32),
+    "one": 1,
+}
+NEWER = [
+    (20, make_node("Gelu", ["x"], ["y"])),
+    (20, make_node("Gelu", ["x"], ["y"], approximate="tanh")),
+    (20, make_node("DFT", ["signal"], ["y"])),
+    (20, make_node("DFT", ["signal", "", "one"], ["y"])),
+    (21, make_node("GroupNormalization", ["x", "four", "four"], ["y"], num_groups=2, epsilon=0.1)),
+    (22, make_node("MaxPool", ["x"], ["y"], kernel_shape=[3, 3], strides=[2, 2], ceil_mode=1)),
+    (23, make_node("RMSNormalization", ["x", "six"], ["y"])),
+    (23, make_node("Attention", ["x", "x", "x"], ["y"], scale=0.3)),
+    (23, make_node("Attention", ["x", "x", "x"], ["y"], is_causal=1)),
+    (23, make_node("Attention", ["x", "x", "x", "mask"], ["y"])),
+    (23, make_node("RotaryEmbedding", ["x", "angles", "angles"], ["y"])),
+]
+
+
+@pytest.mark.parametrize(("opset", "node"), NEWER, ids=[node.op_type for _, node in NEWER])
+def test_a_newer_node_at_opset_19(opset, node):
+    if opset > newest_opset_that_runs():
+        pytest.skip("this onnx or ONNX Runtime is older than the node")
+    inputs = {"x": (np.float32, ["n", 4, 5, "w" if "Pool" in node.op_type else 6])}
+    model = make_model([node], inputs, {"y": IMAGE}, opset=opset, constants=CONSTANTS)
+    result = gsrewrite.rewrite(model, opset=19)
+    onnx.checker.check_model(result, full_check=True)
+    np.testing.assert_allclose(run(result, {"x": X}), run(model, {"x": X}), atol=1e-5)
+
+
+@pytest.mark.parametrize("approximate", ["none", "tanh"])
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+def test_gelu_at_opset_11(dtype, approximate):
+    x = X.astype(dtype)
+    node = make_node("Gelu", ["x"], ["y"], approximate=approximate)
+    result = gsrewrite.rewrite(make_model([node], {"x": x}, {"y": x}, opset=20), opset=11)
+    exact = x.astype(float)
+    curves = {
+        "none": np.vectorize(math.erf)(exact / math.sqrt(2)),
+        "tanh": np.tanh(math.sqrt(2 / math.pi) * (exact + 0.044715 * exact**3)),
+    }
+    expected = exact * (1 + curves[approximate]) / 2
+    np.testing.assert_allclose(run(result, {"x": x})[0], expected, atol=10 * np.finfo(dtype).eps)
+
+
+def test_a_window_that_opset_22_drops_blocks():
+    pool = {"kernel_shape": [2, 2], "strides": [2, 2], "pads": [1] * 4, "ceil_mode": 1}
+    model = make_model([make_node("MaxPool", ["x"], ["y"], "n", **pool)], {"x": X}, {}, opset=22)
+    with pytest.raises(gsrewrite.RewriteError, match="'n': this MaxPool may mean something else"):
+        gsrewrite.rewrite(model, opset=19)
+
+
+def through_a_sequence():
+    nodes = [
+        make_node("Add", ["x", "weights"], ["a"]),
+        make_node("Reshape", ["a", "shape"], ["b"]),
+        make_node("SequenceConstruct", ["b", "b"], ["s"]),
+        make_node("Identity", ["s"], ["passed"]),
+        make_node("ConcatFromSequence", ["passed"], ["y"], axis=0),
+    ]
+    constants = {"weights": np.ones((2, *X.shape), np.float32), "shape": [4, 4, 5, 6]}
+    return make_model(nodes, {"x": X}, {"y": IMAGE}, constants=constants)
+
+
+def test_a_sequence_blocks_a_node_that_took_only_tensors():
+    with pytest.raises(
+        gsrewrite.RewriteError, match=r"14 or above(.|\n)*'passed': Identity has no"
+    ):
+        gsrewrite.rewrite(through_a_sequence(), opset=13)
+
+
+@pytest.mark.parametrize("external", [False, True])
+def test_onnxs_checker_is_the_last_net(external, monkeypatch, tmp_path):
+    monkeypatch.setattr(downgrade, "_check_types", lambda *_: None)
+    path = str(tmp_path / "in.onnx")
+    onnx.save(through_a_sequence(), path, save_as_external_data=external, size_threshold=0)
+    with pytest.raises(gsrewrite.RewriteError, match=r"fails onnx's checker(.|\n)*passed"):
+        gsrewrite.rewrite_file(path, tmp_path / "out.onnx", opset=13)
+    assert not (tmp_path / "out.onnx").exists()
+
+
+def reshape_to(*entries):
+    """Reshape x, of the shape (n, k, 4), to a vector of these sizes."""
+    nodes = [
+        make_node("Shape", ["x"], ["n"], end=1),
+        make_node("Shape", ["x"], ["k"], start=1, end=2),
+        make_node("Mul", ["n", "k"], ["nk"]),
+        make_node("Concat", entries, ["to"], axis=0),
+        make_node("Reshape", ["x", "to"], ["y"], allowzero=1),
+    ]
+    inputs, outputs = {"x": (np.float32, ["n", "k", 4])}, {"y": (np.float32, [None] * len(entries))}
+    constants = {str(size): [size] for size in (-1, 1, 2, 4)}
+    return make_model(nodes, inputs, outputs, opset=18, constants=constants)
+
+
+@pytest.mark.parametrize(
+    ("entries", "expands"),
+    [
+        ("n k 2 2", False),
+        ("-1 4", False),
+        ("1 nk 4", False),
+        ("1 n k 4", True),
+        ("k n 4", True),
+        ("4 k n", True),
+    ],
+)
+def test_allowzero_keeps_its_meaning(entries, expands):
+    result = gsrewrite.rewrite(reshape_to(*entries.split()), opset=11)
+    onnx.checker.check_model(result, full_check=True)
+    assert ("Expand" in op_types(result)) == expands
+    for n, k in [(2, 3), (2, 0), (0, 3), (0, 0)]:
+        x = RNG.standard_normal((n, k, 4), np.float32)
+        sizes = [{"n": n, "k": k, "nk": n * k}.get(each, each) for each in entries.split()]
+        assert_gives(result, {"x": x}, x.reshape([int(size) for size in sizes]))
