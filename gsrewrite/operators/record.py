@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from onnx import NodeProto
+from onnx import AttributeProto, NodeProto
 
 from gsrewrite.emit.builder import Builder
 from gsrewrite.model.nodes import Node
@@ -26,10 +26,11 @@ class Use:
     padding: str = ""
     aligned: bool = False
     lone_pixel: bool = False  # an axis has size 1, or may have
+    lone_image: bool = False  # the batch is 1, or may be
     dynamic: bool = False  # a size is known only at run time
     domain: str = ""
     opset: int = 0  # of the standard domain
-    names_mode: bool = True  # the node has the attribute `mode`
+    attributes: Mapping[str, AttributeProto] | None = None  # None: the node is yet to be written
 
 
 class Description(ABC):

@@ -37,9 +37,8 @@ def _is_standard_grid(use: Use) -> bool:
 
 def _misreads_modes(before: str) -> Gap:
     def applies(use: Use) -> bool:
-        return (
-            _is_standard_grid(use) and use.opset >= 20 and use.names_mode and use.mode != "nearest"
-        )
+        named = use.attributes is None or "mode" in use.attributes
+        return _is_standard_grid(use) and use.opset >= 20 and named and use.mode != "nearest"
 
     what = "linear or cubic mode from opset 20 on, which it reads as nearest"
     return Gap("wrong", what, applies, Span(before=before))

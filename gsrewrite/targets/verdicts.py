@@ -43,7 +43,7 @@ def judge(target: Target, site: Site) -> Judgement:
         op_type=proto.op_type,
         domain=domain_of(proto.domain),
         opset=site.scope.opset,
-        names_mode=any(attribute.name == "mode" for attribute in proto.attribute),
+        attributes={attribute.name: attribute for attribute in proto.attribute},
     )
     found = judge_use(target, replace(use, types={UNKNOWN}) if reading.guessed else use)
     if found.runs and use.op_type in _STANDARD and not reading.standard:

@@ -1,4 +1,4 @@
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gsrewrite.model.tensors import Tensor, either, unknown_size
 from gsrewrite.operators.record import Description, Use
@@ -23,9 +23,9 @@ class AffineGrid(Description):
 
     @property
     def use(self) -> Use:
-        lone = any((self.result.static(1 + axis) or 1) == 1 for axis in range(self.rank))
-        types, rank = {self.theta.dtype}, self.rank + 2
-        return Use("AffineGrid", types, rank, aligned=self.aligned, lone_pixel=lone)
+        image, *pixels = ((self.result.static(axis) or 1) == 1 for axis in range(1 + self.rank))
+        use = Use("AffineGrid", {self.theta.dtype}, self.rank + 2, aligned=self.aligned)
+        return replace(use, lone_pixel=any(pixels), lone_image=image)
 
     def __str__(self) -> str:
         return f"{self.rank}-D affine grid" + " aligned" * self.aligned
