@@ -1,5 +1,6 @@
 """Collects what a lowering asks for, and holds it to what the target allows."""
 
+import hashlib
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
@@ -13,15 +14,19 @@ from gsrewrite.emit.profile import Profile
 from gsrewrite.emit.quirks import Quirk
 from gsrewrite.emit.value import Operand, Size, Step, Value
 from gsrewrite.errors import Refusal
-from gsrewrite.model.tensors import FLOATS, INT64, Tensor, static_size, type_name
+from gsrewrite.model.tensors import FLOATS, INT64, NUMPY_TYPES, Tensor, static_size, type_name
 
 LONGEST_STORED_RANGE = 2**16  # a longer one is a Range node, so that the file stays small
 
-# What is worked out at once, where all inputs are constants.
+# What is worked out at once where all inputs are constants, unless the result would be larger.
 _FOLDS: dict[str, Callable[..., Sequence[Any]]] = {
     "Add": lambda a, b: [a + b],
+    "Cast": lambda x, to: [x],
+    "Concat": lambda *parts, axis: [np.concatenate(parts, axis)],
+    "Mul": lambda a, b: [a * b],
     "Reshape": lambda x, shape: [x.reshape(shape)],
     "Split": lambda x, split, axis: np.split(x, np.cumsum(split)[:-1], axis),
+    "Transpose": lambda x, perm: [x.transpose(perm)],
 }
 
 
@@ -80,7 +85,9 @@ class Builder:
     def constant(self, content: Any, dtype: int) -> Value:
         array = np.array(content, tensor_dtype_to_np_dtype(dtype), order="C")
         new = Value(self, Step("Constant", (), {"value": array}), dtype)
-        return self._steps.setdefault((dtype, array.shape, array.tobytes()), [new])[0]
+        return self._steps.setdefault(
+            (dtype, array.shape, hashlib.sha256(array.tobytes()).digest()), [new]
+        )[0]
 
     def values(self, operands: Sequence[Operand], dtype: int) -> list[Value]:
         return [x if isinstance(x, Value) else self.constant(x, dtype) for x in operands]
@@ -149,9 +156,11 @@ class Builder:
         self, op_type: str, inputs: Sequence[Value], dtype: int, outputs: int = 1, **attributes: Any
     ) -> list[Value]:
         """A node that the target is known to run by other means than its list of operators."""
-        if op_type in _FOLDS and all(value.step.op_type == "Constant" for value in inputs):
-            arrays = _FOLDS[op_type](*(v.step.attributes["value"] for v in inputs), **attributes)
-            return [self.constant(array, dtype) for array in arrays]
+        arrays = [value.array for value in inputs if value.array is not None]
+        if op_type in _FOLDS and len(arrays) == len(inputs) and dtype in NUMPY_TYPES:
+            results = _FOLDS[op_type](*arrays, **attributes)
+            if results[0].size <= max(sum(array.size for array in arrays), 1024):
+                return [self.constant(array, dtype) for array in results]
         key = (op_type, *inputs, *attributes.items())
         if key not in self._steps:
             pixels = op_type != "Shape" and any(value.step.holds_pixels for value in inputs)

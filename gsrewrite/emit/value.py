@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from gsrewrite.emit import quirks
-from gsrewrite.model.tensors import BOOL, FLOATS, INT64
+from gsrewrite.model.tensors import BOOL, FLOATS, INT64, Array
 
 if TYPE_CHECKING:
     from gsrewrite.emit.builder import Builder
@@ -73,6 +73,11 @@ class Value:
         return self.builder.op("Greater", other, self, dtype=BOOL)
 
     __radd__, __rmul__ = __add__, __mul__
+
+    @property
+    def array(self) -> Array | None:
+        """Its numbers, if it is a constant."""
+        return self.step.attributes["value"] if self.step.op_type == "Constant" else None
 
     def apply(self, op_type: str, *others: Operand, **attributes: Any) -> Value:
         return self.builder.op(op_type, self, *others, **attributes)

@@ -21,7 +21,7 @@ class Writer:
         self.opset, self._unique_name = opset, unique_name
         self.inputs: dict[str, Tensor] = {}  # what the new nodes read of the user's graph
         self._variables: dict[Step, list[gs.Variable]] = {}
-        self._results: set[str] = set()
+        self._named: dict[str, gs.Variable] = {}  # the tensors that the user's graph knows
 
     def write(self, result: Value, name: str, prefix: str) -> list[NodeProto]:
         """The nodes that are still lacking to compute the result, under that name."""
@@ -31,8 +31,8 @@ class Writer:
         nodes = [
             node for each in _order(step, self._variables) for node in self._node(each, prefix)
         ]
-        self._variables[step][0].name = name
-        self._results.add(name)
+        self._named[name] = self._variables[step][0]
+        self._named[name].name = name
         return list(
             gs.export_onnx(gs.Graph(nodes, opset=self.opset), do_type_check=False).graph.node
         )
@@ -40,9 +40,12 @@ class Writer:
     def _node(self, step: Step, prefix: str) -> Iterator[gs.Node]:
         if not step.op_type:
             tensor = step.attributes["tensor"]
-            self._variables[step] = [gs.Variable(tensor.name)]
-            if tensor.name not in self._results:
-                self.inputs.setdefault(tensor.name, tensor)
+            if tensor.name not in self._named:
+                self.inputs[tensor.name], self._named[tensor.name] = (
+                    tensor,
+                    gs.Variable(tensor.name),
+                )
+            self._variables[step] = [self._named[tensor.name]]
             return
         domain, _, op_type = step.op_type.rpartition("::")
         name = self._unique_name(

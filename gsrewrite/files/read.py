@@ -42,11 +42,11 @@ class Source:
         return weights.find_span(tensor, self.files[name])
 
     def content(self, tensor: TensorProto) -> Array | None:
-        """The numbers in a small tensor, if they can be had."""
+        """The numbers in a tensor, if they can be had."""
         if tensor.data_type not in NUMPY_TYPES:
             return None
         if weights.is_external(tensor):
-            if not self.files or (span := self.span(tensor)).length > 2**16:
+            if not self.files or (span := self.span(tensor)).length > 2**28:
                 return None
             data = b"".join(span.chunks())
             tensor = TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=data)

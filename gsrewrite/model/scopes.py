@@ -1,6 +1,6 @@
 """A graph, subgraph or function body, with what is known about its tensors."""
 
-from collections import ChainMap
+from collections import ChainMap, Counter
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,7 +10,7 @@ from onnx import AttributeProto, NodeProto, ValueInfoProto
 from gsrewrite.model.functions import Variant
 from gsrewrite.model.nodes import Node, domain_of
 from gsrewrite.model.tensors import Tensor, unknown_size
-from gsrewrite.model.walk import Body, declarations, execution_order, producers, reads
+from gsrewrite.model.walk import Body, declarations, execution_order, output_names, producers, reads
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +30,14 @@ class Scope:
     @cached_property
     def producers(self) -> dict[str, int]:
         return producers(self.body)
+
+    @cached_property
+    def readers(self) -> Counter[str]:
+        """How many nodes and outputs read each tensor's values, and not just its shape."""
+        names = (
+            name for node in self.body.node if node.op_type != "Shape" for name in set(reads(node))
+        )
+        return Counter([*names, *output_names(self.body)])
 
     def ancestors(self, names: Iterable[str], stop: Container[str] = ()) -> set[int]:
         """The nodes that compute the named tensors, going no further back than `stop`."""

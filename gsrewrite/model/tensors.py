@@ -5,7 +5,7 @@ import itertools
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -94,6 +94,7 @@ class Tensor:
     container: TypeProto | None = field(default=None, compare=False)  # a sequence, say
     step: float | None = None  # set if dequantized: the gap between values, or NaN if unknown
     misjudged: bool = False  # whether onnx guesses at a size of this tensor, or of one before it
+    load: Callable[[], Array | None] | None = field(default=None, compare=False)  # if it is stored
 
     @property
     def rank(self) -> int | None:
@@ -102,6 +103,10 @@ class Tensor:
     @property
     def constant(self) -> Array | None:
         return None if self.content is None or self.content.dtype == object else self.content
+
+    def stored(self) -> Array | None:
+        """The numbers of a constant of any size."""
+        return self.load() if self.constant is None and self.load else self.constant
 
     @property
     def dims(self) -> tuple[Dim, ...]:

@@ -18,6 +18,7 @@ from gsrewrite.operators import (
     correlation,
     deform_conv,
     grid_sample,
+    warp,
 )
 from gsrewrite.operators.contract import UnknownRank, shaped
 from gsrewrite.operators.record import Description, Dialect, Operator, Reading
@@ -30,6 +31,7 @@ OPERATORS: tuple[Operator[Any], ...] = (
     attention.OPERATOR,
     attention_block.OPERATOR,
     deform_conv.OPERATOR,
+    warp.OPERATOR,
 )
 
 # TensorRT finds plugins by name, so exporters put them in any domain. Only the name is matched

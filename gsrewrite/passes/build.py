@@ -27,6 +27,7 @@ class Outcome:
     nodes: int = 0
     largest_intermediate_bytes: int | None = None
     reason: str = ""
+    note: str = ""
 
 
 @dataclass(frozen=True)
@@ -53,9 +54,8 @@ def build(
             refused = Outcome("refused", reason=str(refusal))
             built.outcomes.update(dict.fromkeys(step.match.samplers, refused))
             continue
-        built.edits.append(
-            Edit(scope, step.match.root, writer.write(lowered.value, root.output[0], name))
-        )
+        nodes = writer.write(lowered.value, root.output[0], name)
+        built.edits.append(Edit(scope, step.match.root, nodes, sweeps=bool(step.match.bypassed)))
         results.append(replace(description.result, name=root.output[0]))
         done.append((step, lowered.method, name if step.action == "fused" else None))
     if built.outcomes or not done:

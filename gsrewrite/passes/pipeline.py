@@ -35,8 +35,10 @@ def rewrite(
         steps = progress(planned.steps, "Rewriting")
         built = build(scope, steps, options.target.profile, version, unique)
         edits += [without_guesses(edit, version, unique) for edit in built.edits]
-        edits += [Edit(scope, index, []) for index in planned.dead]
-        outcomes |= {site: built.outcomes.get(site.index, Outcome("kept")) for site in sites}
+        edits += [Edit(scope, index, [], sweeps=True) for index in planned.dead]
+        for site in sites:
+            outcome = built.outcomes.get(site.index, Outcome("kept"))
+            outcomes[site] = replace(outcome, note=planned.notes.get(site.index, outcome.note))
 
     report = summary.rewritten(model, found, options, outcomes)  # raises if any is refused
     lowered, notes = [], []

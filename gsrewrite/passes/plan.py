@@ -11,7 +11,7 @@ from gsrewrite.operators.attention_block.description import AttentionBlock
 from gsrewrite.operators.grid_sample.description import GridSample
 from gsrewrite.operators.record import Description, Site
 from gsrewrite.passes.options import Options, is_named
-from gsrewrite.patterns import dead_nodes, find_matches
+from gsrewrite.patterns import find_matches
 from gsrewrite.patterns.matcher import Match
 from gsrewrite.targets import Target, verdicts
 
@@ -26,33 +26,33 @@ class Step:
 class Plan:
     steps: list[Step]  # in execution order
     dead: set[int]  # the nodes that they leave without a reader
+    notes: dict[int, str]  # by sampler
 
 
 def plan(scope: Scope, sites: Sequence[Site], options: Options) -> Plan:
-    def pays(match: Match) -> bool:
-        least, block = options.target.profile.tuning.fuses_from, match.description
-        return bool(
-            least and isinstance(block, AttentionBlock) and (block.value.static(3) or 0) >= least
-        )
-
     steps, samplers = {}, {}
     for site in sites:
-        action = (
-            "kept"
-            if is_named(walk.label(site.proto), options.keep)
-            else options.keep_native and keeping(options, site)
-        )
-        if site.reading and not action:
+        if site.reading is None or is_named(walk.label(site.proto), options.keep):
+            continue
+        action = keeping(options, site) if options.keep_native else None
+        if action is None:
             samplers[site.index] = site.reading.description
-        elif site.reading and action == "converted":
+        elif action == "converted":
             steps[site.index] = Step(
                 action, Match(site.reading.description, site.index, (site.index,))
             )
-    matches = find_matches(scope, samplers, pays)
-    steps |= {m.root: Step("fused" if m.inner else "replaced", m) for m in matches}
-    return Plan(
-        [steps[i] for i in scope.order if i in steps], dead_nodes(scope, matches) - steps.keys()
-    )
+    found = find_matches(scope, samplers, lambda match: _objection(options.target, match))
+    steps |= {match.root: Step(match.action, match) for match in found.matches}
+    return Plan([steps[index] for index in scope.order if index in steps], found.dead, found.misses)
+
+
+def _objection(target: Target, match: Match) -> str | None:
+    block, least = match.description, target.profile.tuning.fuses_from
+    if not isinstance(block, AttentionBlock) or (least and block.depth >= least):
+        return None
+    if least is None:
+        return f"target {target.name} gains nothing by it"
+    return f"its head size is {block.depth}, and target {target.name} gains from {least} on"
 
 
 def keeping(options: Options, site: Site) -> Literal["kept", "converted"] | None:

@@ -69,6 +69,7 @@ def _sampler(site: Site, options: Options, outcome: Outcome) -> Sampler:
     name, reading = walk.label(site.proto), site.reading
     judgement = verdicts.judge(options.target, site)
     action = "kept" if is_named(name, options.keep) else outcome.action if reading else "refused"
+    notes = reading.notes + reading.description.warnings if reading else ()
     return Sampler(
         name=name,
         op=qualified(site.proto),
@@ -81,5 +82,5 @@ def _sampler(site: Site, options: Options, outcome: Outcome) -> Sampler:
         block=outcome.block,
         nodes=outcome.nodes,
         largest_intermediate_bytes=outcome.largest_intermediate_bytes,
-        notes=reading.notes + reading.description.warnings if reading else (),
+        notes=tuple(filter(None, [*notes, outcome.note])),
     )

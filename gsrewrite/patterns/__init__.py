@@ -1,57 +1,106 @@
 """The table of patterns, and the search that both planning and verification use."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass, field
 
+from gsrewrite import operators
 from gsrewrite.model import walk
 from gsrewrite.model.scopes import Scope
+from gsrewrite.operators.foreign import is_foreign
 from gsrewrite.operators.record import Description
-from gsrewrite.patterns import attention
+from gsrewrite.patterns import attention, warp, window
 from gsrewrite.patterns.matcher import Match, Matcher, Mismatch
 
-PATTERNS = (attention,)  # each has ROOTS and match(matcher, root)
+# Each has a TITLE, the ROOTS that it may end in (None: a sampler), and match(matcher, root). An
+# earlier pattern has the first claim on a sampler.
+PATTERNS = (attention, window, warp)
 
-# What may go with a match, once nothing reads it.
-_PLAIN = {"Add", "Cast", "Concat", "Constant", "Gather", "Mul", "Reshape", "Shape", "Slice"}
-_PLAIN |= {"Split", "Squeeze", "Transpose", "Unsqueeze"}
+
+@dataclass(frozen=True)
+class Found:
+    matches: list[Match] = field(default_factory=list)  # every sampler is in one
+    dead: set[int] = field(default_factory=set)  # the nodes that they leave without a reader
+    misses: dict[int, str] = field(default_factory=dict)  # why a sampler is not what it looks like
 
 
 def find_matches(
-    scope: Scope, samplers: Mapping[int, Description], wanted: Callable[[Match], bool]
-) -> list[Match]:
-    """Put each sampler into one match, the trivial one if no pattern that is wanted holds it."""
-    found = []
-    for index in scope.order:
-        for pattern in PATTERNS:
-            if scope.body.node[index].op_type in pattern.ROOTS:
-                with suppress(Mismatch):
-                    found.append(pattern.match(Matcher(scope, samplers), index))
-    found = list(filter(wanted, found))
-    # Matches may share inner nodes, so they stand or fall together.
-    while (dead := dead_nodes(scope, found)) and not all(m.inner <= dead for m in found):
-        found = [match for match in found if match.inner <= dead]
-    taken = {index for match in found for index in match.samplers}
-    return [Match(s, i, (i,)) for i, s in samplers.items() if i not in taken] + found
+    scope: Scope, samplers: Mapping[int, Description], objection: Callable[[Match], str | None]
+) -> Found:
+    """A sampler that no pattern holds gets the trivial match."""
+    matches, misses = list[Match](), dict[int, str]()
+    for pattern in PATTERNS:
+        taken, new = {index for match in matches for index in match.samplers}, []
+        for root in _roots(scope, samplers, pattern.ROOTS):
+            matcher = Matcher(scope, samplers)
+            try:
+                if root not in taken:
+                    match = pattern.match(matcher, root)
+                    if against := objection(match):
+                        raise Mismatch(against)
+                    new.append(match)
+            except Mismatch as reason:
+                misses = (
+                    dict.fromkeys(matcher.suspects, f"not fused as {pattern.TITLE}: {reason}")
+                    | misses
+                )
+        # Matches may share what they bypass, so they stand or fall together.
+        while fallen := _still_read(scope, matches, new):
+            new = [match for match in new if match.root not in fallen]
+            for match in fallen.values():
+                miss = f"not fused as {pattern.TITLE}: other nodes read '{match.bypassed[0]}'"
+                misses = dict.fromkeys(match.samplers, miss) | misses
+        matches += new
+
+    dead = _dead(scope, matches)
+    taken = {match.root for match in matches} | dead
+    alone = [Match(each, index, (index,)) for index, each in samplers.items() if index not in taken]
+    return Found(matches + alone, dead - {match.root for match in matches}, misses)
 
 
-def dead_nodes(scope: Scope, matches: list[Match]) -> set[int]:
+def in_attention(scope: Scope, samplers: Mapping[int, Description]) -> set[int]:
+    """The samplers whose results are weighed and summed, whether or not that can be fused."""
+    found: set[int] = set()
+    for root in _roots(scope, samplers, attention.ROOTS):
+        with suppress(Mismatch):
+            attention.match(Matcher(scope, samplers, suspects=found), root)
+    return found
+
+
+def _roots(scope: Scope, samplers: Iterable[int], op_types: set[str] | None) -> list[int]:
+    if op_types is None:
+        return list(samplers)
+    return [index for index in scope.order if scope.body.node[index].op_type in op_types]
+
+
+def _still_read(scope: Scope, standing: list[Match], new: list[Match]) -> dict[int, Match]:
+    dead = _dead(scope, standing + new) if new else set()
+    producers = ((match, scope.producers.get(name)) for match in new for name in match.bypassed)
+    return {
+        match.root: match for match, index in producers if index is not None and index not in dead
+    }
+
+
+def _dead(scope: Scope, matches: list[Match]) -> set[int]:
     """The nodes that only these matches read, their roots included."""
     nodes = scope.body.node
-    readers = Counter(name for node in nodes for name in walk.reads(node))
+    readers = Counter(name for node in nodes for name in walk.reads(node)) if matches else Counter()
     readers.update(walk.output_names(scope.body))
     readers.update(name for match in matches for name in match.inputs)
-    roots, inner = (
-        {m.root for m in matches if m.inner},
-        {index for m in matches for index in m.inner},
-    )
+    roots, inner = {m.root for m in matches}, {index for m in matches for index in m.inner}
     dead, released = set(), set[str]()
-    for index in reversed(scope.order):
+    for index in reversed(scope.order if matches else []):
         node = nodes[index]
-        plain = index in inner or (node.op_type in _PLAIN and not node.domain)
-        freed = released.intersection(node.output) and not any(readers[n] for n in node.output)
-        if index in roots or (plain and freed):
-            dead.add(index)
-            readers.subtract(node.input)
-            released.update(node.input)
+        if index not in roots:
+            if released.isdisjoint(node.output) or any(readers[name] for name in node.output):
+                continue
+            special = (
+                is_foreign(node) or operators.may_be_sampler(node) or any(walk.subgraphs(node))
+            )
+            if special and index not in inner:
+                continue
+        dead.add(index)
+        readers.subtract(node.input)
+        released.update(node.input)
     return dead

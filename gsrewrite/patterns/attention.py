@@ -1,6 +1,6 @@
 """Recognise deformable attention as PyTorch exports it, so that it is lowered as one operation.
 
-    value (N, S, M, D) -> cut along S, reshaped and transposed -> images (N·M, D, H, W)
+    value (N, S, M·D) -> cut along S, reshaped and transposed -> images (N·M, D, H, W)
     ReduceSum(Concat(GridSample(image, grid) for each level) × weights, last axis)
 
 Grids and weights are taken as they are. Everything else is proven, or there is no fusion.
@@ -13,38 +13,56 @@ import numpy as np
 
 from gsrewrite import limits
 from gsrewrite.model.nodes import Node
-from gsrewrite.model.tensors import FLOATS, Dim, Symbolic, Tensor, product
+from gsrewrite.model.tensors import FLOATS, Dim, Symbolic, Tensor, product, quotient
 from gsrewrite.operators.attention_block.description import AttentionBlock, Level
 from gsrewrite.operators.grid_sample.description import GridSample
 from gsrewrite.patterns.matcher import Match, Matcher, Mismatch, require
 
+TITLE = "deformable attention"
 ROOTS = {"ReduceSum"}
-_LONGEST_CHAIN = 6
+_MOVERS = ("Reshape", "Transpose", "Slice", "Split", "Squeeze", "Unsqueeze")
+_LONGEST_CHAIN = 8
 
 
 def match(m: Matcher, root: int) -> Match:
     total = m.node(root)
+    factors = [t for t in m.take(total.input(0), "Mul")[0].inputs if t]
+    for factor in factors:
+        m.suspects.update(_samplers_behind(m, factor, 4))
+    require(m.suspects, "no samples are weighed")
     last = total.numbers("axes", 1) in ([-1], [3]) and total.attribute("keepdims", 1) == 0
     require(last and not total.domain, "the sum is not over the last axis")
-    factors = [t for t in m.take(total.input(0), "Mul")[0].inputs if t and t.rank == 4]
-    require(len(factors) == 2, "the samples and their weights do not have four axes")
+    require([t.rank for t in factors] == [4, 4], "the samples and weights do not have four axes")
     samples, weights = sorted(factors, key=lambda t: t.dims[1] == 1)
 
-    indices = [m.scope.producers.get(tensor.name, -1) for tensor in _stacked(m, samples)]
+    stacked = _stacked(m, samples)
+    indices = [m.scope.producers.get(tensor.name, -1) for tensor in stacked]
     found = [s for i in indices if isinstance(s := m.samplers.get(i), GridSample)]
     require(len(set(indices)) == len(found) == len(indices) <= limits.LEVELS, "not all are samples")
     m.inner.update(indices)
     value, levels = _levels(m, found)
 
-    points = [level.grid.static(2) or 0 for level in levels]
-    images, queries = product([value.dims[0], value.dims[2]]), weights.dims[2]
+    points, depth = [level.grid.static(2) or 0 for level in levels], found[0].image.static(1) or 0
+    block = AttentionBlock(value, tuple(levels), weights, depth)
+    images, _, queries = block.result.dims
     sizes = "the sizes of its weights and grids are not known to agree"
     require(all(points) and weights.dims == (images, 1, queries, sum(points)), sizes)
-    require(samples.dims == (images, value.dims[3], queries, sum(points)), sizes)
+    require(samples.dims == (images, depth, queries, sum(points)), sizes)
     require(all(level.grid.dims[1] == queries for level in levels) and 0 not in samples.dims, sizes)
     require(value.dtype in FLOATS and weights.dtype == value.dtype, "its types differ")
-    block = AttentionBlock(value, tuple(levels), weights)
-    return Match(block, root, tuple(indices), frozenset(m.inner), tuple(_inputs(block)))
+    inputs, bypassed = tuple(_inputs(block)), tuple(tensor.name for tensor in stacked)
+    return Match(block, root, tuple(indices), frozenset(m.inner), inputs, bypassed, "fused")
+
+
+def _samplers_behind(m: Matcher, tensor: Tensor, depth: int) -> set[int]:
+    """The 4-D samplers whose results are only joined and moved on their way to the tensor."""
+    index = m.scope.producers.get(tensor.name, -1)
+    if isinstance(sampler := m.samplers.get(index), GridSample):
+        return {index} if sampler.rank == 2 else set()
+    if not depth or m.peek(tensor) not in ("Concat", *_MOVERS):
+        return set()
+    parts = m.node(index).inputs[: limits.LEVELS if m.peek(tensor) == "Concat" else 1]
+    return {found for part in set(parts) if part for found in _samplers_behind(m, part, depth - 1)}
 
 
 def _inputs(block: AttentionBlock) -> Iterator[str]:
@@ -58,19 +76,19 @@ def _inputs(block: AttentionBlock) -> Iterator[str]:
 
 
 def _stacked(m: Matcher, samples: Tensor) -> list[Tensor]:
-    """The tensors that lie side by side on the last axis of `samples`."""
+    """The tensors that lie side by side on the last axis of `samples`, with any axes of size 1."""
     other = "the levels are not joined on the last axis"
-    if m.peek(samples) == "Concat":
-        concat, _ = m.take(samples, "Concat")
-        require(concat.attribute("axis") in (-1, 3), other)
-        return [require(part, other) for part in concat.inputs]
-    _, stack = m.take(samples, "Reshape")
-    concat, _ = m.take(stack, "Concat")
-    require(stack.rank == 5 and stack.dims[:3] == samples.dims[:3], other)
-    parts = [m.take(part, "Unsqueeze") for part in concat.inputs]
-    require(concat.attribute("axis") in (-2, 3), other)
-    require(all(node.numbers("axes", 1) in ([-2], [3]) for node, _ in parts), other)
-    return [part for _, part in parts]
+    lead = samples.dims[:3]
+    while m.peek(samples) in ("Reshape", "Squeeze", "Unsqueeze"):
+        _, samples = m.take(samples, *_MOVERS)
+        require(samples.dims[:3] == lead, other)
+    if m.peek(samples) != "Concat":
+        return [samples]
+    concat, _ = m.take(samples, "Concat")
+    require(concat.attribute("axis") in (3, 3 - len(samples.dims)), other)
+    parts = [require(part, other) for part in concat.inputs]
+    require(all(m.peek(part) != "Concat" and part.shape for part in parts), other)
+    return [level for part in parts for level in _stacked(m, part)]
 
 
 def _levels(m: Matcher, samplers: list[GridSample]) -> tuple[Tensor, list[Level]]:
@@ -96,31 +114,40 @@ def _levels(m: Matcher, samplers: list[GridSample]) -> tuple[Tensor, list[Level]
 
 
 def _trace(m: Matcher, tensor: Tensor, image: Tensor) -> tuple[Tensor, tuple[object, object]]:
-    """Find the value (N, S, M, D) of which `image` is a run of rows, and that run's bounds."""
+    """Find the value (N, S, M, D) or (N, S, M·D) of which `image` is a run of rows, and its bounds."""
     chain: list[tuple[Node, Tensor]] = []
-    for _ in range(_LONGEST_CHAIN):
-        node, source = m.take(tensor, "Reshape", "Transpose", "Slice", "Split")
+    while len(chain) < _LONGEST_CHAIN and m.peek(tensor) in _MOVERS:
+        node, source = m.take(tensor, *_MOVERS)
         chain.insert(0, (node, tensor))
         tensor = source
-        if tensor.rank == 4 and (bounds := _follow(tensor, chain, image)) is not None:
+        if (bounds := _follow(tensor, chain, image)) is not None:
             return tensor, bounds
-    raise Mismatch("a level is not known to be a run of rows of one value")
+    raise Mismatch("a level is not known to be a run of rows of a channels-last value")
 
 
 def _follow(
     value: Tensor, chain: list[tuple[Node, Tensor]], image: Tensor
 ) -> tuple[object, object] | None:
     """Track value's axes through the chain. Each axis is a string of the letters it holds."""
-    size: dict[str, Dim] = dict(zip("NSMD", value.dims))
-    axes = ["" if size[letter] == 1 and letter != "S" else letter for letter in "NSMD"]
-    wanted, bounds = "".join(axes[i] for i in (0, 2, 3, 1)), None
+    depth = image.dims[1]
+    heads = quotient(product(value.dims[2:]), depth) if isinstance(depth, int) else None
+    if value.rank not in (3, 4) or heads is None or value.dims[3:] not in ((), (depth,)):
+        return None
+    size: dict[str, Dim] = dict(zip("NSMD", (*value.dims[:2], heads, depth)))
+    n, s, h, d = ("" if size[letter] == 1 and letter != "S" else letter for letter in "NSMD")
+    axes, bounds = [n, s, h, d] if value.rank == 4 else [n, s, h + d], None
     for node, result in chain:
         if node.op_type == "Transpose":
             order = node.numbers("perm", 1) or reversed(range(len(axes)))
             axes = [axes[a] for a in order if 0 <= a < len(axes)]
-        elif node.op_type == "Reshape":
+        elif node.op_type not in ("Slice", "Split"):
             axes = _regroup("".join(axes), size, result.dims)
-        elif bounds is None and "S" in axes and (bounds := _cut(node, result, axes.index("S"))):
+        elif (
+            bounds is None
+            and "S" in axes
+            and result.rank == len(axes)
+            and (bounds := _cut(node, result, axes.index("S")))
+        ):
             size["S"] = result.dims[axes.index("S")]
         else:
             return None
@@ -128,8 +155,8 @@ def _follow(
             return None
     pixels = product(image.dims[2:])
     fits = pixels == size["S"] or Symbolic in (type(pixels), type(size["S"]))  # Reshape ensures it
-    leading = image.dims[:2] == (product([size["N"], size["M"]]), size["D"])
-    return bounds if fits and leading and "".join(axes) == wanted else None
+    leading = image.dims[0] == product([size["N"], size["M"]])
+    return (bounds or (0, "end")) if fits and leading and "".join(axes) == n + h + d + s else None
 
 
 def _regroup(letters: str, size: Mapping[str, Dim], shape: tuple[Dim, ...]) -> list[str]:

@@ -19,8 +19,12 @@ class Match:
     description: Description
     root: int  # the node whose output is taken over
     samplers: tuple[int, ...]
-    inner: frozenset[int] = frozenset()  # the nodes on the way from its inputs to the root
+    inner: frozenset[int] = (
+        frozenset()
+    )  # on the way from its inputs to the root; others may read them
     inputs: tuple[str, ...] = ()  # what its replacement reads
+    bypassed: tuple[str, ...] = ()  # tensors that a rewrite sampler by sampler would read or write
+    action: str = "replaced"
 
 
 class Mismatch(Exception):
@@ -40,6 +44,7 @@ class Matcher:
     scope: Scope
     samplers: Mapping[int, Description]  # by node index
     inner: set[int] = field(default_factory=set)
+    suspects: set[int] = field(default_factory=set)  # samplers that look like the pattern
 
     def node(self, index: int) -> Node:
         return self.scope.node(self.scope.body.node[index])

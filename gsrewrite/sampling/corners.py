@@ -12,7 +12,7 @@ from gsrewrite.emit import quirks
 from gsrewrite.emit.labelled import Labelled
 from gsrewrite.emit.value import Operand, Size, Value, add, cast, known, multiply
 from gsrewrite.sampling import TAPS, Axis, Level, Sampling
-from gsrewrite.sampling.taps import Frame, taps
+from gsrewrite.sampling.taps import STEPS, Frame, known_positions, taps
 
 NODES = 45  # about as many as `corners` and a weighted sum take
 
@@ -153,9 +153,12 @@ def total(x: Value, before: Size, count: Size, after: Size, small: bool = False)
 def with_margin(s: Sampling, reads: int, width: int) -> Sampling:
     """A copy of X with zeros around it needs no mask, and pays if much is read from it."""
     b, level, image = s.builder, s.levels[0], s.image
-    plain = s.padding == "zeros" and s.mode != "nearest" and s.coordinates["g"] == 1
-    small = 0 < known(level.pixels) <= reads * known(s.coordinates["p"]) and 1 not in level.sizes
-    if not (b.profile.tuning.margin and b.has("Pad", s.dtype) and plain and small):
+    if s.mode == "nearest" or s.coordinates["g"] != 1 or 1 in level.sizes:
+        return s
+    if _always_inside(s):
+        return replace(s, padding="margin")
+    small = 0 < known(level.pixels) <= reads * known(s.coordinates["p"])
+    if not (s.padding == "zeros" and b.profile.tuning.margin and b.has("Pad", s.dtype) and small):
         return s
     outer, inner = ([image[letters]] for letters in image.order.split("s"))
     inner = [] if inner == [1] else inner
@@ -164,3 +167,12 @@ def with_margin(s: Sampling, reads: int, width: int) -> Sampling:
     level = Level(tuple(Axis(a.size + 2 * width, a.scale, a.shift + width) for a in level.axes))
     image = Labelled(padded, {**image.sizes, "s": level.pixels})
     return replace(s, image=image, levels=(level,), padding="margin")
+
+
+def _always_inside(s: Sampling) -> bool:
+    """Whether constant coordinates show that no tap is outside."""
+    positions = known_positions(s.levels[0], s.coordinates.arrange("", "r", "", "nhp"))
+    if positions is None:
+        return False
+    steps, sizes = STEPS[s.mode], np.array(s.levels[0].sizes[::-1]).reshape(1, -1, 1, 1)
+    return bool(((positions >= -steps[0]) & (positions < sizes - steps[-1])).all())

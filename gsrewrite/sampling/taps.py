@@ -17,6 +17,7 @@ from gsrewrite.emit import quirks
 from gsrewrite.emit.builder import Builder
 from gsrewrite.emit.quirks import Quirk
 from gsrewrite.emit.value import Operand, Size, Value, cast, known
+from gsrewrite.model.tensors import Array
 from gsrewrite.sampling import Axis, Level, Mode, Sampling
 
 STEPS: dict[Mode, tuple[int, ...]] = {"nearest": (0,), "linear": (0, 1), "cubic": (-1, 0, 1, 2)}
@@ -99,13 +100,7 @@ def taps(s: Sampling, coordinates: Value) -> Taps:
         return _nearest(coordinates, s.levels, s.padding, s.aligned)
     steps, reflects = STEPS[s.mode], s.padding == "reflection"
     if s.padding == "margin":  # far outside, all taps are in the margin
-        at = position(coordinates, s.levels, steps[0], -steps[-1])
-        whole = (
-            at.frame.clamp(at.whole, -steps[0], -steps[-1])
-            if s.builder.suffers(Quirk.DEMOTES)
-            else at.whole
-        )
-        return Taps(at.frame, whole, weights(at.fraction, s.mode), at.frame.exact_in_float16, steps)
+        return _taps_in_margin(s, coordinates)
     reach = FARTHEST if reflects else steps[-1] + 1
     at = position(coordinates, s.levels, reach, reach)
     wanted, weight = at.whole + along_taps(coordinates, steps), weights(at.fraction, s.mode)
@@ -120,6 +115,31 @@ def taps(s: Sampling, coordinates: Value) -> Taps:
             else weight * (1 - beyond).at_least(0)
         )
     return Taps(at.frame, pixel, weight, at.frame.exact_in_float16)
+
+
+def _taps_in_margin(s: Sampling, coordinates: Value) -> Taps:
+    b, steps, dtype = s.builder, STEPS[s.mode], coordinates.dtype
+    if (exact := known_positions(s.levels[0], coordinates)) is not None:
+        lasts = np.array(s.levels[0].sizes[::-1]).reshape(1, -1, 1, 1) - 1
+        exact = np.nan_to_num(exact, nan=-1).clip(-steps[0], np.nextafter(lasts - steps[-1] + 1, 0))
+        whole, fraction = (b.constant(part, dtype) for part in np.divmod(exact, 1))
+        return Taps(
+            Frame(b, s.levels, dtype, lambda _: 0), whole, weights(fraction, s.mode), True, steps
+        )
+    at = position(coordinates, s.levels, steps[0], -steps[-1])
+    whole = (
+        at.frame.clamp(at.whole, -steps[0], -steps[-1]) if b.suffers(Quirk.DEMOTES) else at.whole
+    )
+    return Taps(at.frame, whole, weights(at.fraction, s.mode), at.frame.exact_in_float16, steps)
+
+
+def known_positions(level: Level, coordinates: Value) -> Array | None:
+    """The positions of constant coordinates (1, axes, 1, points) on an image of fixed size."""
+    if coordinates.array is None or not known(*level.sizes):
+        return None
+    scales = np.array([axis.scale for axis in level.axes], float).reshape(1, -1, 1, 1)
+    shifts = np.array([axis.shift for axis in level.axes], float).reshape(1, -1, 1, 1)
+    return np.asarray(coordinates.array * scales + shifts)
 
 
 def position(coordinates: Value, levels: Sequence[Level], below: int, above: int) -> Position:

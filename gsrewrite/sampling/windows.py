@@ -33,7 +33,7 @@ def sample_windows(asked: Sampling, steps: Steps) -> Samples:
         return _point_by_point(asked, steps)
     reads = [sorted({*each, *(step + 1 for step in each)}) for each in steps]
     count = math.prod(map(len, reads))
-    s = with_margin(asked, count, 1)
+    s = with_margin(asked, count, 1) if at.value.array is None else asked
     reach = max(abs(step) for read in reads for step in read) + 1
     channels, size = s.image["c"], math.prod(map(len, steps))
 

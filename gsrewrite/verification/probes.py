@@ -3,14 +3,16 @@
 import itertools
 import tempfile
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import onnx
-from onnx import GraphProto, ModelProto, helper
+from onnx import GraphProto, ModelProto, NodeProto, helper
 
+from gsrewrite.emit.writer import MARK
 from gsrewrite.files.read import Source
 from gsrewrite.model import walk
 from gsrewrite.model.scopes import Scope
@@ -44,12 +46,17 @@ def replacements(before: Survey, after: Survey) -> Iterator[Replacement]:
         nodes, home = scope.body.node, homes.get(places[scope])
         written = home.producers if home else {}
 
-        def applied(match: Match) -> bool:
-            return nodes[match.samplers[0]].output[0] not in written  # noqa: B023
-
-        for match in find_matches(scope, samplers, applied):
+        new = [node for node in home.body.node if MARK in node.name] if home else []
+        touched = {name for node in new for name in (*node.input, *node.output)}
+        for match in find_matches(scope, samplers, partial(_unapplied, nodes, touched)).matches:
             output, name = nodes[match.root].output[0], walk.label(nodes[match.root])
             yield Replacement(name, match.description, output, home if output in written else None)
+
+
+def _unapplied(nodes: Sequence[NodeProto], touched: set[str], match: Match) -> str | None:
+    """The new nodes show whether the rewrite applied a pattern."""
+    applied = nodes[match.root].output[0] in touched and touched.isdisjoint(match.bypassed)
+    return None if applied else "it was rewritten sampler by sampler"
 
 
 def _places(found: Survey) -> dict[Scope, Hashable]:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from onnx import FunctionProto, ModelProto, NodeProto
+from onnx import FunctionProto, GraphProto, ModelProto, NodeProto
 
 from gsrewrite.model import walk
 from gsrewrite.model.functions import DEFAULT_OPSET, standard_opset
@@ -19,13 +19,16 @@ class Edit:
     scope: Scope
     index: int
     nodes: Sequence[NodeProto]
+    sweeps: bool = False  # the initializers that only the old node read go with it
 
 
 def splice(model: ModelProto, inferred: Inferred, edits: Iterable[Edit]) -> None:
     """Apply the edits, and add the variants of functions that they were made for."""
     by_scope: dict[Scope, dict[int, Sequence[NodeProto]]] = defaultdict(dict)
+    released: dict[Scope, set[str]] = defaultdict(set)
     for edit in edits:
         by_scope[edit.scope][edit.index] = edit.nodes
+        released[edit.scope].update(edit.scope.body.node[edit.index].input if edit.sweeps else ())
     copies = [variant.function for variant in inferred.variants]
     before = [_domains(owner) for owner in (model, *model.functions, *copies)]
     for variant in inferred.variants:
@@ -39,6 +42,8 @@ def splice(model: ModelProto, inferred: Inferred, edits: Iterable[Edit]) -> None
         gone -= {name for new in changes.values() for node in new for name in node.output}
         del body.node[:]
         body.node.extend(nodes)
+        if isinstance(body, GraphProto) and released[scope]:
+            gone |= _sweep(body, released[scope])
         for index in reversed([i for i, info in enumerate(body.value_info) if info.name in gone]):
             del body.value_info[index]
 
@@ -50,6 +55,22 @@ def splice(model: ModelProto, inferred: Inferred, edits: Iterable[Edit]) -> None
             del imports[index]
         if "" in has and by_scope and all(domain_of(entry.domain) for entry in imports):
             imports.add(domain="", version=standard_opset(model.opset_import, DEFAULT_OPSET))
+
+
+def _sweep(graph: GraphProto, names: set[str]) -> set[str]:
+    """Remove those of the named initializers that nothing needs any more, and return their names."""
+    needed = {name for node in graph.node for name in walk.reads(node)}
+    needed.update(walk.names([*graph.input, *graph.output]))
+    for note in graph.quantization_annotation:
+        needed.update(
+            [note.tensor_name], (entry.value for entry in note.quant_parameter_tensor_names)
+        )
+    unused = [
+        index
+        for index, tensor in enumerate(graph.initializer)
+        if tensor.name in names and tensor.name not in needed
+    ]
+    return {graph.initializer.pop(index).name for index in reversed(unused)}
 
 
 def _domains(owner: ModelProto | FunctionProto) -> set[str]:

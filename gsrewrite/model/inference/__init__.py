@@ -8,7 +8,7 @@ needs a sorted graph.
 from collections import ChainMap, defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 from onnx import (
@@ -204,7 +204,9 @@ class _Inference:
 
     def _stored(self, name: str, stored: TensorProto) -> Tensor:
         shape = _stored_shape(stored.dims)
-        return Tensor(name, stored.data_type, shape, self.read(stored) if is_small(shape) else None)
+        if is_small(shape):
+            return Tensor(name, stored.data_type, shape, self.read(stored))
+        return Tensor(name, stored.data_type, shape, load=partial(self.read, stored))
 
     def _constant(self, node: Node) -> Tensor | None:
         for name, attribute in node.attributes.items():

@@ -1,6 +1,6 @@
 from dataclasses import dataclass
 
-from gsrewrite.model.tensors import Tensor, product
+from gsrewrite.model.tensors import Dim, Tensor, product, quotient, unknown_size
 from gsrewrite.operators.record import Description
 
 
@@ -16,14 +16,19 @@ class Level:
 class AttentionBlock(Description):
     """value (N, S, M, D) cut into consecutive levels, weights (N·M, 1, Q, ΣP) -> (N·M, D, Q)."""
 
-    value: Tensor
+    value: Tensor  # or (N, S, M·D)
     levels: tuple[Level, ...]
     weights: Tensor
+    depth: int
+
+    @property
+    def heads(self) -> Dim:
+        return quotient(product(self.value.dims[2:]), self.depth) or unknown_size()
 
     @property
     def result(self) -> Tensor:
-        batch, _, heads, depth = self.value.dims
-        return Tensor("", self.value.dtype, (product([batch, heads]), depth, self.weights.dims[2]))
+        images = product([self.value.dims[0], self.heads])
+        return Tensor("", self.value.dtype, (images, self.depth, self.weights.dims[2]))
 
     def __str__(self) -> str:
         return f"deformable attention block, {len(self.levels)} levels"

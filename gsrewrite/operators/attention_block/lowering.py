@@ -2,6 +2,7 @@
 
 from gsrewrite.emit.builder import Builder
 from gsrewrite.emit.labelled import label
+from gsrewrite.emit.value import quotient
 from gsrewrite.operators.attention_block.description import AttentionBlock
 from gsrewrite.operators.grid_sample.lowering import pixel_axis
 from gsrewrite.sampling import Level, Lowered, Sampling
@@ -12,7 +13,8 @@ from gsrewrite.sampling.precision import real_type
 def lower(b: Builder, block: AttentionBlock) -> Lowered:
     value, grids = block.value, [level.grid for level in block.levels]
     dtype = real_type(b, value, *grids)
-    batch, length, heads, depth = (b.size((value, axis)) for axis in range(4))
+    batch, length, heads = (b.size((value, axis)) for axis in range(3))
+    heads = heads if value.rank == 4 else quotient(heads, block.depth)
 
     levels: list[Level] = []
     for level in block.levels:
@@ -23,7 +25,7 @@ def lower(b: Builder, block: AttentionBlock) -> Lowered:
     each["g"] = sum(level.terms for level in levels)
     samples = sample(
         Sampling(
-            label(b.pixels(value), n=batch, s=length, h=heads, c=depth),
+            label(b.pixels(value), n=batch, s=length, h=heads, c=block.depth),
             tuple(levels),
             label(b.concat([b.coordinates(grid).cast(dtype) for grid in grids], 2), **each, r=2),
             dtype,

@@ -6,7 +6,8 @@ from gsrewrite.operators.interpolation import grid_sample
 
 
 def evaluate(block: AttentionBlock, feeds: Feeds) -> Array:
-    rest, samples = feeds[block.value.name].transpose(0, 2, 3, 1), []
+    value, samples = feeds[block.value.name], []
+    rest = value.reshape(*value.shape[:2], -1, block.depth).transpose(0, 2, 3, 1)
     for level in block.levels:
         shape = feeds[level.shape.name]
         pixels, rest = np.split(rest, [shape[2] * shape[3]], axis=3)

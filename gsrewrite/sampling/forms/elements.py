@@ -40,7 +40,7 @@ def build(asked: Sampling) -> Samples:
     weights = [s.weights.arrange("", "g", "nh", "p")] if s.weights else []
     first = firsts(image, index_type(b.profile, *image.sizes.values()), image.stride)
     result = parts.map(work, [at.arrange("r", "g", "nh", "p"), *weights], 2, 1, [first])
-    method = name(image) + ", zero margin" * (s is not asked) + str(parts)
+    method = name(image) + ", zero margin" * (s.image is not asked.image) + str(parts)
     return Samples(label(result, c=channels, n=at["n"], h=at["h"], p=at["p"]), method)
 
 

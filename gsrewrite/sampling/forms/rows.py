@@ -67,7 +67,12 @@ def build(asked: Sampling) -> Samples:
     per_point, unit = s.reads * known(channels), s.filters.taps if s.filters else 1
     parts = tiles.cut(b, at["nh"], at["p"], per_point, 6 if by_point else 12, unit)
     rows = parts.map(work, tensors, 1, 0)
-    method = "row Gather" + ", MatMul" * by_point + ", zero margin" * (s is not asked) + str(parts)
+    method = (
+        "row Gather"
+        + ", MatMul" * by_point
+        + ", zero margin" * (s.image is not asked.image)
+        + str(parts)
+    )
     if s.filters:
         return Samples(s.filters.result(rows, s), method, filtered=True)
     return Samples(label(rows, n=at["n"], h=at["h"], p=at["p"], c=channels), method)
