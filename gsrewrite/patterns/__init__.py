@@ -47,10 +47,10 @@ def find_matches(
                 )
         # Matches may share what they bypass, so they stand or fall together.
         while fallen := _still_read(scope, matches, new):
-            new = [match for match in new if match.root not in fallen]
-            for match in fallen.values():
-                miss = f"not fused as {pattern.TITLE}: other nodes read '{match.bypassed[0]}'"
+            for match in [match for match in new if match.root in fallen]:
+                miss = f"not fused as {pattern.TITLE}: other nodes read '{fallen[match.root]}'"
                 misses = dict.fromkeys(match.samplers, miss) | misses
+            new = [match for match in new if match.root not in fallen]
         matches += new
 
     dead = _dead(scope, matches)
@@ -74,23 +74,31 @@ def _roots(scope: Scope, samplers: Iterable[int], op_types: set[str] | None) -> 
     return [index for index in scope.order if scope.body.node[index].op_type in op_types]
 
 
-def _still_read(scope: Scope, standing: list[Match], new: list[Match]) -> dict[int, Match]:
-    dead = _dead(scope, standing + new) if new else set()
-    producers = ((match, scope.producers.get(name)) for match in new for name in match.bypassed)
-    return {
-        match.root: match for match, index in producers if index is not None and index not in dead
-    }
+def _still_read(scope: Scope, standing: list[Match], new: list[Match]) -> dict[int, str]:
+    """By the root of a new match, a tensor that should go with it and that others read."""
+    if not new:
+        return {}
+    dead, fallen = _dead(scope, standing + new), {}
+    unread = _dead(scope, standing + new, but_shapes=True) if any(m.private for m in new) else dead
+    for match in new:
+        bypassed = {scope.producers[name] for name in match.bypassed if name in scope.producers}
+        if alive := (bypassed - dead) | (match.inner - unread if match.private else set()):
+            fallen[match.root] = scope.body.node[max(alive)].output[0]
+    return fallen
 
 
-def _dead(scope: Scope, matches: list[Match]) -> set[int]:
+def _dead(scope: Scope, matches: list[Match], but_shapes: bool = False) -> set[int]:
     """The nodes that only these matches read, their roots included."""
+    if not matches:
+        return set()
     nodes = scope.body.node
-    readers = Counter(name for node in nodes for name in walk.reads(node)) if matches else Counter()
+    reads = [[] if but_shapes and node.op_type == "Shape" else walk.reads(node) for node in nodes]
+    readers = Counter(name for names in reads for name in names)
     readers.update(walk.output_names(scope.body))
     readers.update(name for match in matches for name in match.inputs)
     roots, inner = {m.root for m in matches}, {index for m in matches for index in m.inner}
     dead, released = set(), set[str]()
-    for index in reversed(scope.order if matches else []):
+    for index in reversed(scope.order):
         node = nodes[index]
         if index not in roots:
             if released.isdisjoint(node.output) or any(readers[name] for name in node.output):
@@ -101,6 +109,6 @@ def _dead(scope: Scope, matches: list[Match]) -> set[int]:
             if special and index not in inner:
                 continue
         dead.add(index)
-        readers.subtract(node.input)
+        readers.subtract(reads[index])
         released.update(node.input)
     return dead

@@ -16,12 +16,13 @@ from gsrewrite.model.nodes import Node
 from gsrewrite.model.tensors import FLOATS, Dim, Symbolic, Tensor, product, quotient
 from gsrewrite.operators.attention_block.description import AttentionBlock, Level
 from gsrewrite.operators.grid_sample.description import GridSample
-from gsrewrite.patterns.matcher import Match, Matcher, Mismatch, require
+from gsrewrite.patterns.matcher import Match, Matcher, require
 
 TITLE = "deformable attention"
 ROOTS = {"ReduceSum"}
 _MOVERS = ("Reshape", "Transpose", "Slice", "Split", "Squeeze", "Unsqueeze")
 _LONGEST_CHAIN = 8
+_WHOLE = 0, "end"  # the bounds of a level that is not cut out
 
 
 def match(m: Matcher, root: int) -> Match:
@@ -51,7 +52,9 @@ def match(m: Matcher, root: int) -> Match:
     require(all(level.grid.dims[1] == queries for level in levels) and 0 not in samples.dims, sizes)
     require(value.dtype in FLOATS and weights.dtype == value.dtype, "its types differ")
     inputs, bypassed = tuple(_inputs(block)), tuple(tensor.name for tensor in stacked)
-    return Match(block, root, tuple(indices), frozenset(m.inner), inputs, bypassed, "fused")
+    return Match(
+        block, root, tuple(indices), frozenset(m.inner), inputs, bypassed, "fused", private=True
+    )
 
 
 def _samplers_behind(m: Matcher, tensor: Tensor, depth: int) -> set[int]:
@@ -116,13 +119,19 @@ def _levels(m: Matcher, samplers: list[GridSample]) -> tuple[Tensor, list[Level]
 def _trace(m: Matcher, tensor: Tensor, image: Tensor) -> tuple[Tensor, tuple[object, object]]:
     """Find the value (N, S, M, D) or (N, S, M·D) of which `image` is a run of rows, and its bounds."""
     chain: list[tuple[Node, Tensor]] = []
+    uncut, inner = None, set[int]()
     while len(chain) < _LONGEST_CHAIN and m.peek(tensor) in _MOVERS:
         node, source = m.take(tensor, *_MOVERS)
         chain.insert(0, (node, tensor))
-        tensor = source
-        if (bounds := _follow(tensor, chain, image)) is not None:
+        tensor, bounds = source, _follow(source, chain, image)
+        if bounds == _WHOLE:
+            uncut, inner = (uncut, inner) if uncut else (tensor, set(m.inner))
+        elif bounds is not None:
             return tensor, bounds
-    raise Mismatch("a level is not known to be a run of rows of a channels-last value")
+    m.inner.intersection_update(inner)
+    return require(
+        uncut, "a level is not known to be a run of rows of a channels-last value"
+    ), _WHOLE
 
 
 def _follow(
@@ -156,7 +165,7 @@ def _follow(
     pixels = product(image.dims[2:])
     fits = pixels == size["S"] or Symbolic in (type(pixels), type(size["S"]))  # Reshape ensures it
     leading = image.dims[0] == product([size["N"], size["M"]])
-    return (bounds or (0, "end")) if fits and leading and "".join(axes) == n + h + d + s else None
+    return (bounds or _WHOLE) if fits and leading and "".join(axes) == n + h + d + s else None
 
 
 def _regroup(letters: str, size: Mapping[str, Dim], shape: tuple[Dim, ...]) -> list[str]:

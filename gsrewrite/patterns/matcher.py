@@ -19,12 +19,11 @@ class Match:
     description: Description
     root: int  # the node whose output is taken over
     samplers: tuple[int, ...]
-    inner: frozenset[int] = (
-        frozenset()
-    )  # on the way from its inputs to the root; others may read them
+    inner: frozenset[int] = frozenset()  # the nodes on the way from its inputs to the root
     inputs: tuple[str, ...] = ()  # what its replacement reads
     bypassed: tuple[str, ...] = ()  # tensors that a rewrite sampler by sampler would read or write
     action: str = "replaced"
+    private: bool = False  # it gains only if no other node reads the values of its inner ones
 
 
 class Mismatch(Exception):

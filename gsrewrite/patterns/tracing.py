@@ -202,6 +202,24 @@ def _gather(t: Tracer, node: Node, result: Tensor, places: Places) -> Expression
     return t.trace(x, (*places[:axis], place % size, *places[after:]))
 
 
+def _gather_nd(t: Tracer, node: Node, result: Tensor, places: Places) -> Expression | None:
+    x, index = node.input(0), node.input(1)
+    if (
+        index is None
+        or index.constant is None
+        or node.attribute("batch_dims", 0)
+        or not index.shape
+    ):
+        return None
+    outer = index.constant.ndim - 1
+    fixed = tuple(place for place in places[:outer] if isinstance(place, int))
+    return (
+        t.trace(x, (*index.constant[fixed].tolist(), *places[outer:]))
+        if len(fixed) == outer
+        else None
+    )
+
+
 def _arithmetic(t: Tracer, node: Node, result: Tensor, places: Places) -> Expression | None:
     """Numbers in other types round otherwise, so only float32 is computed again."""
     operands = [x for x in node.inputs if x is not None and x.shape is not None]
@@ -273,6 +291,7 @@ RULES: dict[str, Rule] = {
     "Concat": _concat,
     "ConstantOfShape": _filled,
     "Gather": _gather,
+    "GatherND": _gather_nd,
     "Neg": _negate,
     "ReduceSum": _sum,
     "Slice": _slice,

@@ -213,12 +213,19 @@ def test_real_exports_keep_their_other_parts_and_a_second_rewrite_changes_nothin
     model = onnx.load(path)
     result = gsrewrite.rewrite(model, target=target)
     assert gsrewrite.rewrite(result, target=target) == result
-    if target == "generic":  # another may fuse the nodes around a sampler
-        kept = [node for node in result.graph.node if "/gsrewrite/" not in node.name]
-        assert kept == [node for node in model.graph.node if node.op_type != "GridSample"]
-        for each in (model, result):
-            each.graph.ClearField("node")
-        assert result == model
+    kept = [node for node in result.graph.node if "/gsrewrite/" not in node.name]
+    assert kept == [node for node in model.graph.node if node in kept]
+    # What went was a sampler, or was read by nothing but what went.
+    gone = [node for node in model.graph.node if node not in kept]
+    read = {name for node in kept for name in node.input} | {o.name for o in model.graph.output}
+    rewritten = {name for node in result.graph.node for name in node.output}
+    assert not read & {name for node in gone for name in node.output} - rewritten
+    read = {name for node in result.graph.node for name in node.input}
+    assert list(result.graph.initializer) == [t for t in model.graph.initializer if t.name in read]
+    for each in (model, result):
+        for field in ("node", "initializer", "value_info"):
+            each.graph.ClearField(field)
+    assert result == model
 
 
 def test_another_process_writes_the_same_bytes(tmp_path):

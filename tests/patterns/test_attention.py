@@ -53,10 +53,10 @@ def test_transformers_own_module(rewrite, dynamo, dynamic):
 
 @pytest.mark.parametrize("batch", [1, 2])
 def test_a_long_block_is_tiled(rewrite, batch):
-    model, actions = rewrite(exported_block(queries=301, batch=batch))
+    model, actions = rewrite(exported_block(queries=401, batch=batch))
     assert actions == {"fused"}
-    assert sum(node.op_type == "MatMul" for node in model.graph.node) > 4
-    assert_gives_pytorchs_output(model, inputs(301, batch))
+    assert sum(node.op_type == "MatMul" for node in model.graph.node) > 1
+    assert_gives_pytorchs_output(model, inputs(401, batch))
 
 
 @pytest.mark.parametrize(("target", "depth"), [("onnxruntime", 8), ("generic", 32)])

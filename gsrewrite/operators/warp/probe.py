@@ -35,15 +35,19 @@ def draw(probe: Probe, warp: Warp) -> None:
             wanted = np.round(wanted) + 0.25
         if not warp.window:
             wanted = (2 * wanted + 1 - size) / max(size - sampler.aligned, 1)
-        _solve(probe, coordinate, wanted)
+        others = set(sources(*(x for x in warp.coordinates if x is not coordinate)))
+        _solve(probe, coordinate, wanted, others)
 
 
-def _solve(probe: Probe, coordinate: Expression, wanted: Array) -> None:
+def _solve(
+    probe: Probe, coordinate: Expression, wanted: Array, others: set[Leaf | Centres]
+) -> None:
     free = [
         s
         for s in sources(coordinate)
         if isinstance(s, Leaf) and s.axes and not s.tensor.load and s.tensor.constant is None
     ]
+    free = [leaf for leaf in free if leaf not in others]
     if not free:
         return
     leaf, sizes = max(free, key=lambda leaf: len(leaf.axes)), wanted.shape

@@ -156,7 +156,8 @@ def test_what_cannot_reach_the_new_nodes_stays():
         make_node("Resize", ["early", "", "", "fixed"], ["f"]),
         make_node("Constant", [], ["fixed"], value_ints=[2, 3, 16, 16]),
         make_node("Slice", ["x", "zero", "rows", "one"], ["two"]),
-        make_node("Transpose", ["two"], ["g"], perm=[0, 2, 3, 1]),
+        make_node("Transpose", ["two"], ["turned"], perm=[0, 2, 3, 1]),
+        make_node("Tanh", ["turned"], ["g"]),
         sampler("f", "z", "g"),
     ]
     declared = {"aside": [2, 3, 4, 6], "early": [2, 3, 4, 6], "unrelated": [3]}
