@@ -12,7 +12,6 @@ from onnx import NodeProto
 
 from gsrewrite.model.editing.fragment import Fragment
 from gsrewrite.model.editing.splice import Edit
-from gsrewrite.model.tensors import BOOL
 
 
 def without_guesses(edit: Edit, opset: int, unique: Callable[[str], str]) -> Edit:
@@ -42,6 +41,6 @@ def _measured(new: Fragment, rank: int, opset: int) -> list[NodeProto]:
 
     axes = range(rank)[bounds.get("start") : bounds.get("end")]
     counts = new.add("Concat", *map(count, axes), axis=0)
-    # An empty tensor has no line to count.
-    new.add("Where", new.add("Cast", counts, to=BOOL), counts, new.add("Shape", x, **bounds))
+    empty = new.add("Equal", counts, np.array(0, np.int64))  # then there is no line to count
+    new.add("Where", empty, new.add("Shape", x, **bounds), counts)
     return new.finish()

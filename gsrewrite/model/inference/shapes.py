@@ -59,6 +59,8 @@ _MOVERS = {"Cast", "Gather", "Identity", "Reshape", "Slice", "Split", "Transpose
 def infer_outputs(node: Node) -> list[Tensor]:
     results = _ask_onnx(node)
     first = node.input(0)
+    if node.op_type == "Einsum" and first:  # onnx refuses ellipses of different lengths
+        results = [replace(result, dtype=first.dtype) for result in results]
     for position, result in enumerate(results):
         if node.op_type not in TRUSTED:
             result = _resized(result, _own_sizes(node, position))

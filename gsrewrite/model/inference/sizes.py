@@ -88,6 +88,12 @@ def _flatten(node: Node, x: Tensor) -> Sizes:
     return [product(x.dims[:axis]), product(x.dims[axis:])]
 
 
+def _prelu(node: Node, x: Tensor) -> Sizes:
+    """The slope may not widen x, but ONNX Runtime lets it."""
+    both = _aligned(*(tensor.dims for tensor in _given(node)))
+    return [None if own == 1 != size else size for own, size in zip(x.dims, both, strict=True)]
+
+
 def _tile(node: Node, x: Tensor) -> Sizes:
     return [n and product([size, n]) for size, n in zip(x.dims, entries(node.input(1)))]
 
@@ -185,7 +191,7 @@ def _einsum(node: Node, _: Tensor) -> Sizes:
 
 _BROADCASTING = """
 Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Equal Greater GreaterOrEqual Less LessOrEqual
-Max Mean Min Mod Mul Or PRelu Pow Sub Sum Where Xor
+Max Mean Min Mod Mul Or Pow Sub Sum Where Xor
 """
 
 RULES: dict[str, Rule] = {
@@ -197,6 +203,7 @@ RULES: dict[str, Rule] = {
     "Einsum": _einsum,
     "Expand": lambda node, x: _aligned(x.dims, entries(node.input(1))),
     "Flatten": _flatten,
+    "PRelu": _prelu,
     "Range": _range,
     "Reshape": _reshape,
     "Slice": _slice,

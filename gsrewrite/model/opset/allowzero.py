@@ -8,7 +8,7 @@ from onnx import NodeProto
 from gsrewrite.errors import Refusal
 from gsrewrite.model.editing.fragment import Fragment
 from gsrewrite.model.nodes import Node
-from gsrewrite.model.tensors import BOOL, INT64, Dim, Symbolic, Tensor
+from gsrewrite.model.tensors import Dim, Symbolic, Tensor
 
 
 def without_allowzero(new: Fragment, node: Node) -> list[NodeProto]:
@@ -28,7 +28,9 @@ def without_allowzero(new: Fragment, node: Node) -> list[NodeProto]:
         reshape.input[1] = new.constant(np.array(fixed, np.int64))
     else:
         # Give the input a 0 on each axis that asks for one, so that copying it is right.
-        ones = new.add("Cast", new.add("Cast", shape.name, to=BOOL), to=INT64)
+        # A Cast to bool and back would be shorter, but OpenVINO takes it for no change.
+        empty = new.add("Equal", shape.name, np.array(0, np.int64))
+        ones = new.add("Where", empty, shape.name, np.array(1, np.int64))
         flat = new.add("Reshape", x.name, np.array([-1], np.int64))
         reshape.input[0] = new.add("Expand", flat, ones)
     return [*new.nodes, reshape]

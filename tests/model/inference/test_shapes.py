@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx.helper import make_node
+from onnx.numpy_helper import from_array
 
 import gsrewrite
 from tests.support import make_model, rewritten, run, sampler_inputs, tensor_type
@@ -132,3 +133,43 @@ def test_a_size_that_runtimes_dispute_is_each_ones_own(batch):
     model = make_model([*nodes, sampler("image")], inputs, {"y": IMAGE})
     assert inferred(model)["image"].static(2) is None
     assert_equivalent(model, feeds)
+
+
+@pytest.mark.parametrize("opset", [9, 10])
+def test_a_detector_at_an_old_opset_has_fixed_sizes_throughout(opset):
+    def moved(op, x, y, **options):
+        """The options were attributes at opset 9."""
+        if opset == 9:
+            return [make_node(op, [x], y.split(), **options)]
+        values = [from_array(np.array(value).reshape(-1)) for value in options.values()]
+        names = [f"{y} {name}" for name in options]
+        constants = [make_node("Constant", [], [n], value=v) for n, v in zip(names, values)]
+        return [*constants, make_node(op, [x, *names], y.split())]
+
+    nodes = [
+        make_node("Conv", ["x", "w"], ["a"], strides=[2, 2], pads=[1] * 4),
+        make_node("BatchNormalization", ["a", *["ones"] * 4], ["b"]),
+        make_node("MaxPool", ["b"], ["c"], kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4),
+        make_node("ConvTranspose", ["c", "w"], ["d"], strides=[2, 2], output_padding=[1, 0]),
+        make_node("Upsample" if opset == 9 else "Resize", ["d", "scales"], ["e"]),
+        make_node("Pad", ["e"], ["f"], pads=[0, 0, 1, 2] * 2),
+        make_node("Clip", ["f"], ["g"], min=0.0),
+        make_node("Concat", ["g", "g"], ["h"], axis=1),
+        make_node("Split", ["h"], ["i", "j"], axis=1, split=[2, 4]),
+        make_node("Sigmoid", ["j"], ["k"]),
+        make_node("Shape", ["k"], ["shape"]),
+        *moved("Slice", "shape", "leading", starts=[0], ends=[2]),
+        make_node("Concat", ["leading", "rest"], ["to"], axis=0),
+        make_node("Reshape", ["k", "to"], ["m"]),
+        *moved("TopK", "m", "y where", k=5),
+    ]
+    constants = {
+        "w": np.ones((3, 3, 3, 3), np.float32),
+        "ones": np.ones(3, np.float32),
+        "scales": np.float32([1, 1, 2, 1.5]),
+        "rest": [-1],
+    }
+    names = [*"abcdefghijkmy"]
+    model = make_model(nodes, {"x": X}, dict.fromkeys(names, ANY), opset=opset, constants=constants)
+    tensors = inferred(model)
+    assert [tensors[name].shape for name in names] == [a.shape for a in run(model, {"x": X})]

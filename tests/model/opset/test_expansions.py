@@ -9,7 +9,7 @@ from onnx.helper import make_node
 
 import gsrewrite
 from gsrewrite.model.opset import downgrade
-from tests.support import assert_gives, make_model, newest_opset_that_runs, op_types, run
+from tests.support import assert_gives, make_model, need, newest_opset_that_runs, op_types, run
 from tests.support.models import IMAGE
 
 RNG = np.random.default_rng(0)
@@ -132,3 +132,10 @@ def test_allowzero_keeps_its_meaning(entries, expands):
         x = RNG.standard_normal((n, k, 4), np.float32)
         sizes = [{"n": n, "k": k, "nk": n * k}.get(each, each) for each in entries.split()]
         assert_gives(result, {"x": x}, x.reshape([int(size) for size in sizes]))
+
+
+def test_openvino_reads_the_stand_in_for_allowzero_rightly():
+    core, result = need("openvino").Core(), gsrewrite.rewrite(reshape_to("4", "k", "n"), opset=13)
+    compiled = core.compile_model(core.read_model(result.SerializeToString()), "CPU")
+    for n, k in [(2, 3), (2, 0), (0, 3)]:
+        assert compiled({"x": np.ones((n, k, 4), np.float32)})[0].shape == (4, k, n)
