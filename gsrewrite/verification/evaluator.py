@@ -36,6 +36,8 @@ def load(path: Path, assume_rank: int | None) -> Callable[[Mapping[str, Array]],
             helper.make_node("Sampler", names, node.output, domain=_DOMAIN, number=number)
         )
 
+    for idle in (scope for scope in found.inferred.scopes if not scope.called):
+        del idle.body.node[:]  # the evaluator would refuse what it does not know there
     splice(model, found.inferred, [])
 
     class Sampler(OpRun):
