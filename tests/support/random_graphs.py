@@ -117,6 +117,8 @@ def pool(g, x):
 
 
 def unpool(g, x):
+    if min(g.shape(x)[2:]) < 4:  # ONNX Runtime 1.19 aborts if the padding leaves nothing
+        raise Rejected
     options = window(g, dilates=False) | {"auto_pad": None}
     sizes = g.pick([[], [[*g.shape(x)[:2], 90, 70]]])
     return g.add("MaxUnpool", x, np.zeros(g.shape(x), np.int64), *sizes, **options)
@@ -258,7 +260,8 @@ def plain(g, x):
             lambda: g.add("Gather", x, g.pick([[0, 0, 0], 0]), axis=axis),
             lambda: g.add("MatMul", x, g.input(*g.pick([[], [1], [3, 1]]), last, 3)),
             lambda: g.add("Flatten", x, axis=axis),
-            lambda: g.add("Squeeze", x),
+            lambda: g.add("Squeeze", x, *g.pick([[], [np.zeros(0, np.int64)]])),
+            lambda: g.add(g.pick(["Squeeze", "Unsqueeze", "ReduceSum"]), x, vector(g, x, [])),
             lambda: g.moved("Squeeze", x, 13, axes=[axis]),
             lambda: g.moved("Unsqueeze", x, 13, axes=[axis, 5]),
             lambda: g.moved("ReduceSum", x, 13, axes=[axis]),

@@ -62,6 +62,8 @@ def infer_outputs(node: Node) -> list[Tensor]:
     if node.op_type == "Einsum" and first:  # onnx refuses ellipses of different lengths
         results = [replace(result, dtype=first.dtype) for result in results]
     for position, result in enumerate(results):
+        if _rank_is_open(node, result):
+            result = replace(result, shape=None)
         if node.op_type not in TRUSTED:
             result = _resized(result, _own_sizes(node, position))
         if (content := fold(node, result, position)) is not None:
@@ -130,6 +132,18 @@ def _ask_onnx(node: Node) -> list[Tensor]:
         return unknown
     symbols = {str(s): s for t in given for s in t.shape or () if isinstance(s, Symbolic)}
     return [from_type(t.name, types.get(t.name, TypeProto()), symbols.get) for t in unknown]
+
+
+def _rank_is_open(node: Node, result: Tensor) -> bool:
+    """Older releases of onnx answer with a scalar when they cannot tell which axes are meant."""
+    if not node.op_type.startswith(("Squeeze", "Unsqueeze", "Reduce")):
+        return False
+    axes, x = node.numbers("axes", 1), node.input(0) or Tensor("")
+    if axes == []:  # ONNX Runtime then squeezes every axis that it can, and onnx none
+        return node.op_type == "Squeeze"
+    dynamic = x.shape is None or any(isinstance(size, Symbolic) for size in x.shape)
+    unknown = node.input(1) is not None or (node.op_type == "Squeeze" and dynamic)
+    return axes is None and unknown and result.shape == ()
 
 
 def _own_sizes(node: Node, position: int) -> sizes.Sizes | None:

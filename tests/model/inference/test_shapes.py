@@ -127,7 +127,10 @@ def test_types_and_sizes_pass_through_onnx_runtimes_own_quantizers(zero):
 @pytest.mark.parametrize("batch", [2, 0])
 def test_a_size_that_runtimes_dispute_is_each_ones_own(batch):
     """ONNX Runtime gives another than onnx infers, and would fold a Shape node into onnx's."""
-    nodes = [make_node("MaxPool", ["x"], ["a"], **POOL), make_node("Neg", ["a"], ["image"])]
+    nodes = [
+        make_node("AveragePool", ["x"], ["a"], count_include_pad=1, **POOL),
+        make_node("Neg", ["a"], ["image"]),
+    ]
     feeds = {"x": sampler_inputs((batch, 3, 5, 8))[0], "grid": GRID[:batch]}
     inputs = feeds if batch else {"x": (np.float32, ["n", 3, 5, 8]), "grid": IMAGE}
     model = make_model([*nodes, sampler("image")], inputs, {"y": IMAGE})
