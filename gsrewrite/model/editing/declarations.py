@@ -59,7 +59,8 @@ def refresh_declarations(scopes: Sequence[Scope], edits: Iterable[Edit]) -> int:
         for claim in _unproven(claims)
         if id(claim.info) not in inputs and not (claim.dim.dim_param and claim.info.name in ends)
     ]
-    stale = wrong + _misleading(doubted, reach_of(scopes, edits), bool(wrong or reranked))
+    contradicted = bool(wrong or reranked)
+    stale = wrong + (_misleading(doubted, reach_of(scopes, edits), contradicted) if doubted else [])
     for claim in stale:
         claim.dim.ClearField("value")
     return len(reranked | {id(claim.info) for claim in stale})

@@ -113,9 +113,14 @@ def _total(sizes: Sequence[Dim]) -> Dim | None:
 
 
 def _slice(node: Node, x: Tensor) -> Sizes:
-    starts, ends = option(node, "starts", 1) or [], option(node, "ends", 2) or []
-    axes = option(node, "axes", 3) or range(len(starts))
-    steps = option(node, "steps", 4) or [1] * len(starts)
+    axes = option(node, "axes", 3) or range(len(option(node, "starts", 1) or []))
+
+    def numbers(name: str, index: int) -> list[Any]:
+        if (given := node.input(index)) is not None and given.content is None:
+            return [None] * len(axes)
+        return option(node, name, index) or [1] * len(axes)
+
+    starts, ends, steps = numbers("starts", 1), numbers("ends", 2), numbers("steps", 4)
     sizes: list[Dim | None] = list(x.dims)
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
         sizes[axis] = _length(x.dims[axis], start, end, step)

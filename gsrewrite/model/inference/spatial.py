@@ -123,18 +123,27 @@ def _scaled(size: Dim, scale: float | None) -> Dim | None:
 
 
 def _resize(node: Node, x: Tensor) -> Sizes:
+    found = [] if node.input(3) is None else entries(node.input(3))
+    if found and node.attribute("keep_aspect_ratio_policy", "stretch") != "stretch":
+        found = [None] * len(found)  # OpenVINO ignores the policy
+    if found and "axes" not in node.attributes:
+        return found  # even if the rank of x is unknown
     axes = node.attribute("axes") or range(len(x.dims))
-    if node.input(3) is not None and (found := entries(node.input(3))):
-        certain = node.attribute("keep_aspect_ratio_policy", "stretch") == "stretch"
-    else:
-        scales = option(node, "scales", 2 if node.opset >= 11 else 1) or []
-        found = [_scaled(x.dims[axis], scale) for axis, scale in zip(axes, scales, strict=True)]
-        # The standard scales the crop, and ONNX Runtime the whole axis.
-        certain = node.attribute("coordinate_transformation_mode") != "tf_crop_and_resize"
+    found = found or [_scaled(x.dims[a], s) for a, s in zip(axes, _scales(node), strict=True)]
     sizes: list[Dim | None] = list(x.dims)
     for axis, size in zip(axes, found, strict=True):
-        sizes[axis] = size if certain else None
+        sizes[axis] = size
     return sizes
+
+
+def _scales(node: Node) -> list[float | None]:
+    """Where an axis is cropped, the standard scales the crop, and ONNX Runtime the whole axis."""
+    scales = option(node, "scales", 2 if node.opset >= 11 else 1) or []
+    if node.attribute("coordinate_transformation_mode") != "tf_crop_and_resize":
+        return scales
+    roi = entries(node.input(1))
+    spans = zip(roi[: len(scales)], roi[len(scales) :], strict=True)
+    return [scale if span == (0, 1) else None for scale, span in zip(scales, spans)]
 
 
 RULES: dict[str, Rule] = {

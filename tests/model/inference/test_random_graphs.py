@@ -48,7 +48,8 @@ def test_every_inferred_size_is_the_real_one():
 def test_a_sampler_after_a_random_graph():
     for seed in range(ROUNDS // 5):
         graph = Graph(f"sampled {seed}").grow(3)
-        if graph.opset < 11:
+        # A PRelu here may be invalid, and ONNX Runtime then plans its buffers wrongly.
+        if graph.opset < 11 or any(node.op_type == "PRelu" for node in graph.nodes):
             continue
         image = graph.values[graph.image]
         grid = sampler_inputs(image.shape)[1]

@@ -18,6 +18,8 @@ INPUTS = {
     "places": (np.int64, [5, 4]),
     "five": (np.float32, [5]),
     "k": (np.int64, [1]),
+    "list": (np.int64, None),
+    "any": (np.float32, None),
 }
 CONSTANTS = {
     "0": 0,
@@ -69,6 +71,8 @@ def spelled(sizes):
         (["y = Slice x [0] far [2]"], "n 3 ? w"),
         (["y = Slice x [1] end [2]"], "n 3 ? w"),
         (["y = Slice x [0] end [2] [2]"], "n 3 ? w"),
+        (["y = Slice x list list [2]"], "n 3 ? w"),
+        (["y = Resize any _ _ shape"], "n 3 h w"),
         (["y = Slice x [0] end k"], "? ? ? ?"),
         ([("y = Concat x x", {"axis": 1})], "n 6 h w"),
         ([("y = Concat a b", {"axis": 0})], "? 1"),
