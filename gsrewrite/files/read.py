@@ -71,9 +71,17 @@ class Source:
         return any(folder / name != file for name, file in self.files.items())
 
     @property
+    def own_file(self) -> set[Path]:
+        return {self.path} if self.path else set()
+
+    @property
+    def all_files(self) -> set[Path]:
+        return self.own_file | set(self.files.values())
+
+    @property
     def size(self) -> int:
         """The bytes on disk."""
-        return sum(file.stat().st_size for file in {self.path, *self.files.values()} if file)
+        return sum(file.stat().st_size for file in self.all_files)
 
 
 def open_model(name: PathLike) -> Source:

@@ -5,7 +5,6 @@ import hashlib
 import math
 import os
 import re
-import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -16,8 +15,8 @@ from google.protobuf.message import EncodeError
 from onnx import ModelProto, TensorProto, numpy_helper
 
 from gsrewrite.errors import InputError, printable
-from gsrewrite.files import read, weights
-from gsrewrite.files.read import Source
+from gsrewrite.files import modes, read, weights
+from gsrewrite.files.read import PathLike, Source
 from gsrewrite.model.tensors import NUMPY_TYPES
 
 _PAGE = 4096  # large tensors start on one, so that runtimes can map them
@@ -34,8 +33,10 @@ class Staged:
     size: int  # with its weights
 
 
-def check_destination(source: Source, destination: Path) -> None:
-    shown = printable(destination)
+def check_destination(source: Source, name: PathLike) -> None:
+    destination, shown = Path(name), printable(os.fspath(name))
+    if os.path.basename(name) in ("", os.curdir):  # a Path forgets the slash at the end
+        raise InputError(f"cannot write {shown}: it is a folder; name a file in it")
     if "\0" in str(destination) or not os.path.isdir(destination.parent):
         raise InputError(f"cannot write {shown}: its folder does not exist; create it first")
     if not os.path.exists(destination) or _is_source(source, destination):
@@ -51,14 +52,16 @@ def check_destination(source: Source, destination: Path) -> None:
 def writing(source: Source, destination: Path, unchanged: bool = False) -> Iterator[Staged]:
     """Stage the source's model, and publish it if the block ends well. The model is used up."""
     try:
-        with tempfile.TemporaryDirectory(".tmp", ".gsrewrite-", destination.parent) as name:
+        with tempfile.TemporaryDirectory(
+            ".tmp", ".gsrewrite-", destination.parent, ignore_cleanup_errors=True
+        ) as name:
             folder = Path(name)
             try:
                 model_file, data_file = _stage(source, folder, destination, unchanged)
                 in_use = source.files.values() if model_file.parent != folder else [data_file]
                 files = {model_file, *filter(None, in_use)}
                 yield Staged(model_file, sum(file.stat().st_size for file in files))
-                _publish(model_file, data_file, destination)
+                _publish(source, model_file, data_file, destination)
             finally:
                 folder.with_suffix(".onnx").unlink(missing_ok=True)
     except OSError as error:
@@ -88,18 +91,18 @@ def _stage(
     in_place = bool(source.files) and _is_source(source, destination) and not source.has_links
     model_file = folder.with_suffix(".onnx") if in_place else folder / "model.onnx"
     if unchanged and source.path and (in_place or not source.files):
-        return _write(model_file, weights.whole(source.path).chunks()), None
+        return _write(model_file, weights.whole(source.path).chunks(), source.own_file), None
 
     tensors = list(weights.stored_tensors(source.model))
     moved = list(filter(weights.is_external, tensors))
     if (data := _serialize(source.model, _GROWTH * len(moved))) is None:
         moved += filter(_is_large_inline, tensors)
     elif in_place or not moved:
-        return _write(model_file, [data]), None
+        return _write(model_file, [data], source.own_file), None
     del data
 
     gathered = _write(folder / "weights", _gather(source, moved))
-    data_file = gathered.rename(folder / _free_name(gathered, destination))
+    data_file = gathered.rename(folder / _free_name(source, gathered, destination))
     for tensor in moved:
         tensor.external_data[0].value = data_file.name
     if (data := _serialize(source.model)) is None:
@@ -144,7 +147,7 @@ def _take_bytes(tensor: TensorProto) -> bytes:
     return data
 
 
-def _free_name(staged: Path, destination: Path) -> str:
+def _free_name(source: Source, staged: Path, destination: Path) -> str:
     """A name that is unused, or that holds these very bytes. Any other may be some model's."""
 
     def names() -> Iterator[str]:
@@ -163,24 +166,27 @@ def _free_name(staged: Path, destination: Path) -> str:
         if not os.path.lexists(path):
             return True
         plain = path.is_file() and not path.is_symlink() and path.stat().st_nlink == 1
-        return plain and filecmp.cmp(staged, path, shallow=False)
+        private = plain and not modes.exposes(path, source.all_files)
+        return private and filecmp.cmp(staged, path, shallow=False)
 
     return next(name for name in names() if usable(destination.with_name(name)))
 
 
-def _write(path: Path, chunks: Iterable[bytes]) -> Path:
+def _write(path: Path, chunks: Iterable[bytes], sources: Iterable[Path] = ()) -> Path:
     with path.open("xb") as stream:
+        modes.narrow(path, sources)  # it may lie outside the private folder
         stream.writelines(chunks)
         stream.flush()
         os.fsync(stream.fileno())
     return path
 
 
-def _publish(model_file: Path, data_file: Path | None, destination: Path) -> None:
+def _publish(source: Source, model_file: Path, data_file: Path | None, destination: Path) -> None:
     """The weights go first, so that the model never lacks them."""
-    if destination.is_file() and not destination.is_symlink():
-        for file in filter(None, (model_file, data_file)):
-            shutil.copymode(destination, file)
+    old = destination if destination.is_file() and not destination.is_symlink() else None
+    modes.narrow(model_file, source.own_file, like=old)
+    if data_file:
+        modes.narrow(data_file, source.all_files, like=old)
     added = None
     if data_file and not os.path.lexists(final := destination.with_name(data_file.name)):
         added = data_file.rename(final)
