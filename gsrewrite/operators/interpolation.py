@@ -5,13 +5,15 @@ finite, zeros padding gives 0 and the other paddings read NaN as the axis's low 
 """
 
 import itertools
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+_PIECE = 2**17  # values of the result
 
 
 def grid_sample(
@@ -23,13 +25,13 @@ def grid_sample(
     """
     if len(x) != len(grid):  # NumPy would broadcast
         raise ValueError(f"a sampler's input has a batch of {len(x)}, but its grid of {len(grid)}")
-    positions = []
-    for size, g in zip(x.shape[2:], np.moveaxis(grid.astype(precision), -1, 0)[::-1]):
-        with np.errstate(all="ignore"):
-            positions.append(
-                (g + 1) / 2 * (size - 1) if align_corners else ((g + 1) * size - 1) / 2
-            )
-    return interpolate(x, positions, mode, padding, align_corners)
+    points = grid.reshape(len(grid), math.prod(grid.shape[1:-1]), grid.shape[-1])
+
+    def positions(part: slice) -> list[Array]:
+        axes = zip(x.shape[2:], np.moveaxis(points[:, part].astype(precision), -1, 0)[::-1])
+        return [(g + 1) / 2 * (n - 1) if align_corners else ((g + 1) * n - 1) / 2 for n, g in axes]
+
+    return _in_pieces(x, grid.shape[1:-1], positions, mode, padding, align_corners)
 
 
 def as_type(result: Array, dtype: np.dtype) -> Array:
@@ -47,19 +49,36 @@ def interpolate(
     aligned: bool = False,
 ) -> Array:
     """Read x (N, C, *sizes) at pixel positions, one (N, *points) array per axis."""
-    sizes, shape = x.shape[2:], positions[0].shape
-    batch = np.arange(len(x)).reshape(-1, *[1] * (len(shape) - 1))
-    pixels = np.moveaxis(x, 1, -1)
-    result = np.zeros((*shape, x.shape[1]))
-    with np.errstate(all="ignore"):
-        axes = [_neighbours(u, size, mode, padding, aligned) for u, size in zip(positions, sizes)]
-        for corner in itertools.product(*axes):
-            inside = np.all([(i >= 0) & (i < s) for (i, _), s in zip(corner, sizes)], axis=0)
-            index = [np.where(inside, i, 0).astype(np.int64) for i, _ in corner]
-            weight = np.prod([w for _, w in corner], axis=0)
-            term = pixels[(batch, *index)].astype(np.float64) * weight[..., None]
-            result += np.where(inside[..., None], term, 0)
-    return np.moveaxis(result, -1, 1)
+    batch, *shape = positions[0].shape
+    flat = [u.reshape(batch, math.prod(shape)) for u in positions]
+    return _in_pieces(x, shape, lambda part: [u[:, part] for u in flat], mode, padding, aligned)
+
+
+def _in_pieces(
+    x: Array,
+    shape: Sequence[int],
+    positions: Callable[[slice], list[Array]],
+    mode: str,
+    padding: str,
+    aligned: bool,
+) -> Array:
+    """Sample a few points at a time, so that only the result is large."""
+    sizes, batch = x.shape[2:], np.arange(len(x))[:, None]
+    pixels, result = np.moveaxis(x, 1, -1), np.zeros((*x.shape[:2], math.prod(shape)))
+    step = max(_PIECE // max(math.prod(x.shape[:2]), 1), 1)
+    for part in (slice(start, start + step) for start in range(0, result.shape[2], step)):
+        total = np.moveaxis(result[:, :, part], 1, -1)
+        with np.errstate(all="ignore"):
+            axes = [
+                _neighbours(u, n, mode, padding, aligned) for u, n in zip(positions(part), sizes)
+            ]
+            for corner in itertools.product(*axes):
+                inside = np.all([(i >= 0) & (i < n) for (i, _), n in zip(corner, sizes)], axis=0)
+                index = [np.where(inside, i, 0).astype(np.int64) for i, _ in corner]
+                weight = np.prod([w for _, w in corner], axis=0)
+                term = pixels[(batch, *index)].astype(np.float64) * weight[..., None]
+                total += np.where(inside[..., None], term, 0)
+    return result.reshape(*x.shape[:2], *shape)
 
 
 def _neighbours(
