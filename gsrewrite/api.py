@@ -10,8 +10,7 @@ from gsrewrite import workflows
 from gsrewrite.files.read import PathLike
 from gsrewrite.model.editing import surgeon
 from gsrewrite.report import Report, Verification
-from gsrewrite.verification.gate import Request
-from gsrewrite.verification.inputs import Given, Shapes
+from gsrewrite.verification.request import Given, Request, Shapes
 
 
 @overload
@@ -22,6 +21,10 @@ def rewrite(
     keep_native: bool = ...,
     opset: int | None = ...,
     assume_rank: int | None = ...,
+    keep: Sequence[str] = ...,
+    atol: float | None = ...,
+    rtol: float | None = ...,
+    require_runtime: bool = ...,
 ) -> ModelProto: ...
 @overload
 def rewrite(
@@ -31,6 +34,10 @@ def rewrite(
     keep_native: bool = ...,
     opset: int | None = ...,
     assume_rank: int | None = ...,
+    keep: Sequence[str] = ...,
+    atol: float | None = ...,
+    rtol: float | None = ...,
+    require_runtime: bool = ...,
 ) -> gs.Graph: ...
 def rewrite(
     model: workflows.Model,
@@ -39,19 +46,25 @@ def rewrite(
     keep_native: bool = False,
     opset: int | None = None,
     assume_rank: int | None = None,
+    keep: Sequence[str] = (),
+    atol: float | None = None,
+    rtol: float | None = None,
+    require_runtime: bool = False,
 ) -> Any:
     """Replace every sampler with plain operators, or raise RewriteError and change nothing.
 
     A ModelProto or a path gives a new ModelProto, with a path's external weights loaded. A gs.Graph
     is edited in place and returned.
 
-    `keep_native` leaves the nodes that the target is known to run correctly. `opset` lowers the
-    model's opset, and verifies the result on random inputs. `assume_rank` is the rank of a sampled
-    tensor whose rank cannot be found.
+    `keep_native` leaves the nodes that the target is known to run correctly, and `keep` those whose
+    names match one of its globs. `opset` lowers the model's opset. `assume_rank` is the rank of a
+    sampled tensor whose rank cannot be found. With `opset`, `atol`, `rtol` or `require_runtime`,
+    the result must pass `verify` on random inputs.
     """
-    options = workflows.options(target, keep_native, opset, assume_rank)
+    options = workflows.options(target, keep_native, opset, assume_rank, keep)
+    request = Request(atol=atol, rtol=rtol, require_runtime=require_runtime).if_any()
     source = workflows.source_of(model)
-    result = workflows.rewrite_in_memory(source, options)
+    result = workflows.rewrite_in_memory(source, options, request)
     if not isinstance(model, gs.Graph):
         return result
     surgeon.adopt(model, source.model, result)
@@ -66,18 +79,30 @@ def rewrite_file(
     keep_native: bool = False,
     opset: int | None = None,
     assume_rank: int | None = None,
+    keep: Sequence[str] = (),
+    atol: float | None = None,
+    rtol: float | None = None,
+    require_runtime: bool = False,
 ) -> Report:
     """As `rewrite`, from file to file. External weights are streamed, never loaded.
 
     The destination may be the source. It changes only if everything succeeds.
     """
-    options = workflows.options(target, keep_native, opset, assume_rank)
-    return workflows.rewrite_file(source, destination, options)
+    options = workflows.options(target, keep_native, opset, assume_rank, keep)
+    request = Request(atol=atol, rtol=rtol, require_runtime=require_runtime).if_any()
+    return workflows.rewrite_file(source, destination, options, request)
 
 
-def check(model: workflows.Model, *, target: str = "generic") -> Report:
-    """Find the samplers. The report's `ok` says whether the target runs them all as they are."""
-    return workflows.check(model, target)
+def check(
+    model: workflows.Model, *, target: str = "generic", keep: Sequence[str] = (), load: bool = False
+) -> Report:
+    """Find the samplers. The report's `ok` says whether the target runs them all as they are.
+
+    The nodes that `keep` names are accepted. With `load`, the whole model must also load on the
+    target's runtime, which must be installed, and leave no operator on the CPU.
+    """
+    options = workflows.options(target, keep=keep)
+    return workflows.check(workflows.source_of(model), options, load)
 
 
 def verify(
@@ -91,12 +116,18 @@ def verify(
     rtol: float | None = None,
     time: bool = False,
     assume_rank: int | None = None,
+    keep: Sequence[str] = (),
+    require_runtime: bool = False,
 ) -> Verification:
     """Compare the models' outputs, and each replacement alone with a NumPy reference.
 
-    `inputs` is a dict of arrays, the path of an .npz file, or a list of those. Without it the
-    inputs are seeded random numbers, and `shapes` sets the shapes of dynamic ones. `atol` and
-    `rtol` apply to the models' outputs. A difference is not an error: read the result's `passed`.
+    `inputs` is a dict of arrays, the path of an .npz, an .npy or a test_data_set folder, or a list
+    of those. Without it the inputs are seeded random numbers, and `shapes` sets the shapes of
+    dynamic ones. `atol` and `rtol` apply to the models' outputs. The samplers that `keep` names may
+    still be there. `require_runtime` accepts no stand-in for the target's runtime and device.
+
+    A difference is not an error: read the result's `passed`.
     """
-    request = Request(inputs, shapes or {}, atol, rtol, time, assume_rank)
-    return workflows.verify(original, rewritten, target, request)
+    options = workflows.options(target, keep=keep, assume_rank=assume_rank)
+    request = Request(inputs, shapes or {}, atol, rtol, require_runtime, time)
+    return workflows.verify(original, rewritten, options, request)

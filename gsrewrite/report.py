@@ -1,6 +1,7 @@
 """What was found, done and compared. docs/cli.md describes each field."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -62,6 +63,22 @@ class Verification:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Blocker:
+    op: str
+    verdict: str  # rejected, cpu, or unproven if it failed alone on inputs that are not known
+    reason: str  # the runtime's own error
+    nodes: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Loading:
+    ok: bool
+    ran: str  # the runtime
+    error: str  # its own, for the whole model
+    blockers: tuple[Blocker, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
 class Report:
     ok: bool
     target: str
@@ -73,6 +90,7 @@ class Report:
     bytes_before: int | None = None
     bytes_after: int | None = None
     verification: Verification | None = None
+    load: Loading | None = None
 
     def __bool__(self) -> bool:
         return self.ok
@@ -83,6 +101,11 @@ class Report:
 
 def place(node: Sampler | CustomNode) -> str:
     return f"{node.op} '{node.name}'" + (f" in {node.scope}" if node.scope else "")
+
+
+def some(names: Sequence[str]) -> str:
+    shown = ", ".join(f"'{name}'" for name in names[:3])
+    return f"{shown} and {len(names) - 3} more" if len(names) > 3 else shown
 
 
 def _plain(value: Any) -> Any:

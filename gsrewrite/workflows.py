@@ -1,7 +1,7 @@
 """Whole jobs, from opening a model to writing it. The API and the command both come here."""
 
-import math
 import os
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeAlias
@@ -14,20 +14,33 @@ from gsrewrite.errors import InputError, RewriteError
 from gsrewrite.files.read import PathLike, Source, open_model
 from gsrewrite.files.write import check_destination, writing
 from gsrewrite.model.editing import surgeon
+from gsrewrite.model.functions import standard_opset
 from gsrewrite.passes import pipeline
 from gsrewrite.passes.options import Options, Progress, silent
 from gsrewrite.report import Report, Verification
 from gsrewrite.targets import find_target
-from gsrewrite.verification import gate
+from gsrewrite.verification import gate, loading
+from gsrewrite.verification.request import Request
 
 Model: TypeAlias = ModelProto | gs.Graph | PathLike
 
 
-def options(target: str, keep_native: bool, opset: int | None, assume_rank: int | None) -> Options:
+def options(
+    target: str,
+    keep_native: bool = False,
+    opset: int | None = None,
+    assume_rank: int | None = None,
+    keep: Iterable[str] | None = (),
+) -> Options:
     highest = limits.SPATIAL_AXES + 2
     if assume_rank is not None and assume_rank not in range(3, highest + 1):
         raise InputError(f"--assume-rank is the rank of X, from 3 to {highest}: 4 for images")
-    return Options(find_target(target), keep_native, opset, assume_rank)
+    several = isinstance(keep, Iterable) and not isinstance(keep, str)
+    patterns = () if keep is None else tuple(keep) if several else (keep,)
+    names = tuple(pattern for pattern in patterns if isinstance(pattern, str))
+    if len(names) < len(patterns):
+        raise InputError("keep is a list of globs on node names, such as ['/decoder/*']")
+    return Options(find_target(target), keep_native, opset, assume_rank, names)
 
 
 def source_of(model: Model) -> Source:
@@ -43,11 +56,12 @@ def source_of(model: Model) -> Source:
     return Source(model)
 
 
-def rewrite_in_memory(original: Source, options: Options) -> ModelProto:
+def rewrite_in_memory(original: Source, options: Options, request: Request | None) -> ModelProto:
+    """Verify if there is a request for it, or if the opset is lowered."""
     result = original.copy()
     report = pipeline.rewrite(result.model, options, result.content)
-    if options.opset is not None:
-        _gate(report, original, replace(result, path=None), options, gate.Request())
+    if request or options.opset is not None or _opset(result) < _opset(original):
+        _gate(report, original, replace(result, path=None), options, request)
     return result.load_weights() if result.path else result.model
 
 
@@ -55,41 +69,44 @@ def rewrite_file(
     path: PathLike,
     destination: PathLike,
     options: Options,
-    request: gate.Request | None = None,
+    request: Request | None = None,
     progress: Progress = silent,
 ) -> Report:
     """Verify if there is a request for it, or if the opset is lowered."""
     if not all(isinstance(each, str | os.PathLike) for each in (path, destination)):
         raise InputError("rewrite_file takes two paths; for a model in memory, call rewrite")
     source = open_model(path)
-    check_destination(source, Path(destination))
-    size, report = source.size, pipeline.rewrite(source.model, options, source.content, progress)
-    unchanged = options.opset is None and all(s.action == "kept" for s in report.samplers)
+    check_destination(source, destination)
+    size, opset = source.size, _opset(source)
+    report = pipeline.rewrite(source.model, options, source.content, progress)
+    lowered = options.opset is not None or _opset(source) < opset  # a target may do so unasked
+    unchanged = not lowered and all(s.action == "kept" for s in report.samplers)
     progress((), "Writing")
     with writing(source, Path(destination), unchanged) as staged:
         report = replace(report, bytes_before=size, bytes_after=staged.size)
-        if request or options.opset is not None:
+        if request or lowered:
             models = open_model(path), open_model(staged.path)
-            report = _gate(report, *models, options, request or gate.Request(), progress)
+            report = _gate(report, *models, options, request, progress)
     return report
 
 
-def check(model: Model, target: str) -> Report:
-    profile, source = find_target(target), source_of(model)
-    return pipeline.check(source.model, Options(profile), source.content)
+def check(source: Source, options: Options, load: bool, progress: Progress = silent) -> Report:
+    report = pipeline.check(source.model, options, source.content)
+    return loading.add_to(report, source, options, progress) if load else report
 
 
 def verify(
     original: Model,
     rewritten: Model,
-    target: str,
-    request: gate.Request,
+    options: Options,
+    request: Request,
     progress: Progress = silent,
 ) -> Verification:
-    if not all(bound is None or 0 <= bound < math.inf for bound in (request.atol, request.rtol)):
-        raise InputError("--atol and --rtol must be finite numbers, 0 or above")
-    profile = options(target, False, None, request.assume_rank).target
-    return gate.verify(source_of(original), source_of(rewritten), profile, request, progress)
+    return gate.verify(source_of(original), source_of(rewritten), options, request, progress)
+
+
+def _opset(source: Source) -> int:
+    return standard_opset(source.model.opset_import, 0)
 
 
 def _gate(
@@ -97,13 +114,15 @@ def _gate(
     original: Source,
     rewritten: Source,
     options: Options,
-    request: gate.Request,
+    request: Request | None,
     progress: Progress = silent,
 ) -> Report:
-    request = replace(request, assume_rank=options.assume_rank)
-    result = gate.verify(original, rewritten, options.target, request, progress)
+    if request is None and options.opset is None:  # nobody asked to wait for a simulator
+        options = replace(options, target=replace(options.target, runtime=None))
+    lowered = options.opset is not None or request is None
+    result = gate.verify(original, rewritten, options, request or Request(), progress)
     report = replace(report, ok=result.passed, verification=result)
     if not result.passed:
-        task = "verification" if options.opset is None else f"verification at opset {options.opset}"
+        task = f"verification at opset {_opset(rewritten)}" if lowered else "verification"
         raise RewriteError(f"{task} failed: {result.diagnosis}", report)
     return report

@@ -1,150 +1,153 @@
-"""The commands, their flags and their exit codes."""
+"""The commands and their exit codes."""
 
-import json
-import re
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
 import click
 
 from gsrewrite import workflows
-from gsrewrite.cli import text
-from gsrewrite.errors import GsrewriteError, InputError, RewriteError, printable
-from gsrewrite.passes.options import Progress, silent
-from gsrewrite.report import SCHEMA_VERSION
+from gsrewrite.cli import console, flags, remedy, text
+from gsrewrite.errors import GsrewriteError, InputError, RewriteError
 from gsrewrite.targets import TARGETS, find_target
-from gsrewrite.verification.gate import Request
+from gsrewrite.verification.request import Request
 from gsrewrite.version import __version__
 
 _SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
+_INTERRUPTED = 130  # as a shell reports Ctrl-C
 
 
-def _parse_shapes(_context: object, _option: object, given: Sequence[str]) -> dict[str, list[int]]:
-    matches = [re.fullmatch(r"(.+)=(\d+(?:[x,]\d+)*)?", each) for each in given]
-    if not all(matches):
-        raise click.BadParameter("write it as NAME=1x3x64x64")
-    return {m[1]: [int(size) for size in re.findall(r"\d+", m[2] or "")] for m in matches if m}
+class _Command(click.Command):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:  # click would exit with 1, which is a verdict
+            console.say(["Interrupted."], err=True)
+            sys.exit(_INTERRUPTED)
 
 
-_target = click.option(
-    "--target",
-    default="generic",
-    metavar="T",
-    help=f"One of {', '.join(TARGETS)}. Default: generic.",
-)
-_rank = click.option(
-    "--assume-rank",
-    type=int,
-    metavar="R",
-    help="The rank of a sampled tensor, where it is unknown.",
-)
-_inputs = click.option(
-    "--inputs", multiple=True, metavar="F.npz", help="Verify on these arrays, not on random ones."
-)
-_shapes = click.option(
-    "--shape",
-    "shapes",
-    multiple=True,
-    metavar="NAME=1x3x64x64",
-    callback=_parse_shapes,
-    help="The shape of a dynamic input, for random inputs.",
-)
-_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
-
-
-@click.command(context_settings=_SETTINGS)
+@click.command(cls=_Command, context_settings=_SETTINGS)
 @click.argument("models", metavar="MODEL...", nargs=-1, required=True)
-@_target
-@_json
-def check(models: Sequence[str], target: str, as_json: bool) -> None:
+@flags.target
+@flags.keep
+@click.option("--load", is_flag=True, help="Also load the whole model on the target's runtime.")
+@flags.as_json
+def check(models: Sequence[str], load: bool, as_json: bool, **given: Any) -> None:
     """Exit with 1 if the target would reject a sampler, run it on the CPU, or get it wrong.
 
-    Writes nothing and needs no runtime. For target generic, any sampler fails.
+    Writes nothing, and without --load needs no runtime. For target generic, any sampler fails.
     """
-    results, status = [], 0
+    results, status, shown = [], 0, True
     with _failing_clearly(as_json):
-        find_target(target)
+        options = workflows.options(**given)
         for path in models:
             try:
-                report = workflows.check(path, target)
+                source = workflows.source_of(path)
+                with console.status_line(quiet=not load) as progress:
+                    report = workflows.check(source, options, load, progress)
+                way_out = remedy.find(report, source, path, options)
             except InputError as error:  # the other models are still checked
-                _say([f"Error: {error}" if path in str(error) else f"Error: {path}: {error}"], True)
+                message = str(error) if path in str(error) else f"{path}: {error}"
+                console.say([f"Error: {message}"], err=True)
                 results.append({"path": path, "ok": False, "error": str(error)})
                 status = 2
                 continue
-            results.append({"path": path, **report.to_dict(), "fix": text.fix(report, path)})
+            mending = {"fix": way_out.command, "advice": list(way_out.advice)}
+            results.append({"path": path, **report.to_dict(), **mending})
             status = max(status, int(not report.ok))
-            _say([] if as_json else text.checked(report, path))
-    if as_json:
-        _dump({"ok": not status, "models": results})
-    sys.exit(status)
+            shown &= as_json or console.say(text.checked(report, path, way_out))
+    _finish(status, console.dump({"ok": not status, "models": results}) if as_json else shown)
 
 
-@click.command(context_settings=_SETTINGS)
+@click.command(cls=_Command, context_settings=_SETTINGS)
 @click.argument("original")
 @click.argument("rewritten")
-@_target
-@_inputs
-@_shapes
-@click.option("--atol", type=float, metavar="A", help="Absolute tolerance for the outputs.")
-@click.option("--rtol", type=float, metavar="R", help="Relative tolerance for the outputs.")
+@flags.target
+@flags.keep
+@flags.inputs
+@flags.shapes
+@flags.atol
+@flags.rtol
+@flags.require_runtime
 @click.option("--time", is_flag=True, help="Also measure the latency before and after.")
-@_rank
-@_json
-def verify(original: str, rewritten: str, target: str, as_json: bool, **request: Any) -> None:
+@flags.assume_rank
+@flags.as_json
+def verify(
+    original: str,
+    rewritten: str,
+    target: str,
+    keep: Sequence[str],
+    assume_rank: int | None,
+    as_json: bool,
+    **request: Any,
+) -> None:
     """Compare two models' outputs, and each replacement alone with a NumPy reference."""
-    with _failing_clearly(as_json), _status_line() as progress:
-        result = workflows.verify(original, rewritten, target, Request(**request), progress)
+    with _failing_clearly(as_json), console.status_line() as progress:
+        options = workflows.options(target, keep=keep, assume_rank=assume_rank)
+        result = workflows.verify(original, rewritten, options, Request(**request), progress)
     if as_json:
-        _dump({"ok": result.passed, **result.to_dict()})
+        shown = console.dump({"ok": result.passed, **result.to_dict()})
     else:
-        _say(text.verified(result))
-    sys.exit(int(not result.passed))
+        shown = console.say(text.verified(result))
+    _finish(int(not result.passed), shown)
 
 
-@click.command(context_settings=_SETTINGS)
+@click.command(cls=_Command, context_settings=_SETTINGS)
 @click.argument("name", metavar="[T]", required=False)
 def targets(name: str | None) -> None:
     """List the targets, or show one in full."""
     with _failing_clearly(False):
-        _say(text.profile(find_target(name)) if name else text.overview(TARGETS.values()))
+        lines = text.profile(find_target(name)) if name else text.overview(TARGETS.values())
+    _finish(0, console.say(lines))
 
 
-class _Main(click.Command):
+class _Main(_Command):
     """Rewrites, unless the first word names another command."""
 
     def main(self, args: Any = None, prog_name: Any = None, *rest: Any, **options: Any) -> Any:
         words = list(sys.argv[1:] if args is None else args)
-        for command in (check, verify, targets):
-            if words[:1] == [command.name]:
-                return command.main(words[1:], f"gsrewrite {command.name}", *rest, **options)
-        return super().main(words, "gsrewrite", *rest, **options)
+        console.reserve_descriptors()
+        try:
+            for command in (check, verify, targets):
+                if words[:1] == [command.name]:
+                    return command.main(words[1:], f"gsrewrite {command.name}", *rest, **options)
+            return super().main(words, "gsrewrite", *rest, **options)
+        except OSError as error:  # click could not print its help or a usage error
+            console.give_up(error)
+            console.give_up(error, err=True)
+            sys.exit(2)
 
 
 @click.command("gsrewrite", cls=_Main, context_settings=_SETTINGS)
 @click.argument("source", metavar="IN")
 @click.argument("destination", metavar="OUT")
-@_target
+@flags.target
 @click.option("--keep-native", is_flag=True, help="Leave the nodes that the target runs correctly.")
+@flags.keep
 @click.option("--opset", type=int, metavar="N", help="Lower the opset to N. Always verifies.")
-@_rank
+@flags.assume_rank
 @click.option("--verify", is_flag=True, help="Write OUT only if it computes what IN does.")
-@_inputs
-@_shapes
-@_json
+@flags.inputs
+@flags.shapes
+@flags.atol
+@flags.rtol
+@flags.require_runtime
+@flags.as_json
 @click.option("--quiet", is_flag=True, help="Print only errors.")
 @click.version_option(__version__, message="gsrewrite %(version)s")
 def main(
     source: str,
     destination: str,
+    target: str,
+    keep_native: bool,
+    keep: Sequence[str],
+    opset: int | None,
+    assume_rank: int | None,
     verify: bool,
-    inputs: Sequence[str],
-    shapes: dict[str, list[int]],
     as_json: bool,
     quiet: bool,
-    **options: Any,
+    **given: Any,
 ) -> None:
     """Replace GridSample and custom samplers in an ONNX model with plain operators.
 
@@ -156,18 +159,22 @@ def main(
       gsrewrite verify in.onnx out.onnx --time        compare two models
       gsrewrite targets                               list the targets
 
-    Exits with 0 when done, 1 if the model falls short, and 2 for wrong usage or a file that cannot
-    be read or written. On 1 or 2, OUT is as it was.
+    Exits with 0 when done, 1 if the model falls short, 2 for wrong usage or a file that cannot be
+    read or written, and 130 on Ctrl-C. On 1 or 2, OUT is as it was.
     """
-    request = Request(inputs, shapes) if verify or inputs or shapes else None
-    with _failing_clearly(as_json), _status_line(quiet) as progress:
-        report = workflows.rewrite_file(
-            source, destination, workflows.options(**options), request, progress
-        )
+    with _failing_clearly(as_json), console.status_line(quiet) as progress:
+        options = workflows.options(target, keep_native, opset, assume_rank, keep)
+        request = Request(**given) if verify else Request(**given).if_any()
+        report = workflows.rewrite_file(source, destination, options, request, progress)
+    # OUT is written, so the exit code is 0 whatever becomes of the report.
     if as_json:
-        _dump(report.to_dict())
+        console.dump(report.to_dict())
     elif not quiet:
-        _say(text.rewritten(report, destination))
+        console.say(text.rewritten(report, destination))
+
+
+def _finish(status: int, shown: bool) -> NoReturn:
+    sys.exit(status or (0 if shown else 2))
 
 
 @contextmanager
@@ -178,49 +185,16 @@ def _failing_clearly(as_json: bool) -> Iterator[None]:
         _fail(InputError("out of memory: free some, or save the model with external data"), as_json)
     except GsrewriteError as error:
         _fail(error, as_json)
+    except OSError as error:  # such as a full folder for temporary files
+        _fail(InputError(f"cannot go on: {error}; nothing was changed"), as_json)
 
 
 def _fail(error: GsrewriteError, as_json: bool) -> NoReturn:
     report = error.report if isinstance(error, RewriteError) else None
     if as_json:
-        _dump({**({} if report is None else report.to_dict()), "ok": False, "error": str(error)})
+        fields = {} if report is None else report.to_dict()
+        console.dump({**fields, "ok": False, "error": str(error)})
     elif report is not None and report.verification is not None:
-        _say(text.compared(report.verification))
-    _say(f"Error: {error}".split("\n"), err=True)
+        console.say(text.compared(report.verification))
+    console.say(f"Error: {error}".split("\n"), err=True)
     sys.exit(1 if isinstance(error, RewriteError) else 2)
-
-
-@contextmanager
-def _status_line(quiet: bool = False) -> Iterator[Progress]:
-    """On a terminal, one line says what is going on, and is wiped at the end."""
-    if quiet or not sys.stderr.isatty():
-        yield silent
-        return
-
-    def show(text: str) -> None:
-        click.echo(f"\r{text:40}\r", nl=False, err=True)
-
-    def count(items: Sequence[Any], label: str) -> Iterator[Any]:
-        for number, item in enumerate(items, 1):
-            show(f"{label} {number}/{len(items)}")
-            yield item
-
-    def progress(items: Sequence[Any], label: str) -> Iterator[Any]:
-        show(label)  # at once, since a step with no items is never iterated
-        return count(items, label)
-
-    try:
-        show("Reading")
-        yield progress
-    finally:
-        show("")
-
-
-def _say(lines: Iterable[str], err: bool = False) -> None:
-    encoding = getattr(sys.stderr if err else sys.stdout, "encoding", None) or "utf-8"
-    for line in lines:
-        click.echo(printable(line).encode(encoding, "backslashreplace").decode(encoding), err=err)
-
-
-def _dump(document: dict[str, Any]) -> None:
-    click.echo(json.dumps({"schema_version": SCHEMA_VERSION, **document}, indent=2))

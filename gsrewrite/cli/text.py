@@ -1,14 +1,13 @@
 """Reports as lines of text. Every line is made printable before it is shown."""
 
-import os
-import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
+from gsrewrite.cli.remedy import Remedy, failing
 from gsrewrite.errors import printable
 from gsrewrite.limits import OLDEST_OPSET
 from gsrewrite.model.tensors import type_name
-from gsrewrite.report import Comparison, CustomNode, Report, Sampler, Verification, place
+from gsrewrite.report import Comparison, CustomNode, Loading, Report, Verification, place, some
 from gsrewrite.targets import Target
 
 
@@ -32,31 +31,38 @@ def rewritten(report: Report, destination: str) -> Iterator[str]:
     yield f"Wrote {destination} for target {report.target}."
 
 
-def checked(report: Report, path: str) -> Iterator[str]:
+def checked(report: Report, path: str, way_out: Remedy) -> Iterator[str]:
+    kept = [sampler.name for sampler in report.samplers if sampler.action == "kept"]
     if not report.ok:
         yield f"FAILED {path} for target {report.target}"
+    elif kept:
+        count = len(report.samplers) - len(kept)
+        rest = f"; target {report.target} runs its other {_samplers(count)}" * bool(count)
+        yield f"PASSED {path}: {some(kept)} kept as asked{rest}"
     elif report.samplers:
         yield f"PASSED {path}: target {report.target} runs its {_samplers(len(report.samplers))}"
     else:
         yield f"PASSED {path}: no samplers"
-    yield from (f"  {place(s)} ({s.kind}): {s.reason}" for s in _failing(report))
+    yield from (f"  {place(s)} ({s.kind}): {s.reason}" for s in failing(report))
     yield from (f"  {place(n)}: {n.advice}" for n in report.custom_nodes if n.sampler_like)
-    if command := fix(report, path):
-        yield f"  Fix: {command}"
+    if report.load:
+        yield from (f"  {line}" for line in _loaded(report.load))
+    if way_out.command:
+        yield f"  Fix: {way_out.command}"
+    yield from (f"  Advice: {line}" for line in way_out.advice)
     others = [node for node in report.custom_nodes if not node.sampler_like]
     yield from (f"  {line}" for line in _remarks(report, others))
 
 
-def fix(report: Report, path: str) -> str | None:
-    """The command that mends what `check` found, unless the rewrite would refuse too."""
-    refusals = [s.reason for s in report.samplers if s.action == "refused"]
-    if not _failing(report) or not all("--assume-rank" in reason for reason in refusals):
-        return None
-    if path.startswith("-") or path in ("check", "verify", "targets"):
-        path = os.path.join(os.curdir, path)
-    out = f"{os.path.splitext(path)[0]}.rewritten.onnx"
-    rank = ["--assume-rank", "4"] if refusals else []
-    return shlex.join(["gsrewrite", path, out, "--target", report.target, *rank])
+def _loaded(loading: Loading) -> Iterator[str]:
+    if loading.error:
+        yield f"The whole model does not load: {loading.error}"
+    else:
+        yield f"Loaded the whole model: {loading.ran}"
+    words = {"rejected": "is rejected", "cpu": "is left on the CPU", "unproven": "may be rejected"}
+    for each in loading.blockers:
+        nodes, reason = f" ({some(each.nodes)})" * bool(each.nodes), f": {each.reason}"
+        yield f"{each.op}{nodes} {words[each.verdict]}{reason * bool(each.reason)}"
 
 
 def verified(result: Verification) -> Iterator[str]:
@@ -119,14 +125,6 @@ def profile(target: Target) -> Iterator[str]:
         )
         for gap in product.gaps:
             yield f"  {gap.verdict}: {gap.what}" + f", {gap.versions}" * bool(str(gap.versions))
-
-
-def _failing(report: Report) -> list[Sampler]:
-    return [
-        sampler
-        for sampler in report.samplers
-        if sampler.native != "runs" and sampler.action != "kept"
-    ]
 
 
 def _samplers(count: int) -> str:

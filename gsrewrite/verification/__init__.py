@@ -1,1 +1,1 @@
-"""Compare a rewritten model with its original, and each replacement with a NumPy reference."""
+"""Hold a rewritten model to its original. `gate` runs the checks in order."""

@@ -90,14 +90,20 @@ def load(path: Path, assume_rank: int | None) -> Callable[[Mapping[str, Array]],
     return run
 
 
-def _normalise(model: ModelProto) -> None:
-    """The evaluator wants sorted nodes, one spelling of the domain, no overloads or defaults."""
+def fill_defaults(model: ModelProto) -> None:
+    """Write each function's default attributes into its calls, since onnx's tools overlook them."""
     defaults = {functions.key_of(f): list(f.attribute_proto) for f in model.functions}
     for node in walk.nodes(model):
         given = {attribute.name for attribute in node.attribute}
         node.attribute.extend(
             a for a in defaults.get(functions.key_of(node), ()) if a.name not in given
         )
+
+
+def _normalise(model: ModelProto) -> None:
+    """The evaluator wants sorted nodes, one spelling of the domain, no overloads or defaults."""
+    fill_defaults(model)
+    for node in walk.nodes(model):
         node.domain = domain_of(node.domain)
         node.op_type, node.overload = node.op_type + node.overload, ""
     for function in model.functions:

@@ -1,79 +1,37 @@
-"""Inputs for a whole model: the user's, checked against the model, or seeded random ones."""
+"""The inputs that a model declares, and seeded random ones that fit them."""
 
-import os
-import zipfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
-from onnx import GraphProto, ValueInfoProto
-from onnx.helper import tensor_dtype_to_np_dtype
+from onnx import GraphProto, TypeProto, ValueInfoProto
 
 from gsrewrite.errors import InputError
-from gsrewrite.files.read import PathLike
-from gsrewrite.model.tensors import ANONYMOUS, BYTES, FLOATS, NUMBERS, Array, Feeds, type_name
-
-Given = Mapping[str, Any] | PathLike
-Shapes = Mapping[str, Sequence[int]]
-Inputs = Mapping[str, ValueInfoProto]
+from gsrewrite.files.read import Source
+from gsrewrite.model.tensors import ANONYMOUS, BYTES, FLOATS, NUMBERS, type_name
+from gsrewrite.operators.probing import uniform
+from gsrewrite.verification.request import Shapes, Values
 
 
-def prepare(
-    graph: GraphProto, given: Given | Sequence[Given] | None, shapes: Shapes
-) -> list[Feeds]:
-    """One set of inputs for each that is given, or else one random set."""
+def required(graph: GraphProto) -> dict[str, ValueInfoProto]:
     optional = {tensor.name for tensor in graph.initializer}
-    required = {info.name: info for info in graph.input if info.name not in optional}
-    sets = [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
-    if sets and shapes:
-        raise InputError("--shape is for random inputs: leave it out, or leave out --inputs")
-    for name, shape in shapes.items():
-        if name not in required or not _fits(required[name], shape):
-            raise _mismatch(f"--shape gives '{name}' the shape {list(shape)}", required.values())
-    declared = {info.name: info for info in graph.input}
-    return [_checked(each, declared, required) for each in sets] or [_random(required, shapes)]
+    return {info.name: info for info in graph.input if info.name not in optional}
 
 
-def _checked(given: object, declared: Inputs, required: Inputs) -> Feeds:
-    if isinstance(given, Mapping):
-        title, feeds = "the dict", {name: np.asarray(value) for name, value in given.items()}
-    elif isinstance(given, str | os.PathLike):
-        title, feeds = os.fspath(given), _load(given)
-    else:
-        raise _mismatch(
-            f"inputs are dicts of arrays or .npz files; here is a {type(given).__name__}",
-            required.values(),
-        )
-    if not required.keys() <= feeds.keys() <= declared.keys():
-        raise _mismatch(f"{title} has the names {list(feeds)}", required.values())
-    for name, array in feeds.items():
-        dtype = declared[name].type.tensor_type.elem_type
-        other_type = dtype in NUMBERS and array.dtype != tensor_dtype_to_np_dtype(dtype)
-        if other_type or not _fits(declared[name], array.shape):
-            found = f"{title} has '{name}' {array.dtype} {list(array.shape)}"
-            raise _mismatch(found, [declared[name]])
-    return feeds
+def tensor_of(info: ValueInfoProto) -> TypeProto.Tensor:
+    """The tensor's type, or that of the tensors in a sequence or an optional."""
+    kind = info.type
+    while (which := kind.WhichOneof("value")) in ("sequence_type", "optional_type"):
+        kind = getattr(kind, which).elem_type
+    return kind.tensor_type
 
 
-def _load(path: PathLike) -> dict[str, Array]:
-    try:
-        with open(path, "rb") as stream:
-            if not zipfile.is_zipfile(stream):
-                raise ValueError("it is not an .npz file")
-            stream.seek(0)
-            with np.load(stream, allow_pickle=False) as archive:
-                return {name: np.asarray(archive[name]) for name in archive.files}
-    except Exception as error:  # a damaged archive raises many kinds
-        cause = getattr(error, "strerror", None) or str(error)
-        if "allow_pickle" in cause:
-            cause = "it holds Python objects, which are never unpickled"
-        raise InputError(
-            f"cannot read {path}: {cause}; save the inputs with numpy.savez(path, name=array)"
-        ) from None
+def is_sequence(info: ValueInfoProto) -> bool:
+    return any(k.HasField("sequence_type") for k in (info.type, info.type.optional_type.elem_type))
 
 
-def _sizes(info: ValueInfoProto) -> list[int | str] | None:
-    kind = info.type.tensor_type
+def sizes(info: ValueInfoProto) -> list[int | str] | None:
+    kind = tensor_of(info)
     if not kind.HasField("shape"):
         return None
     return [
@@ -82,48 +40,111 @@ def _sizes(info: ValueInfoProto) -> list[int | str] | None:
     ]
 
 
-def _fits(info: ValueInfoProto, shape: Sequence[int]) -> bool:
-    if (sizes := _sizes(info)) is None:
+def fits(info: ValueInfoProto, shape: Sequence[int | str]) -> bool:
+    if (declared := sizes(info)) is None:
         return True
-    same = (a == b or isinstance(a, str) for a, b in zip(sizes, shape))
-    return len(sizes) == len(shape) and all(same)
+    same = (a == b or isinstance(a, str) for a, b in zip(declared, shape))
+    return len(declared) == len(shape) and all(same)
 
 
-def _mismatch(fault: str, inputs: Iterable[ValueInfoProto]) -> InputError:
-    def describe(info: ValueInfoProto) -> str:
-        sizes = _sizes(info)
-        shape = "of any shape" if sizes is None else f"[{', '.join(map(str, sizes))}]"
-        return f"'{info.name}' {type_name(info.type.tensor_type.elem_type)} {shape}"
+def open_inputs(graph: GraphProto) -> list[ValueInfoProto]:
+    """Those with a dynamic axis."""
+    infos = required(graph).values()
+    return [info for info in infos if any(isinstance(size, str) for size in sizes(info) or ())]
 
-    wanted = " and ".join(map(describe, inputs)) or "no inputs"
+
+def kind_of(info: ValueInfoProto) -> str:
+    dtype = type_name(tensor_of(info).elem_type)
+    return "map" if info.type.HasField("map_type") else "sequence of " * is_sequence(info) + dtype
+
+
+def describe(info: ValueInfoProto) -> str:
+    declared = sizes(info)
+    shape = "of any shape" if declared is None else f"[{', '.join(map(str, declared))}]"
+    return f"'{info.name}' {kind_of(info)} {shape}"
+
+
+def mismatch(fault: str, infos: Iterable[ValueInfoProto]) -> InputError:
+    wanted = " and ".join(map(describe, infos)) or "no inputs"
     return InputError(f"{fault}, but the model expects {wanted}")
 
 
-def _random(inputs: Inputs, shapes: Shapes) -> Feeds:
+def usual_shapes(graph: GraphProto, given: Shapes, batch: int = 2) -> Shapes:
+    """The shapes that were given, and the usual sizes for the open axes of the other inputs."""
+    infos = required(graph)
+    for name, shape in given.items():
+        if name not in infos or not fits(infos[name], shape):
+            raise mismatch(f"--shape gives '{name}' the shape {list(shape)}", infos.values())
+
+    def usual(name: str, axis: int, rank: int) -> int:
+        return batch if axis == 0 else 64 if rank < 5 else 16
+
+    return _filled(graph, given, usual)
+
+
+def other_shapes(graph: GraphProto, first: Shapes) -> list[Shapes]:
+    """Second sizes for the open axes. A model may refuse those that change most, which lead."""
+
+    def changed(batch: bool, others: Sequence[int]) -> Shapes:
+        def size(name: str, axis: int, rank: int) -> int:
+            old = first[name][axis]
+            if axis == 0:
+                return old if not batch else 3 if old == 2 else 2
+            if not others:
+                return old
+            new = others[axis % len(others)] // (1 if rank < 5 else 4)
+            return new * 2 if new == old else new
+
+        return {**first, **_filled(graph, {}, size)}
+
+    ways = (True, (32, 96)), (True, (96,)), (True, ()), (False, (96,))
+    found = [{name: list(shape) for name, shape in first.items()}]
+    for batch, others in ways:
+        if (shapes := {n: list(s) for n, s in changed(batch, others).items()}) not in found:
+            found.append(shapes)
+    return list(found[1:])
+
+
+def _filled(graph: GraphProto, given: Shapes, choose: Callable[[str, int, int], int]) -> Shapes:
+    """Sizes of one name are equal. An input of unknown rank is left out, unless it is given."""
+    infos, shapes, named = required(graph), dict(given), dict[int | str, int]()
+    for name, shape in given.items():
+        named.update(zip(sizes(infos[name]) or (), shape))
+
+    def fill(name: str, declared: list[int | str], axis: int) -> int:
+        if isinstance(size := declared[axis], int):
+            return size
+        chosen = choose(name, axis, len(declared))
+        return chosen if size in ANONYMOUS else named.setdefault(size, chosen)
+
+    for name, info in infos.items():
+        if name not in given and (declared := sizes(info)) is not None:
+            shapes[name] = [fill(name, declared, axis) for axis in range(len(declared))]
+    return shapes
+
+
+def fixed(source: Source) -> Source:
+    """A copy whose inputs have static shapes."""
+    copy = source.copy()
+    infos = required(copy.model.graph)
+    for name, shape in usual_shapes(copy.model.graph, {}, batch=1).items():
+        for dim, size in zip(tensor_of(infos[name]).shape.dim, shape):
+            dim.dim_value = size
+    return copy
+
+
+def random(graph: GraphProto, shapes: Shapes) -> Values:
     """Floats reach just past ±1, in case one is a grid. Wide integers, such as masks, are 1."""
-    named: dict[int | str, int] = {}
-    for name, shape in shapes.items():
-        named.update(zip(_sizes(inputs[name]) or (), shape))
-    rng, feeds = np.random.default_rng(0), {}
-    for name, info in inputs.items():
-        dtype, sizes = info.type.tensor_type.elem_type, _sizes(info)
-        if dtype not in NUMBERS or (name not in shapes and sizes is None):
+    rng, feeds = np.random.default_rng(0), dict[str, Any]()
+    for name, info in required(graph).items():
+        dtype = tensor_of(info).elem_type
+        if dtype not in NUMBERS or name not in shapes:
             raise InputError(f"cannot make up the input '{name}': pass --shape or --inputs")
-        shape = shapes[name] if name in shapes else _guess(sizes or [], named)
         low, high = (-1.1, 1.1) if dtype in FLOATS else (0, 128) if dtype in BYTES else (1, 1)
+        shape = shapes[name]
         try:
-            feeds[name] = rng.uniform(low, high, shape).astype(tensor_dtype_to_np_dtype(dtype))
+            drawn = [uniform(rng, low, high, shape, dtype) for _ in range(1 + is_sequence(info))]
         except (ValueError, TypeError, MemoryError) as error:
             raise InputError(f"cannot make up '{name}' of shape {list(shape)}: {error}") from None
+        feeds[name] = drawn if is_sequence(info) else drawn[0]
     return feeds
-
-
-def _guess(sizes: list[int | str], named: dict[int | str, int]) -> list[int]:
-    """Fill in the open sizes. Those of one name are equal, and `named` keeps them."""
-    shape = []
-    for axis, size in enumerate(sizes):
-        usual = 2 if axis == 0 else 64 if len(sizes) < 5 else 16
-        if isinstance(size, str):
-            size = usual if size in ANONYMOUS else named.setdefault(size, usual)
-        shape.append(size)
-    return shape

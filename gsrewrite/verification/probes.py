@@ -1,34 +1,36 @@
 """Cut each replacement out of the rewritten model, and hold it alone to the NumPy reference."""
 
 import itertools
-import tempfile
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 
 import numpy as np
-import onnx
-from onnx import GraphProto, ModelProto, NodeProto, helper
+from onnx import NodeProto
 
 from gsrewrite.emit.writer import MARK
+from gsrewrite.errors import Refusal
 from gsrewrite.files.read import Source
 from gsrewrite.model import walk
 from gsrewrite.model.scopes import Scope
-from gsrewrite.model.tensors import INTEGERS, Array
+from gsrewrite.model.tensors import Array, Feeds
 from gsrewrite.operators import operator_of
-from gsrewrite.operators.interpolation import as_type
-from gsrewrite.operators.probing import Probe
+from gsrewrite.operators.probing import Probe, in_half
 from gsrewrite.operators.record import Description
 from gsrewrite.passes.find import Survey
 from gsrewrite.patterns import find_matches
 from gsrewrite.patterns.matcher import Match
-from gsrewrite.verification import outputs, running
-from gsrewrite.verification.compare import ROUNDING, Difference, difference, worst
-from gsrewrite.verification.running import Loader
+from gsrewrite.report import some
+from gsrewrite.verification import models, oracle, running
+from gsrewrite.verification.compare import Difference, worst
+from gsrewrite.verification.placement import is_kept
+from gsrewrite.verification.running import Engine
+from gsrewrite.verification.trial import Trial
 
-_ENOUGH_VALUES, _MOST_RUNS = 4096, 32  # a small sampler is run again on other points
+# A sampler with fewer is run again on others. Of these, about 50 lie at each edge of an axis and
+# 35 beyond it, however many channels each point has.
+_ENOUGH_POINTS = 512
 
 
 @dataclass(frozen=True)
@@ -65,82 +67,92 @@ def _places(found: Survey) -> dict[Scope, Hashable]:
     return {scope: (scope.path, next(counts[scope.path])) for scope in found.inferred.scopes}
 
 
-def run_probe(item: Replacement, source: Source, load: Loader) -> tuple[str, Difference] | None:
-    """Return where it ran and how it did, or None if the replacement cannot be cut out."""
-    sampler, dtype = item.description, item.description.result.dtype
-    probe = _draw(sampler, 0)
-    if (model := _cut_out(item, probe.feeds, source)) is None:
+def check(trial: Trial) -> None:
+    before, after = trial.original.found, trial.rewritten.found
+    left = {(site.scope, site.proto.output[0]): site for site in after.sites if site.reading}
+    lost = [walk.label(s.proto) for s in before.sites if not s.reading and not is_kept(trial, s)]
+    wrong, broken = [], {}
+    for item in trial.progress(list(replacements(before, after)), "Verifying samplers"):
+        site = left.get((item.scope, item.output)) if item.scope else None
+        if site and is_kept(trial, site):
+            continue
+        # The whole model shows whether a stand-in must load it, or a runtime a native node.
+        engines = [trial.engines.runner]
+        if site or engines[0] not in (trial.engines.own, trial.engines.reference):
+            engines.append(trial.engines.reference)
+        if (outcome := _probe(item, trial.rewritten.source, engines)) is None:
+            lost.append(item.name)
+            continue
+        trial.record("sampler", item.name, outcome.where or "nothing", oracle.NAME, outcome.found)
+        if not outcome.where:
+            broken[item.name] = outcome.found.fault
+        elif outcome.found.fault:
+            wrong.append(item.name)
+    if wrong:
+        trial.faults.append(
+            f"a sampler is at fault: the replacement of {some(wrong)} differs from the reference"
+        )
+    if broken:
+        names, error = some(list(broken)), next(iter(broken.values()))
+        trial.faults.append(f"the replacement of {names} does not run alone: {error}")
+    if lost:
+        trial.notes.append(
+            f"not compared alone, for want of a replacement to cut out: {some(lost)}"
+        )
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    where: str  # empty if it did not run
+    found: Difference
+
+
+@dataclass(frozen=True)
+class _Answer:
+    feeds: Feeds
+    result: Array
+
+
+def _probe(item: Replacement, source: Source, engines: list[Engine]) -> _Outcome | None:
+    """Run it on the first engine that can. None if the replacement cannot be cut out."""
+    first = _draw(item.description, Probe(0))
+    if (part := _cut_out(item, first.feeds, source)) is None:
         return None
-    differences: list[Difference] = []
-    with tempfile.TemporaryDirectory() as folder:
-        onnx.save(model, path := Path(folder, "probe.onnx"))
-        session = load(outputs.job_of(path, model.graph, [probe.feeds]))
-        for seed in range(_MOST_RUNS):
-            feeds = _draw(sampler, seed).feeds if seed else probe.feeds
-            (actual,) = running.run(
-                session, {info.name: feeds[info.name] for info in model.graph.input}
-            )
-            expected = as_type(
-                operator_of(sampler).reference(sampler, feeds),
-                helper.tensor_dtype_to_np_dtype(dtype),
-            )
-            differences.append(difference(actual, expected, *_bounds(expected, dtype, probe)))
-            if len(differences) * expected.size >= _ENOUGH_VALUES:
-                break
-    return session.where, worst(differences)
+    for engine in engines:
+        try:
+            answers, half = _answers(item, part, engine, first), engine.about.half
+        except Refusal as error:
+            failure = Difference(str(error))
+            continue
+        found = (
+            oracle.judge(item.description, each.feeds, each.result, first.longest, half)
+            for each in answers
+        )
+        return _Outcome(engine.about.where, worst(found))
+    return _Outcome("", failure)
 
 
-def _draw(sampler: Description, seed: int) -> Probe:
-    operator_of(sampler).probe(probe := Probe(seed), sampler)
+def _answers(item: Replacement, part: Source, engine: Engine, first: Probe) -> list[_Answer]:
+    """The runtime has let go of its memory by the time the reference needs some."""
+    fed, answers = walk.names(part.model.graph.input), []
+    with running.loaded(engine, part, [first.feeds]) as model:
+        for seed in range(first.runs_for(_ENOUGH_POINTS)):
+            feeds = (_draw(item.description, first.again(seed)) if seed else first).feeds
+            if engine.about.half:  # or the rounding of its inputs would count against it
+                feeds |= {name: in_half(feeds[name]) for name in fed}
+            answers.append(_Answer(feeds, np.asarray(model(feeds)[item.output])))
+    return answers
+
+
+def _draw(sampler: Description, probe: Probe) -> Probe:
+    operator_of(sampler).probe(probe, sampler)
     return probe
 
 
-def _bounds(expected: Array, dtype: int, probe: Probe) -> tuple[float, float]:
-    """Positions are float32, so their error grows with the axis. Integers are truncated."""
-    sizes, rtol = np.abs(expected.astype(np.float64)), ROUNDING.get(dtype, 0)
-    scale = float(sizes.max(initial=1, where=np.isfinite(sizes)))
-    return (1e-4 + 2e-6 * probe.longest + rtol) * scale + (dtype in INTEGERS), rtol
-
-
-def _cut_out(item: Replacement, feeds: dict[str, Array], source: Source) -> ModelProto | None:
+def _cut_out(item: Replacement, feeds: Feeds, source: Source) -> Source | None:
     scope, data = item.scope, [name for name, array in feeds.items() if array.dtype.kind != "i"]
     if scope is None or not all(name in scope.tensors for name in data):  # folded by another tool
         return None
-    body, wanted = scope.body, scope.ancestors([item.output], stop=feeds)
-    nodes = []
-    for index in filter(wanted.__contains__, scope.order):
-        proto, node = body.node[index], scope.node(body.node[index])
-        nodes.append(
-            helper.make_node(
-                node.op_type, proto.input, proto.output, proto.name, domain=node.domain
-            )
-        )
-        nodes[-1].attribute.extend(node.attributes.values())
-    needed = {name for proto in nodes for name in walk.reads(proto)}
-    needed -= {name for proto in nodes for name in proto.output}
-    stored = (
-        [t for t in body.initializer if t.name in needed - feeds.keys()]
-        if isinstance(body, GraphProto)
-        else []
-    )
-    if needed - feeds.keys() - {tensor.name for tensor in stored}:
-        return None
-
-    def declare(name: str, array: Array) -> onnx.ValueInfoProto:
-        return helper.make_tensor_value_info(
-            name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape
-        )
-
-    inputs = [declare(name, array) for name, array in feeds.items() if name in needed]
-    dtype, shape = item.description.result.dtype, item.description.result.dims
-    output = helper.make_tensor_value_info(
-        item.output, dtype, [s if isinstance(s, int) else None for s in shape]
-    )
-    standard = helper.make_opsetid("", scope.opset)
-    others = [helper.make_opsetid(domain, 1) for domain in sorted({n.domain for n in nodes} - {""})]
-    model = helper.make_model(
-        helper.make_graph(nodes, "probe", inputs, [output], stored),
-        opset_imports=[standard, *others],
-        ir_version=max(source.model.ir_version, 4),
-    )
-    return replace(source, model=model).load_weights()
+    inputs = [models.declare_as(scope, name, array) for name, array in feeds.items()]
+    output = models.declare(replace(item.description.result, name=item.output))
+    return models.cut(source, scope, inputs, [output])

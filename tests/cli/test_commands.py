@@ -3,8 +3,6 @@
 import json
 import os
 import re
-import shlex
-import shutil
 from dataclasses import fields
 from pathlib import Path
 
@@ -14,9 +12,9 @@ import pytest
 
 import gsrewrite
 from gsrewrite import report
-from tests.support import FIXTURES, ROOT, sampler_model
-from tests.support.files import save_nodes
-from tests.support.models import GRID, X, sampler
+from tests.support import ROOT, sampler_model
+from tests.support.commands import main
+from tests.support.models import GRID, X
 from tests.support.targets import TARGETS
 
 
@@ -37,6 +35,7 @@ def test_the_manual_describes_every_option_and_json_field(command):
     manual = (ROOT / "docs" / "cli.md").read_text(encoding="utf-8")
     helps = "".join(command(f"{name} --help")[1] for name in ("", "check", "verify"))
     kinds = report.Report, report.Sampler, report.CustomNode, report.Verification, report.Comparison
+    kinds += report.Loading, report.Blocker
     names = {*re.findall(r"--[a-z-]+", helps), *(f.name for kind in kinds for f in fields(kind))}
     assert [name for name in names if not re.search(f"`{name}[` ]", manual)] == []
 
@@ -55,6 +54,10 @@ FAILURES = [
     ("mystery.onnx out.onnx --opset 13", 1, "verification at opset 13 failed"),
     ("absent.onnx out.onnx", 2, "cannot read absent.onnx"),
     ("in.onnx absent/out.onnx", 2, "cannot write"),
+    ("in.onnx absent/", 2, "it is a folder"),
+    ("in.onnx out.onnx/", 2, "it is a folder"),
+    ("in.onnx out.onnx --atol 0 --rtol 0", 1, "verification failed"),
+    ("in.onnx out.onnx --rtol nan", 2, "--rtol"),
     ("in.onnx out.onnx --target tpu", 2, "choose one of generic"),
     ("in.onnx out.onnx --opset 21", 2, "only lowers"),
     ("in.onnx out.onnx --assume-rank 2", 2, "--assume-rank"),
@@ -94,27 +97,23 @@ def test_shapes_and_input_files_reach_the_gate(command):
     np.savez("full.npz", x=X, grid=GRID)
     assert command("open.onnx out.onnx --shape x=1x3x9x8 --shape grid=1,4,6,2")[0] == 0
     assert command("verify open.onnx out.onnx --shape x=1x3x9x8 --shape grid=3x4x6x2")[0] == 1
-    assert command("verify open.onnx out.onnx --inputs empty.npz")[0] == 1
+    assert "which is empty" in command("verify open.onnx out.onnx --inputs empty.npz")[1]
     assert command("verify open.onnx out.onnx --inputs full.npz --inputs empty.npz")[0] == 0
 
 
-@pytest.mark.parametrize("name", ["my model.onnx", "-v2.1.onnx", "verify"])
-def test_the_fix_that_check_prints_works(command, name):
-    shutil.copy(FIXTURES / "volume_warp.onnx", name)
-    before = sorted(os.listdir())
-    status, out, _ = command(f"check --target tensorrt -- '{name}'")
-    assert (status, sorted(os.listdir())) == (1, before)
-    assert "GridSample '/GridSample' (5-D linear/zeros aligned): target tensorrt rejects" in out
-    fix = out.split("Fix: gsrewrite ")[1]
-    assert command(fix)[0] == 0
-    assert command(f"check --target tensorrt '{shlex.split(fix)[1]}'")[0] == 0
-
-
-def test_check_offers_no_fix_that_would_fail(command):
-    save_nodes("dcn.onnx", sampler(name="mine", op="DCNv3", domain="my"))
-    status, out, _ = command("check invalid.onnx dcn.onnx")
-    assert (status, "Fix:" in out) == (1, False)
-    assert all(name in out for name in ("'first'", "'second'", "my::DCNv3 'mine'"))
+@pytest.mark.parametrize(
+    ("given", "shapes"),
+    [
+        ("a:1x3x8x8,b:1x4", {"a": [1, 3, 8, 8], "b": [1, 4]}),
+        ("a=1,3,b=2", {"a": [1, 3], "b": [2]}),
+        ("'input:0':1x3,input:1:2,7:4x5", {"input:0": [1, 3], "input:1": [2], "7": [4, 5]}),
+        ("x:0=2x3", {"x:0": [2, 3]}),
+        ("a=", {"a": []}),
+        ("a:scalar,b:2", {"a": [], "b": [2]}),
+    ],
+)
+def test_the_ways_to_write_shapes(given, shapes):
+    assert main.make_context("gsrewrite", ["a", "b", "--shape", given]).params["shapes"] == shapes
 
 
 def test_check_goes_on_after_a_bad_file(command):
@@ -137,7 +136,7 @@ def test_targets_lists_and_shows_each(command):
     for name in TARGETS:
         status, out, _ = command(f"targets {name.upper()}")
         assert (status, out.startswith(f"{name}: "), "Gather" in out) == (0, True, True)
-    assert "read, not run" in command("targets cuda")[1]
+    assert "not run" in command("targets cuda")[1]
 
 
 def test_version_and_help(command):

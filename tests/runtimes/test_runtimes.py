@@ -45,7 +45,8 @@ def test_the_rewrite_runs_on_the_target(target, module, name):
 def test_a_target_that_was_not_run_is_said_so(target, monkeypatch):
     monkeypatch.setitem(sys.modules, "openvino", None)
     result = verify(VOLUME, target)
-    assert (result.passed, result.notes) == (True, (f"the model did not run on {target} itself",))
+    assert result.passed
+    assert result.notes[0].startswith(f"the model did not run on {target} itself: ")
     assert all(each.ran.startswith("ONNX Runtime") for each in result.comparisons)
 
 
@@ -74,7 +75,7 @@ def test_a_model_that_tensorrt_rejects_fails():
 def test_without_tensorrt_no_engine_is_claimed(monkeypatch):
     for module in ("tensorrt", "tensorrt_rtx"):
         monkeypatch.setitem(sys.modules, module, None)
-    assert verify(VOLUME, "tensorrt").notes == ("the model did not run on tensorrt itself",)
+    assert "no engine was built" in verify(VOLUME, "tensorrt").notes[0]
 
 
 def test_a_sampler_that_the_target_would_misread_fails():
@@ -115,7 +116,7 @@ def test_a_target_that_computes_another_node_differently(loads_samplers, monkeyp
     if loads_samplers:
         assert result.notes[0].endswith("than on Odd")
     else:
-        assert result.diagnosis.endswith("but Odd gives other values from Tanh 'odd' on")
+        assert "but Odd gives other values from Tanh 'odd' on; it does not run" in result.diagnosis
 
 
 def test_time_gives_both_latencies():

@@ -9,7 +9,7 @@ from onnx.helper import make_node
 import gsrewrite
 from tests.conformance import families
 from tests.support import MODES, PADDINGS, sampler_inputs, sampler_model
-from tests.support.models import GRID, SAMPLED, X
+from tests.support.models import GRID, IMAGE, SAMPLED, X
 from tests.support.paths import EXPORTS
 from tests.support.verifying import model_at_20, named_sampler, passed
 
@@ -81,11 +81,26 @@ def test_nan_outside_the_image_is_found_though_random_inputs_stay_inside():
     assert (result.passed, passed(result, "output")) == (False, [True])
 
 
-def test_another_padding_is_found_at_a_single_point():
-    x, grid = sampler_inputs((1, 1, 50, 60), (1, 1))
+@pytest.mark.parametrize("shape", [(1, 1, 50, 60), (1, 4096, 3, 3)])
+def test_another_padding_is_found_at_a_single_point(shape):
+    x, grid = sampler_inputs(shape, (1, 1))
     wrong = gsrewrite.rewrite(sampler_model(x, grid, padding="border"))
     result = gsrewrite.verify(sampler_model(x, grid, padding="reflection"), wrong)
     assert passed(result, "sampler") == [False]
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize("side", [-1, 1])
+def test_a_fault_beyond_one_edge_is_found_at_a_single_point(axis, side):
+    """The wrong model reads the border there, and only there."""
+    limit = np.where(np.arange(2) == axis, side, side * 9).astype(np.float32)
+    clamp = make_node("Min" if side > 0 else "Max", ["grid", "limit"], ["g"])
+    ends = dict(zip(("x", "grid"), sampler_inputs((1, 600, 3, 3), (1, 1))))
+    original, wrong = (
+        model_at_20(*nodes, inputs=ends, outputs={"y": IMAGE}, constants={"limit": limit})
+        for nodes in ([named_sampler()], [clamp, named_sampler(grid="g")])
+    )
+    assert passed(gsrewrite.verify(original, gsrewrite.rewrite(wrong)), "sampler") == [False]
 
 
 OTHERS = ["affine_grid", "corr_sampler", "attention_node", "attention_block", "deform_conv"]

@@ -1,8 +1,9 @@
 """Given inputs are held to the model, and made-up ones follow --shape."""
 
 import numpy as np
+import onnx
 import pytest
-from onnx import helper
+from onnx import TensorProto, helper, numpy_helper
 
 import gsrewrite
 from tests.support import make_model, sampler_model
@@ -89,6 +90,49 @@ def test_every_set_of_inputs_is_compared(tmp_path):
     models, positive = (unary("Relu", ["n"]), unary("Abs", ["n"])), {"x": np.float32([1, 2])}
     assert gsrewrite.verify(*models, inputs=positive)
     assert not gsrewrite.verify(*models, inputs=[positive, path, positive])
+
+
+def test_an_npy_file_feeds_a_single_input(tmp_path):
+    models = unary("Relu", ["n"]), unary("Abs", ["n"])
+    for values in ([1, 2], [1, -2]):
+        np.save(tmp_path / "x.npy", np.float32(values))
+        assert gsrewrite.verify(*models, inputs=tmp_path / "x.npy").passed == (min(values) > 0)
+
+
+@pytest.mark.parametrize("named", [False, True])
+def test_test_data_sets(named, tmp_path):
+    """Eleven inputs, so that input_10 must not come before input_2. Only the last one matters."""
+    names = [f"i{number}" for number in range(11)]
+    ends = dict.fromkeys(names, (np.float32, [1])), {"y": (np.float32, [1])}
+    models = [make_model([helper.make_node(op, ["i10"], ["y"])], *ends) for op in ("Relu", "Abs")]
+    for number, last in enumerate([1, -1]):
+        (folder := tmp_path / f"test_data_set_{number}").mkdir()
+        for index, name in enumerate(names[::-1] if named else names):
+            values = np.float32([last if name == "i10" else -last])
+            tensor = numpy_helper.from_array(values, name if named else None)
+            onnx.save_tensor(tensor, folder / f"input_{index}.pb")
+        assert gsrewrite.verify(*models, inputs=folder).passed == (last > 0)
+    assert not gsrewrite.verify(*models, inputs=tmp_path)
+    (folder / "input_3.pb").write_bytes(b"damaged")
+    with pytest.raises(gsrewrite.InputError, match=r"cannot read .*input_3"):
+        gsrewrite.verify(*models, inputs=folder)
+
+
+def test_a_sequence_is_made_up_or_given():
+    def joined(op):
+        nodes = (
+            helper.make_node("ConcatFromSequence", "x", "c", axis=0),
+            helper.make_node(op, "c", "y"),
+        )
+        model = make_model(nodes, {}, {"y": (np.float32, [None])})
+        model.graph.input.append(
+            helper.make_tensor_sequence_value_info("x", TensorProto.FLOAT, ["n"])
+        )
+        return model
+
+    models = joined("Relu"), joined("Abs")
+    assert gsrewrite.verify(*models, inputs={"x": [np.float32([1]), np.float32([2, 3])]})
+    assert [each.passed for each in gsrewrite.verify(*models).comparisons] == [False]
 
 
 def test_random_inputs_are_seeded():

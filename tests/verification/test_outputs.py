@@ -7,8 +7,8 @@ from onnx import helper, numpy_helper
 from onnx.helper import make_node
 
 import gsrewrite
-from tests.support import sampler_model
-from tests.support.models import GRID, SAMPLED, X
+from tests.support import make_model, missing, newest_opset_that_runs, sampler_model
+from tests.support.models import GRID, IMAGE, SAMPLED, X
 from tests.support.verifying import model_at_20, named_sampler, passed
 
 
@@ -23,29 +23,16 @@ def test_a_fault_after_the_sampler_is_named(runtime):
     assert "Relu 'act', which is no sampler" in result.diagnosis
 
 
-def test_topk_is_blamed_for_a_near_tie():
-    def ranking(scale):
-        nodes = named_sampler(y="s"), make_node("Mul", ["s", "scale"], ["t"])
-        top = make_node("TopK", ["t", "k"], ["best", "where"], "top")
-        constants = {"scale": np.float32(scale), "k": [1]}
-        return model_at_20(
-            *nodes, top, outputs={"where": (np.int64, [2, 3, 4, 1])}, constants=constants
-        )
-
-    rounded = gsrewrite.rewrite(ranking([1, 1, 1, 1, 1, 1 + 1e-5]))
-    inputs = {"x": np.ones_like(X), "grid": GRID / 4}
-    result = gsrewrite.verify(ranking([1] * 6), rounded, inputs=inputs)
-    assert (result.passed, passed(result, "sampler")) == (False, [True])
-    assert "TopK 'top', which is no sampler" in result.diagnosis
-
-
-def test_a_runtimes_own_wrong_sampler_is_not_held_against_the_rewrite():
-    """At the reflected ties -1.5 and 4.5, PyTorch reads 10 and 30, and ONNX Runtime 20 and 40."""
-    x, grid = np.float32([[[[10, 20, 30, 40]]]]), np.float32([[[[-1.5, 0], [1.5, 0]]]])
-    model = sampler_model(x, grid, "nearest", "reflection")
-    result = gsrewrite.verify(model, gsrewrite.rewrite(model), inputs={"x": x, "grid": grid})
+def test_a_runtimes_own_wrong_sampler_is_not_held_against_the_rewrite(fake_runtime):
+    fake_runtime("onnxruntime", edit=lambda node: node.op_type == "GridSample" and align(node))
+    model = model_at_20(named_sampler())
+    result = gsrewrite.verify(model, gsrewrite.rewrite(model))
     assert (result.passed, result.comparisons[-1].against) == (True, "onnx's reference evaluator")
-    assert "the original itself gives another 'y' on ONNX Runtime" in result.notes[0]
+    assert "the original itself gives another 'y' on Fake" in result.notes[0]
+
+
+def align(node):
+    node.attribute.append(helper.make_attribute("align_corners", 1))
 
 
 def test_a_label_that_is_off_by_one_fails():
@@ -70,9 +57,17 @@ def test_tolerances_apply_to_the_outputs():
     assert gsrewrite.verify(*models, atol=0.02)
     assert gsrewrite.verify(*models, rtol=0.02)
     assert gsrewrite.verify(*models, atol=0.5, rtol=0).comparisons[-1].atol == 0.5
-    for bound in (-1, float("nan"), float("inf")):
+    for bound in (-1, float("nan"), float("inf"), "1"):
         with pytest.raises(gsrewrite.InputError, match="--atol"):
             gsrewrite.verify(*models, atol=bound)
+
+
+def test_tolerances_on_a_rewrite_verify_it(tmp_path):
+    onnx.save(model_at_20(named_sampler()), path := tmp_path / "in.onnx")
+    report = gsrewrite.rewrite_file(path, tmp_path / "out.onnx", atol=0.25)
+    assert report.verification.comparisons[-1].atol == 0.25
+    with pytest.raises(gsrewrite.RewriteError, match="verification failed"):
+        gsrewrite.rewrite(path, atol=0, rtol=0)
 
 
 def test_an_output_of_only_nan_does_not_pass():
@@ -84,10 +79,111 @@ def test_an_output_of_only_nan_does_not_pass():
     assert "'z' has no finite value" in result.diagnosis
 
 
-def test_empty_outputs_do_not_pass():
-    model = sampler_model(X[:0], GRID[:0], dynamic=(0,))
+def test_an_empty_output_passes_by_its_shape():
+    model = sampler_model(X, GRID, dynamic=(0, "points"))
     inputs = {"x": X[:0], "grid": GRID[:0]}
-    assert "no finite value" in gsrewrite.verify(model, model, inputs=inputs).diagnosis
+    result = gsrewrite.verify(model, gsrewrite.rewrite(model), inputs=inputs)
+    assert (result.passed, "'y', which is empty" in result.notes[0]) == (True, True)
+    assert not gsrewrite.verify(model, then(model, "Transpose", perm=[0, 1, 3, 2]), inputs=inputs)
+
+
+def then(model, op, **attributes):
+    """The rewritten model, with one more node at its end and no shape declared there."""
+    result = gsrewrite.rewrite(model)
+    result.graph.node[-1].output[0] = "right"
+    result.graph.node.append(make_node(op, ["right"], ["y"], **attributes))
+    result.graph.output[0].type.tensor_type.ClearField("shape")
+    return result
+
+
+DYNAMIC = sampler_model(X, GRID, dynamic=(0, 2, 3))
+
+
+@pytest.mark.parametrize("inputs", [None, {"x": X, "grid": GRID}])
+@pytest.mark.parametrize(("end", "axis"), [("input", 0), ("input", 3), ("output", 0)])
+def test_an_axis_that_is_declared_frozen_fails(end, axis, inputs):
+    frozen = gsrewrite.rewrite(DYNAMIC)
+    getattr(frozen.graph, end)[0].type.tensor_type.shape.dim[axis].dim_value = X.shape[axis]
+    diagnosis = gsrewrite.verify(DYNAMIC, frozen, inputs=inputs).diagnosis
+    assert diagnosis.startswith(f"a dynamic axis was frozen: the {end}")
+
+
+@pytest.mark.parametrize("shapes", [None, {"x": X.shape}])
+@pytest.mark.parametrize("baked", [["Reshape", "whole"], ["Gather", "both"]], ids=lambda b: b[0])
+def test_a_size_that_is_baked_in_fails_at_the_second_size(baked, shapes):
+    def ending(*node):
+        inputs = {"x": (X.dtype, ["n", 3, "h", "w"]), "grid": (X.dtype, ["n", 4, 6, 2])}
+        nodes = named_sampler(y="s"), make_node(node[0], ["s", *node[1:]], ["y"])
+        constants = {"whole": SAMPLED[1], "both": [0, 1]}
+        return model_at_20(*nodes, inputs=inputs, outputs={"y": IMAGE}, constants=constants)
+
+    result = gsrewrite.verify(ending("Identity"), gsrewrite.rewrite(ending(*baked)), shapes=shapes)
+    assert "at a second size, 'x' [3, 3, 32, 96]" in result.diagnosis
+    result = gsrewrite.verify(ending(*baked), gsrewrite.rewrite(ending(*baked)), shapes=shapes)
+    assert (result.passed, result.notes) == (True, ())  # other heights, or any batch
+
+
+def test_a_second_size_that_the_original_refuses_is_said():
+    node = make_node("Reshape", ["x", "six"], ["y"])
+    ends = {"x": (X.dtype, ["n", 3])}, {"y": (X.dtype, [6])}
+    model = make_model([node], *ends, constants={"six": [6]})
+    result = gsrewrite.verify(model, model)
+    assert (result.passed, result.notes[0][:26]) == (True, "only one size was compared")
+
+
+def test_a_map_output_is_compared():
+    def mapped(labels, op="Identity"):
+        zipped = make_node("ZipMap", "f", "m", domain="ai.onnx.ml", classlabels_int64s=labels)
+        nodes = named_sampler(), make_node(op, "y", "t"), make_node("Flatten", "t", "f"), zipped
+        model, entry = (
+            model_at_20(*nodes),
+            helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, []),
+        )
+        kind = helper.make_map_type_proto(onnx.TensorProto.INT64, entry)
+        model.graph.output[0].CopyFrom(
+            helper.make_value_info("m", helper.make_sequence_type_proto(kind))
+        )
+        return model
+
+    original = mapped(range(72))
+    assert gsrewrite.verify(original, gsrewrite.rewrite(original))
+    assert "same keys" in gsrewrite.verify(original, mapped(range(1, 73))).comparisons[-1].detail
+    assert not gsrewrite.verify(original, mapped(range(72), "Neg"))
+
+
+@pytest.mark.parametrize("at_the_ends", [False, True])
+def test_bfloat16(at_the_ends):
+    brain = onnx.TensorProto.BFLOAT16
+
+    def build(padding):
+        if at_the_ends:
+            ends = {"x": (brain, X.shape), "grid": (brain, GRID.shape)}, {"y": (brain, SAMPLED[1])}
+            return make_model([named_sampler(padding_mode=padding)], *ends, opset=22)
+        casts = [make_node("Cast", [name], [name[0] * 2], to=brain) for name in ("x", "grid")]
+        nodes = (
+            named_sampler("xx", "s", "gg", padding_mode=padding),
+            make_node("Cast", "s", "y", to=1),
+        )
+        return model_at_20(*casts, *nodes, opset=22)
+
+    if newest_opset_that_runs() < 22:
+        missing("an ONNX Runtime with opset 22")
+    result = gsrewrite.verify(build("zeros"), gsrewrite.rewrite(build("zeros")))
+    assert (result.diagnosis, {each.ran[:12] for each in result.comparisons}) == (
+        "",
+        {"ONNX Runtime"},
+    )
+    result = gsrewrite.verify(build("zeros"), gsrewrite.rewrite(build("border")))
+    assert passed(result, "sampler") + passed(result, "output") == [False, False]
+
+
+def test_integers_beyond_float64_are_told_apart():
+    def constant(value):
+        return model_at_20(
+            make_node("Identity", "k", "y"), outputs={"y": (np.int64, [])}, constants={"k": value}
+        )
+
+    assert not gsrewrite.verify(constant(2**60), constant(2**60 + 1))
 
 
 @pytest.mark.parametrize(("name", "dtype"), [("y", np.float64), ("z", np.float32)])
