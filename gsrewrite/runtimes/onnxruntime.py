@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -135,6 +136,9 @@ def _built_in(ort: Any, provider: Provider) -> _Device:
         return _Device(CPU.title, lambda options: [CPU.name])
     if provider.name not in ort.get_available_providers():
         raise Unavailable(f"{provider.title} is not available: pip install {provider.package}")
+    if hasattr(ort, "preload_dlls"):  # finds CUDA where pip has put it
+        with logs.captured(), suppress(Exception):
+            ort.preload_dlls()
     return _Device(provider.title, lambda _: [(provider.name, dict(provider.options)), CPU.name])
 
 
@@ -164,7 +168,10 @@ def _plugged_in(ort: Any, provider: Provider) -> _Device:
         settings["backend_path"], version = plugin.get_qnn_htp_path(), plugin.__version__
         if emulated:  # it refuses float16 unless it is told of a chip: this is Snapdragon 8 Gen 3
             settings["soc_model"] = "57"
-    name = device.device.metadata.get("Description") or device.device.vendor
+    chip = device.device
+    name = (
+        chip.metadata.get("Description") or f"PCI device {chip.vendor_id:04x}:{chip.device_id:04x}"
+    )
     title = f"{provider.title} on {'a software device' if emulated else name}"
     return _Device(
         title, lambda options: options.add_provider_for_devices([device], settings), version

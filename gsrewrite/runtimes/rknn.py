@@ -35,7 +35,14 @@ def load(job: Job) -> Session:
 
     def run(feeds: Mapping[str, Any]) -> list[Any]:
         arrays = [feeds[name] for name in inputs]
-        return list(model.inference(arrays, data_format=["nchw"] * len(arrays)))
+        with logs.captured(1, 2) as log:
+            outputs = model.inference(arrays, data_format=["nchw"] * len(arrays))
+        if outputs is None:
+            causes = re.findall(r"^E .*|^\S*(?:Error|Exception)\b.*", log.getvalue(), re.MULTILINE)
+            raise RuntimeError(
+                f"RKNN's simulator fails: {causes[-1] if causes else 'no cause given'}"
+            )
+        return list(outputs)
 
     return Session(f"RKNN-Toolkit2 {version}, RK3588 simulator", run, on_cpu, version, half=True)
 

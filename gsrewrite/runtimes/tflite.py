@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from gsrewrite.runtimes import logs, outline
 from gsrewrite.runtimes.adapter import Job, Session, require, version_of
 
@@ -33,6 +35,7 @@ def load(job: Job) -> Session:
     sources = _named(model.get_input_details(), inputs)
     results = _named(model.get_output_details(), list(job.outputs))
     model.allocate_tensors()
+    shapes = _declared(job.path)
 
     def run(feeds: Mapping[str, Any]) -> list[Any]:
         for name, detail in sources.items():
@@ -41,7 +44,10 @@ def load(job: Job) -> Session:
         for name, detail in sources.items():
             model.set_tensor(detail["index"], feeds[name].astype(detail["dtype"], copy=False))
         model.invoke()
-        return [model.get_tensor(results[name]["index"]) for name in job.outputs]
+        return [
+            _as_declared(model.get_tensor(results[name]["index"]), shapes[name])
+            for name in job.outputs
+        ]
 
     version = version_of("onnx2tf")
     where = f"onnx2tf {version} with LiteRT {version_of('ai-edge-litert')}, CPU"
@@ -56,3 +62,20 @@ def _named(details: list[Any], names: list[str]) -> dict[str, Any]:
     if len(details) != len(names):
         raise RuntimeError(f"onnx2tf turns the tensors {names} into {list(by_name)}")
     return dict(zip(names, details))
+
+
+def _declared(path: Path) -> dict[str, list[int]]:
+    """The outputs' sizes, with 0 for one that is open."""
+    onnx = require("onnx", _PACKAGES)
+    graph = onnx.shape_inference.infer_shapes(onnx.load(path, load_external_data=False)).graph
+    return {out.name: [d.dim_value for d in out.type.tensor_type.shape.dim] for out in graph.output}
+
+
+def _as_declared(array: Any, sizes: list[int]) -> Any:
+    """The converter leaves some outputs with their channels last, and does not say which."""
+
+    def fits(shape: tuple[int, ...]) -> bool:
+        return len(shape) == len(sizes) and all(want in (0, got) for got, want in zip(shape, sizes))
+
+    moved = np.moveaxis(array, -1, 1) if array.ndim > 2 else array
+    return moved if fits(moved.shape) and not fits(array.shape) else array

@@ -48,7 +48,7 @@ class Worker:
         self._adapter, self._python, self._variables = adapter, python, variables or {}
         self._process: subprocess.Popen[bytes] | None = None
         self._spent = 0.0
-        self.limit: float | None = None  # seconds for one load or run
+        self.deadline: float | None = None  # on the monotonic clock: work still going on is stopped
         self.log = ""  # what the last load or run printed
 
     def load(self, job: Job) -> Session:
@@ -90,9 +90,9 @@ class Worker:
         process = self._process
         if process is None or process.stdin is None or process.stdout is None:
             raise Crashed("the runtime has crashed since it read the model")
-        started, timer = time.monotonic(), threading.Timer(self.limit or 0, process.kill)
+        timer = threading.Timer((self.deadline or 0) - time.monotonic(), process.kill)
         try:
-            if self.limit is not None:
+            if self.deadline is not None:
                 timer.start()
             _send(request, process.stdin)
             answer = pickle.load(process.stdout)
@@ -101,8 +101,8 @@ class Worker:
             self.close()  # also on Ctrl-C: the next request must not get this one's answer
             if not isinstance(error, (EOFError, OSError, pickle.UnpicklingError)):
                 raise
-            if self.limit is not None and time.monotonic() - started >= self.limit:
-                raise Crashed(f"stopped after {self.limit:.0f} s") from None
+            if self.deadline is not None and time.monotonic() >= self.deadline:
+                raise Crashed("the runtime was stopped for taking too long") from None
             cause = logs.last_lines(self.log) or f"exit status {process.returncode}"
             raise Crashed(f"the runtime crashes while it {doing} the model: {cause}") from None
         finally:

@@ -10,6 +10,7 @@ import shutil
 import subprocess
 import tempfile
 import threading
+import time
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -69,7 +70,7 @@ class Browser:
         if not find_chromium():
             raise Unavailable("chromium is not on PATH")
         self.library, self.process = library, None
-        self.limit, self.log = None, ""
+        self.deadline, self.log = None, ""
         atexit.register(self.close)
 
     def load(self, job):
@@ -109,10 +110,10 @@ class Browser:
             self._start()
         self.server.requests.put(request)
         try:
-            answer = self.server.answers.get(timeout=self.limit)
+            answer = self.server.answers.get(timeout=max(0, self.deadline - time.monotonic()))
         except queue.Empty:
             self.close()
-            raise Crashed(f"stopped after {self.limit:.0f} s") from None
+            raise Crashed("the browser was stopped for taking too long") from None
         if "error" in answer:
             raise RuntimeError(answer["error"])
         return answer

@@ -56,6 +56,12 @@ RUNTIMES = {
 }
 # The rows of the tables. Without a GPU, `tensorrt` is TensorRT-RTX too.
 ROWS = [name for name in RUNTIMES if name != "tensorrt-rtx"]
+# Those against which the verdicts of `check` are held: both sides of each known change.
+HELD = [
+    *(f"onnxruntime@{version}" for version in ("1.19", "1.20", "1.21", "1.24", "1.25")),
+    *("cuda@1.23", "cuda@1.24", "cuda@1.25", "tensorrt-rtx@1.6", "tensorrt-rtx@1.7", "opencv@5.1"),
+    *(name for name in ROWS if RUNTIMES[name].target != "generic" and not RUNTIMES[name].opsets),
+]
 
 
 def find_runtime(name):

@@ -13,15 +13,15 @@ from tests.support import make_model
 from tests.support import oracles as reference
 
 OUTPUTS = {"unaligned": False, "aligned": True}
-OUTSIDE = [-3, 3]
-FAR = [*OUTSIDE, -1000.5, -7.375, 6.125, 500.5]
+OUTSIDE = [-7.375, -3, 3, 6.125]  # some take more than one reflection
+FAR = [*OUTSIDE, -1000.5, 500.5]
 HOSTILE = [*FAR, np.nan, np.inf, -np.inf, 1e30, -1e30]
 
 
 def sampler_case(sizes, mode, padding, opset, beyond=HOSTILE):
     """`sizes` holds (X's shape, the grid's points) for each run. The grids hold `beyond`."""
     runs = [_run(shape, points, mode, padding, beyond) for shape, points in sizes]
-    extent = max(sizes[0][0][2:]) * (2 if padding == "reflection" else 1)
+    extent = max(sizes[0][0][2:]) * (4 if padding == "reflection" else 1)
     return replace(_with_samplers(runs, mode, padding, opset), extent=extent)
 
 

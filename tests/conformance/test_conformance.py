@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import gsrewrite
-from tests.conformance import suite, table
+from tests.conformance import suite, table, verdicts
 from tests.conformance.bench import Bench
 from tests.conformance.judge import Result, compare
-from tests.conformance.runtimes import RUNTIMES
+from tests.conformance.runtimes import RUNTIMES, find_runtime
 from tests.conformance.samplers import sampler_case
 from tests.support import MODES, PADDINGS, need, op_types
 
@@ -46,6 +46,49 @@ def test_a_sample_passes_on_a_device_or_its_simulator(name, every):
 def test_generic_is_right_on_rknn(only):
     """Its optimizer merges the Gathers of one table, and a long axis overflows a register."""
     assert failures("rknn", targets=["generic"], only=only) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "every"),
+    [
+        ("onnxruntime", 1),
+        ("openvino", 3),
+        ("tensorrt-rtx", 3),
+        *(
+            pytest.param(name, every, marks=pytest.mark.slow)
+            for name, every in [
+                ("onnxruntime@1.24", 1),
+                ("cuda@1.23", 1),
+                ("cuda", 1),
+                ("webgpu", 1),
+                ("qnn", 1),
+                ("rknn", 5),
+                ("ncnn", 7),
+            ]
+        ),
+    ],
+)
+def test_the_verdicts_of_check_hold_both_ways(name, every):
+    if module := find_runtime(name).module:
+        need(module)
+    findings = list(verdicts.hold(Bench(name), every=every))
+    assert len({finding.verdict for finding in findings} - {"unproven"}) >= 2
+    assert [str(finding) for finding in findings if finding.fault] == []
+
+
+@pytest.mark.parametrize(
+    ("verdict", "seen", "fault"),
+    [
+        ("runs", "ties", "false pass"),
+        ("runs", "on CPU", "false pass"),
+        ("wrong", "builds", "false alarm"),
+        ("cpu", "placed", "false alarm"),
+        ("cpu", "rejected", "wrong cause"),
+        ("unproven", "right", ""),
+    ],
+)
+def test_a_verdict_that_does_not_hold_is_named(verdict, seen, fault):
+    assert verdicts.fault(verdict, Result(seen)) == fault
 
 
 @pytest.mark.parametrize("mode", MODES)

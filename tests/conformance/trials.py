@@ -58,7 +58,7 @@ def attempt_with(worker, model, feeds, limit=SECONDS_PER_MODEL, compute=True):
     ranks = {name: len(k.shape.dim) if k.HasField("shape") else None for name, k in kinds.items()}
     with tempfile.TemporaryDirectory() as folder:
         onnx.save(model, path := Path(folder, "model.onnx"))
-        worker.limit, start = limit, time.perf_counter()
+        worker.deadline, start = time.monotonic() + limit, time.perf_counter()
         try:
             try:
                 trial.session = worker.load(Job(path, ranks, samples, threads=1))
@@ -73,10 +73,10 @@ def attempt_with(worker, model, feeds, limit=SECONDS_PER_MODEL, compute=True):
     return trial
 
 
-def identify(worker):
+def identify(worker, limit=SECONDS_PER_MODEL):
     """The session of a trivial model, which says what runs and in which version."""
     x = np.zeros((1, 8, 2, 2), np.float32)
-    trial = attempt_with(worker, unary("Relu", x.shape, opset=13), {"x": x}, compute=False)
+    trial = attempt_with(worker, unary("Relu", x.shape, opset=13), {"x": x}, limit, compute=False)
     if trial.error:
         raise Unavailable(f"it cannot load a lone Relu: {trial.error}")
     return trial.session

@@ -2,6 +2,7 @@
 
 import ast
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -42,8 +43,8 @@ def test_an_exit_a_crash_and_a_hang_are_errors_and_the_next_model_loads():
         session.run({"exit": 1})
     with pytest.raises(Crashed, match="crashes while it runs the model"):
         session.run({"die": 1})
-    session, worker.limit = worker.load(JOB), 0.05
-    with pytest.raises(Crashed, match="stopped after"):
+    session, worker.deadline = worker.load(JOB), time.monotonic()
+    with pytest.raises(Crashed, match="stopped for taking too long"):
         session.run({"hang": 1})
 
 
