@@ -1,3 +1,6 @@
-import pytest
+from contextlib import suppress
 
-pytest.register_assert_rewrite("tests.support")  # so that a failing helper shows its values
+with suppress(ImportError):  # tests.gpu runs without it
+    import pytest
+
+    pytest.register_assert_rewrite("tests.support")  # so that a failing helper shows its values

@@ -2,12 +2,14 @@
 
 import importlib
 import os
-
-import pytest
+from contextlib import suppress
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
-posix = pytest.mark.skipif(os.name != "posix", reason="needs links, signals and resource limits")
+with suppress(ImportError):  # tests.gpu builds its models without it
+    import pytest
+
+    posix = pytest.mark.skipif(os.name != "posix", reason="needs links, signals and limits")
 
 
 def missing(what):
