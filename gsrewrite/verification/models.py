@@ -5,8 +5,9 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
 import onnx.inliner
-from onnx import FunctionProto, GraphProto, NodeProto, ValueInfoProto, helper
+from onnx import FunctionProto, GraphProto, NodeProto, ValueInfoProto, helper, numpy_helper
 
 from gsrewrite.files.read import Source
 from gsrewrite.model import walk
@@ -94,6 +95,9 @@ def cut(
         graph.sparse_initializer.extend(
             t for t in body.sparse_initializer if t.values.name in stored
         )
+    for name in sorted(needed - set(walk.defined_names(graph))):  # from a scope around this one
+        if name in scope.tensors and (content := scope.tensors[name].constant) is not None:
+            graph.initializer.append(numpy_helper.from_array(np.asarray(content), name))
     return None if needed - set(walk.defined_names(graph)) else as_model(source, scope, graph)
 
 

@@ -119,29 +119,32 @@ def _probe(item: Replacement, source: Source, engines: list[Engine]) -> _Outcome
     if (part := _cut_out(item, first.feeds, source)) is None:
         return None
     for engine in engines:
+        judge = partial(
+            oracle.judge, item.description, longest=first.longest, half=engine.about.half
+        )
         try:
-            answers, half = _answers(item, part, engine, first), engine.about.half
+            answers = _answers(item, part, engine, first)
+            return _Outcome(engine.about.where, worst(judge(a.feeds, a.result) for a in answers))
         except Refusal as error:
             failure = Difference(str(error))
-            continue
-        found = (
-            oracle.judge(item.description, each.feeds, each.result, first.longest, half)
-            for each in answers
-        )
-        return _Outcome(engine.about.where, worst(found))
     return _Outcome("", failure)
 
 
-def _answers(item: Replacement, part: Source, engine: Engine, first: Probe) -> list[_Answer]:
-    """The runtime has let go of its memory by the time the reference needs some."""
-    fed, answers = walk.names(part.model.graph.input), []
+def _answers(item: Replacement, part: Source, engine: Engine, first: Probe) -> Iterator[_Answer]:
+    """A large sampler runs once, and the runtime's memory is free when the reference needs some."""
+
+    def ask(model: running.Loaded, probe: Probe) -> _Answer:
+        if engine.about.half:  # or the rounding of its inputs would count against it
+            probe.feeds |= {n: in_half(probe.feeds[n]) for n in walk.names(model.graph.input)}
+        return _Answer(probe.feeds, np.asarray(model(probe.feeds)[item.output]))
+
     with running.loaded(engine, part, [first.feeds]) as model:
-        for seed in range(first.runs_for(_ENOUGH_POINTS)):
-            feeds = (_draw(item.description, first.again(seed)) if seed else first).feeds
-            if engine.about.half:  # or the rounding of its inputs would count against it
-                feeds |= {name: in_half(feeds[name]) for name in fed}
-            answers.append(_Answer(feeds, np.asarray(model(feeds)[item.output])))
-    return answers
+        answer = ask(model, first)
+        for seed in range(1, first.runs_for(_ENOUGH_POINTS)):
+            yield answer
+            answer = ask(model, _draw(item.description, first.again(seed)))
+    del model
+    yield answer
 
 
 def _draw(sampler: Description, probe: Probe) -> Probe:

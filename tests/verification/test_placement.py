@@ -3,15 +3,17 @@
 from dataclasses import replace
 
 import numpy as np
+import onnx
 import pytest
 from onnx.helper import make_node
 
 import gsrewrite
+from gsrewrite.passes import pipeline
 from gsrewrite.runtimes import RUNTIMES, Runtime
 from gsrewrite.runtimes.adapter import Unavailable
 from gsrewrite.targets import TARGETS
 from tests.support import sampler_inputs, sampler_model
-from tests.support.models import GRID, X
+from tests.support.models import GRID, X, unary
 from tests.support.verifying import model_at_20, named_sampler, passed, rejecting
 
 MODEL = model_at_20(named_sampler(y="s"), make_node("Tanh", "s", "y"))
@@ -153,3 +155,13 @@ def test_a_sampler_on_the_cpu_is_a_note_for_a_target_that_prefers_it(fake_runtim
     result = gsrewrite.verify(model, model, target="cuda")
     assert (result.passed, "is still there" in result.notes[0]) == (True, True)
     assert not gsrewrite.verify(model, model, target="cuda", require_runtime=True)
+
+
+def test_an_opset_that_a_target_lowers_unasked_is_written_and_verified(monkeypatch, tmp_path):
+    def lowering(model, options, *rest, rewrite=pipeline.rewrite):
+        return rewrite(model, replace(options, opset=13), *rest)
+
+    monkeypatch.setattr(pipeline, "rewrite", lowering)
+    onnx.save(unary("Relu", [3]), path := tmp_path / "model.onnx")
+    assert gsrewrite.rewrite_file(path, path).verification.passed
+    assert onnx.load(path).opset_import[0].version == 13
