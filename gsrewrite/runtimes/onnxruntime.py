@@ -76,10 +76,17 @@ def open_on(provider: Provider, job: Job) -> Opened:
         options = ort.SessionOptions()
         options.log_severity_level, options.intra_op_num_threads = severity, job.threads
         providers = device.choose(options)
-        native = ort.InferenceSession(str(job.path), options, providers=providers)
+        try:
+            native = ort.InferenceSession(str(job.path), options, providers=providers)
+        except Exception as error:
+            if "CreateProvider" not in str(error):
+                raise
+            raise Unavailable(
+                f"{provider.title} cannot start: {logs.last_lines(str(error))}"
+            ) from None
         native.disable_fallback()
         if provider.name not in native.get_providers():
-            raise Unavailable(f"{provider.package} cannot start {provider.title} on this machine")
+            raise Unavailable(f"{provider.title} cannot start on this machine")
         return native
 
     on_cpu: tuple[str, ...] = ()
@@ -153,7 +160,7 @@ def _plugged_in(ort: Any, provider: Provider) -> _Device:
         try:
             ort.register_execution_provider_library(provider.name, plugin.get_library_path())
         except Exception as error:
-            raise Unavailable(f"{provider.package} cannot be loaded: {error}") from None
+            raise Unavailable(f"{provider.plugin} cannot be loaded: {error}") from None
         _registered.add(provider.name)
     kinds = {
         each.device.type.name: each
@@ -162,7 +169,7 @@ def _plugged_in(ort: Any, provider: Provider) -> _Device:
     }
     device = kinds.get("NPU") or kinds.get("GPU") or kinds.get("CPU")
     if device is None:
-        raise Unavailable(f"{provider.package} finds no {provider.title} device on this machine")
+        raise Unavailable(f"{provider.plugin} finds no device on this machine")
     emulated, settings, version = device.device.type.name == "CPU", dict(provider.options), ""
     if provider == QNN:
         settings["backend_path"], version = plugin.get_qnn_htp_path(), plugin.__version__

@@ -34,13 +34,17 @@ def load(job: Job) -> Session:
     model = litert.Interpreter("converted/model_float32.tflite", num_threads=job.threads or None)
     sources = _named(model.get_input_details(), inputs)
     results = _named(model.get_output_details(), list(job.outputs))
-    model.allocate_tensors()
     shapes = _declared(job.path)
 
-    def run(feeds: Mapping[str, Any]) -> list[Any]:
-        for name, detail in sources.items():
-            model.resize_tensor_input(detail["index"], feeds[name].shape)
+    def prepare(feeds: Mapping[str, Any]) -> None:
+        for name in sources.keys() & feeds.keys():
+            model.resize_tensor_input(sources[name]["index"], feeds[name].shape)
         model.allocate_tensors()
+
+    prepare(job.samples[0] if job.samples else {})  # only now does it reject an operator
+
+    def run(feeds: Mapping[str, Any]) -> list[Any]:
+        prepare(feeds)
         for name, detail in sources.items():
             model.set_tensor(detail["index"], feeds[name].astype(detail["dtype"], copy=False))
         model.invoke()

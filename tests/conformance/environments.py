@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 from gsrewrite.runtimes import ADAPTERS
@@ -30,7 +31,8 @@ def start(name):
         _once(folder, runtime, _install_packages)
         python = str(_python_in(folder))
     if runtime.stand_ins:
-        variables["LD_LIBRARY_PATH"] = str(stand_ins.build(folder))
+        with _alone_in(folder):
+            variables["LD_LIBRARY_PATH"] = str(stand_ins.build(folder))
     if runtime.adapter == "webgpu":
         variables |= software_adapter()
     return Worker(ADAPTERS[runtime.adapter], python, variables)
@@ -46,10 +48,21 @@ def software_adapter():
 
 def _once(folder, runtime, install):
     stamp, wanted = folder / "installed", repr((runtime.python, runtime.installs))
-    if not (stamp.exists() and stamp.read_text() == wanted):
-        print(f"installing {folder}", file=sys.stderr)
-        install(folder, runtime)
-        stamp.write_text(wanted)
+    with _alone_in(folder):
+        if not (stamp.exists() and stamp.read_text() == wanted):
+            print(f"installing {folder}", file=sys.stderr)
+            install(folder, runtime)
+            stamp.write_text(wanted)
+
+
+@contextmanager
+def _alone_in(folder):
+    """Tests run side by side, and two may want the same runtime."""
+    HOME.mkdir(parents=True, exist_ok=True)
+    with (HOME / f"{folder.name}.lock").open("w") as lock:
+        if os.name == "posix":
+            os.lockf(lock.fileno(), os.F_LOCK, 0)
+        yield
 
 
 def _install_packages(folder, runtime):

@@ -33,12 +33,12 @@ class Case:
 
 @dataclass(frozen=True)
 class Result:
-    verdict: str  # a key of table.MARKS
+    verdict: str  # a key of table.MARKS, or "coarse"
     detail: str = ""
 
     @property
     def passed(self):
-        return self.verdict in ("right", "coarse", "on CPU, as told", "placed", "builds")
+        return self.verdict in ("right", "coarse", "on CPU, allowed", "placed", "builds")
 
     def __str__(self):
         return f"{self.verdict} {self.detail}".strip()

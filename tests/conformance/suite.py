@@ -152,6 +152,7 @@ def _after(bench, case, target):
         model = onnx.load(Path(folder, "out.onnx"))
     result = bench.judge(replace(case, model=model), coarse=target == "generic")
     notes = [*report.notes, *(note for sampler in report.samplers for note in sampler.notes)]
-    if result.verdict == "on CPU" and any("CPU" in note for note in notes):
-        return replace(result, verdict="on CPU, as told")
+    # `generic` promises no placement, and a report may own up to a fallback.
+    if result.verdict == "on CPU" and (target == "generic" or any("CPU" in note for note in notes)):
+        return replace(result, verdict="on CPU, allowed")
     return result

@@ -19,10 +19,9 @@ MARKS = {  # worst first
     "rejected": "R",
     "on CPU": "CPU",
     "ties": "T",
-    "on CPU, as told": "(CPU)",
+    "on CPU, allowed": "(CPU)",
     "builds": "B",
     "placed": "P",
-    "coarse": "≈",
     "right": "✓",
 }
 
@@ -40,8 +39,9 @@ def update(page, name, description, outcomes):
 def cell(outcomes):
     before = _marks([outcome for outcome in outcomes if outcome.target is None])
     rewritten = [outcome for outcome in outcomes if outcome.target is not None]
-    # That `generic` is coarse on a float16 device must not hide the mark of the device's target.
-    after = _marks([each for each in rewritten if each.result.verdict != "coarse"] or rewritten)
+    # Beside a target of the runtime's own, `generic` shows only if it fails.
+    own = [outcome for outcome in rewritten if outcome.target != "generic"]
+    after = _marks([*(own or rewritten), *(o for o in rewritten if not o.result.passed)])
     return " → ".join(filter(None, (before, after))) or "n/a"
 
 
