@@ -73,7 +73,10 @@ def test_the_users_own_hook_survives(torch, path, fail):
 def test_the_users_classes_are_left_as_they_were(torch, path, dynamo, fail):
     plain, own = corr_sampler(), corr_sampler()
     own.symbolic = staticmethod(lambda g, volume, coords, radius: g.op("mine::Lookup", volume))
-    classes, affine_grid = (plain, own, torch.autograd.Function), torch.affine_grid_generator
+    classes, affine_grid = (
+        (plain, own, torch.autograd.Function, type(own)),
+        torch.affine_grid_generator,
+    )
     before = [dict(vars(item)) for item in classes]
     export_and_maybe_fail(stereo(own), stereo_inputs(), path, fail, opset_version=18, dynamo=dynamo)
     assert [dict(vars(item)) for item in classes] == before

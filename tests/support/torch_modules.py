@@ -7,7 +7,7 @@ import onnx
 
 from tests.support.models import op_types
 from tests.support.optional import need
-from tests.support.running import run
+from tests.support.running import assert_gives_all
 
 IMAGE_SHAPES = (2, 3, 5, 7), (2, 4, 6, 2)
 VOLUME_SHAPES = (2, 3, 4, 5, 7), (2, 3, 4, 6, 3)
@@ -19,6 +19,38 @@ def as_module(function):
             return function(first, second)
 
     return Wrapper().eval()
+
+
+def module_of(forward, **attributes):
+    """`forward` takes the module itself first."""
+    module = type("Model", (need("torch").nn.Module,), {"forward": forward})()
+    for name, value in attributes.items():
+        setattr(module, name, value)
+    return module.eval()
+
+
+def function_of(name, forward, **methods):
+    """An autograd Function. `forward` takes a context first, unless there is a `setup_context`."""
+    methods = {key: staticmethod(each) for key, each in {"forward": forward, **methods}.items()}
+    return type(name, (need("torch").autograd.Function,), methods)
+
+
+def view(tensor):
+    """A contiguous tensor's memory, reached as a compiled kernel reaches it."""
+    size = tensor.untyped_storage().nbytes() - tensor.storage_offset() * tensor.element_size()
+    memory = (ctypes.c_char * int(size)).from_address(tensor.data_ptr())
+    shape = tuple(map(int, tensor.shape))
+    return np.ndarray(shape, str(tensor.dtype).removeprefix("torch."), memory)
+
+
+def compiled(kernel, *arguments):
+    """Call a NumPy function as an extension is called: tracing sees only a tensor of zeros."""
+    torch = need("torch")
+    held = [each.contiguous() if torch.is_tensor(each) else each for each in arguments]
+    values = kernel(*(view(each) if torch.is_tensor(each) else each for each in held))
+    result = held[0].new_zeros(values.shape)
+    view(result)[...] = values
+    return result
 
 
 def uniform(*shapes, low=-1.3, high=1.3, seed=0):
@@ -60,15 +92,7 @@ def through_numpy(volume, coords, radius):
 
 def through_pointers(volume, coords, radius):
     """Tracing sees only the zeros, as it does with the CUDA extension, and does not warn."""
-
-    def view(tensor):
-        pointer = ctypes.cast(tensor.data_ptr(), ctypes.POINTER(ctypes.c_float))
-        return np.ctypeslib.as_array(pointer, tuple(map(int, tensor.shape)))
-
-    batch, height, width, _ = volume.shape
-    result = need("torch").zeros(batch, 2 * radius + 1, height, width)
-    view(result)[:] = lookup(view(volume), view(coords), radius)
-    return result
+    return compiled(lookup, volume, coords, radius)
 
 
 def corr_sampler(kernel=through_pointers):
@@ -107,7 +131,6 @@ def assert_same(path, module, inputs, opset):
     assert [(entry.domain, entry.version) for entry in model.opset_import] == [("", opset)]
     assert not op_types(model) & {"GridSample", "AffineGrid", "CorrSampler", "grid_sampler"}
     feeds = {info.name: value.numpy() for info, value in zip(model.graph.input, inputs)}
-    (actual,) = run(path, feeds)
-    expected = module(*inputs).detach().numpy()
-    assert actual.shape == expected.shape
-    np.testing.assert_allclose(actual, expected, atol=1e-4)
+    outputs = module(*inputs)
+    outputs = outputs if isinstance(outputs, list | tuple) else [outputs]
+    assert_gives_all(path, feeds, [each.detach().numpy() for each in outputs])

@@ -1,0 +1,145 @@
+"""The dynamo exporter, which runs the module on tensors without values.
+
+It writes GridSample itself. It ignores `symbolic`, fixes the sizes of an affine grid at the traced
+ones and has no DeformConv at opset 18, so the functions themselves are replaced.
+"""
+
+import importlib
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import onnx
+import torch
+from torch.export.graph_signature import ConstantArgument, InputKind
+from torch.utils._pytree import tree_leaves
+
+from gsrewrite.errors import RewriteError
+from gsrewrite.pytorch.functions import Application, Forward, intercepted
+from gsrewrite.pytorch.kernels import Hooks, deform_conv, identity
+from gsrewrite.pytorch.kernels.call import Call
+from gsrewrite.pytorch.patching import shadowed, tensors_in
+from gsrewrite.pytorch.subject import PLACEHOLDERS, Inputs, Subject
+
+_OURS = "hooked by gsrewrite"
+_TWICE = "The dynamo exporter takes a tensor that is given twice for one input: pass a clone"
+
+
+def describe(module: Any, args: Any, options: dict[str, Any]) -> Subject:
+    args, kwargs = (args,) if isinstance(args, torch.Tensor) else args, options.get("kwargs")
+    if not kwargs and args and isinstance(args[-1], dict):
+        *args, kwargs = args
+    if isinstance(module, torch.export.ExportedProgram):
+        args, kwargs = module.example_inputs or (args, kwargs)
+        module = partial(_run, module)
+    return Subject(
+        module=module,
+        example=Inputs(tuple(args), kwargs or {}),
+        exporting=_exporting,
+        results=lambda outputs: [leaf for leaf in tree_leaves(outputs) if leaf is not None],
+    )
+
+
+def export(module: Any, args: Any, file: Path, hooks: Hooks, options: dict[str, Any]) -> Subject:
+    with ExitStack() as stack:
+        stack.enter_context(intercepted(partial(_apply, hooks)))
+        stack.enter_context(shadowed(torch, "affine_grid_generator", _affine_grid))
+        if operator := getattr(torch.ops.torchvision, "deform_conv2d", None):
+            stack.enter_context(shadowed(operator, "_op", _deform_conv2d))
+        written: Any = torch.onnx.export(module, args, str(file), **options)
+    _check_opset(file, options["opset_version"])
+
+    program = written.exported_program
+    specs = program.graph_signature.input_specs
+    given = [spec.arg for spec in specs if spec.kind == InputKind.USER_INPUT]
+
+    def feeds(inputs: Inputs) -> list[Any]:
+        leaves = zip(tree_leaves(inputs), given)
+        return [leaf for leaf, arg in leaves if not isinstance(arg, ConstantArgument)]
+
+    subject = describe(module, args, options)
+    tensors = tensors_in(subject.example)
+    return replace(
+        subject,
+        example=Inputs(*program.example_inputs or subject.example),  # in the file's order
+        feeds=feeds,
+        excuse=_excuse(program),
+        advice=_TWICE if len(set(map(id, tensors))) < len(tensors) else "",
+    )
+
+
+def _excuse(program: Any) -> str:
+    for node in program.graph.nodes:
+        if "onnx_symbolic" in str(node.target) and _OURS not in str((node.args, node.kwargs)):
+            return PLACEHOLDERS
+        if "batch_norm_legit_functional" in str(node.target):
+            return "the module is in training mode, and the file's batch norms are not"
+    return ""
+
+
+def _run(program: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return program.module()(*args, **kwargs)
+
+
+@contextmanager
+def _exporting() -> Iterator[None]:
+    flags = importlib.import_module("torch.onnx._internal.exporter._flags")
+    with (
+        shadowed(flags, "_is_onnx_exporting", True),
+        shadowed(torch.compiler, "_is_exporting_flag", True),
+        shadowed(torch.compiler, "_is_compiling_flag", True),
+    ):
+        yield
+
+
+def _check_opset(path: Path, wanted: int) -> None:
+    """The exporter keeps its own opset, with only a log line, when it cannot convert."""
+    model = onnx.load(path, load_external_data=False)
+    for entry in model.opset_import:
+        if entry.domain in ("", "ai.onnx") and entry.version != wanted:
+            raise RewriteError(
+                f"PyTorch could not convert this model to opset {wanted}: "
+                f"pass opset_version={entry.version}"
+            )
+
+
+def _apply(hooks: Hooks, application: Application, forward: Forward) -> Any:
+    if call := hooks.read(application):
+        hooks.written.add(identity(application.function))
+        return _write(call)
+    try:
+        return forward()
+    except Exception:
+        if not application.built_in:
+            hooks.failed = hooks.failed or application.name
+        raise
+
+
+def _write(call: Call) -> Any:
+    return torch.onnx.ops.symbolic(
+        call.op,
+        call.tensors(),
+        call.attributes,
+        dtype=call.inputs[0].dtype,
+        shape=call.sizes(*(each.shape for each in call.inputs)),
+        version=1,
+        metadata_props={"origin": _OURS},
+    )
+
+
+def _affine_grid(theta: Any, size: Sequence[Any], align_corners: bool) -> Any:
+    inputs = theta, torch.cat([torch.full((1,), each, dtype=torch.int64) for each in size])
+    options, sizes = {"align_corners": int(align_corners)}, (size[0], *size[2:], len(size) - 2)
+    return _write(Call("gsrewrite::AffineGrid", inputs, options, lambda *_: sizes))
+
+
+def _deform_conv2d(x: Any, weight: Any, offset: Any, mask: Any, bias: Any, *options: Any) -> Any:
+    *pairs, groups, offset_groups, use_mask = map(int, options)
+    geometry = pairs[:2], pairs[2:4], pairs[4:], groups, offset_groups
+    if use_mask:
+        return _write(deform_conv.modulated(x, offset, mask, weight, bias, *geometry))
+    result = _write(deform_conv.plain(x, offset, weight, *geometry))
+    return result if bias is None else result + bias[:, None, None]
