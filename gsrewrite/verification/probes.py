@@ -136,7 +136,7 @@ def _answers(item: Replacement, part: Source, engine: Engine, first: Probe) -> I
     def ask(model: running.Loaded, probe: Probe) -> _Answer:
         if engine.about.half:  # or the rounding of its inputs would count against it
             probe.feeds |= {n: in_half(probe.feeds[n]) for n in walk.names(model.graph.input)}
-        return _Answer(probe.feeds, np.asarray(model(probe.feeds)[item.output]))
+        return _Answer(probe.feeds, running.detached(model(probe.feeds))[item.output])
 
     with running.loaded(engine, part, [first.feeds]) as model:
         answer = ask(model, first)

@@ -5,6 +5,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -89,7 +90,12 @@ def loaded(engine: Engine, source: Source, samples: Sequence[Values]) -> Iterato
 
 def run(engine: Engine, source: Source, feeds: Values) -> Values:
     with loaded(engine, source, [feeds]) as model:
-        return model(feeds)
+        return detached(model(feeds))
+
+
+def detached(results: Values) -> Values:
+    """An array from a runtime can keep all of that runtime's working memory alive."""
+    return deepcopy(results)
 
 
 def milliseconds(models: Sequence[Loaded], feeds: Values) -> list[float]:

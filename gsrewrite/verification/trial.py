@@ -40,7 +40,7 @@ class Run:
 
 def run(engine: Engine, model: Model, samples: Sequence[Values]) -> Run:
     with running.loaded(engine, model.source, samples) as loaded:
-        results = [loaded(feeds) for feeds in samples] if loaded.session.run else []
+        results = [running.detached(loaded(feeds)) for feeds in samples if loaded.session.run]
         return Run(model, engine, replace(loaded.session, run=None), results)
 
 
