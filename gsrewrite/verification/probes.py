@@ -6,7 +6,6 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-import numpy as np
 from onnx import NodeProto
 
 from gsrewrite.emit.writer import MARK
