@@ -9,6 +9,7 @@ from gsrewrite.runtimes.adapter import Unavailable
 from tests.conformance import suite, table, verdicts
 from tests.conformance.bench import Bench
 from tests.conformance.runtimes import HELD, ROWS
+from tests.conformance.trials import SECONDS_PER_MODEL
 
 
 @click.command()
@@ -17,9 +18,10 @@ from tests.conformance.runtimes import HELD, ROWS
 @click.option("--every", default=1, metavar="N", help="Only every N-th check.")
 @click.option("--target", "targets", multiple=True, help="Only the rewrite for this target.")
 @click.option("--verdicts", "hold", is_flag=True, help="Hold `check` against the runtimes instead.")
+@click.option("--limit", default=SECONDS_PER_MODEL, metavar="SECONDS", help="For one model.")
 @click.option("--fresh", is_flag=True, help="Do not use or keep the results of earlier runs.")
 @click.option("--verbose", is_flag=True, help="Print every result.")
-def main(names, only, every, targets, hold, fresh, verbose):
+def main(names, only, every, targets, hold, limit, fresh, verbose):
     """Install the runtimes (default: all) and try them. A whole run updates docs/conformance.md.
 
     Exits 1 if a rewritten model or a verdict fails, or else 2 if a runtime could not be installed.
@@ -27,7 +29,7 @@ def main(names, only, every, targets, hold, fresh, verbose):
     failed = skipped = False
     for name in names or (HELD if hold else ROWS):
         try:
-            bench, start = Bench(name, resume=not fresh), time.perf_counter()
+            bench, start = Bench(name, resume=not fresh, limit=limit), time.perf_counter()
         except (LookupError, Unavailable) as reason:
             click.echo(f"{name}: not run: {reason}", err=True)
             skipped = True

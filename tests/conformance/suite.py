@@ -10,7 +10,6 @@ from pathlib import Path
 import onnx
 
 import gsrewrite
-from gsrewrite.targets import TARGETS
 from tests.conformance import families
 from tests.conformance.judge import Result
 from tests.conformance.samplers import FAR, HOSTILE, OUTSIDE, sampler_case, spoiled_edges
@@ -123,8 +122,7 @@ def other_families(opset=None):
 
 def targets_of(runtime):
     """Those whose models must pass on the runtime."""
-    names = dict.fromkeys([runtime.target, "generic" if runtime.generic else runtime.target])
-    return [name for name in names if name in TARGETS]
+    return list(dict.fromkeys([runtime.target, "generic" if runtime.generic else runtime.target]))
 
 
 def run(bench, selection, targets):

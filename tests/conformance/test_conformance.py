@@ -14,6 +14,10 @@ from tests.conformance.samplers import sampler_case
 from tests.support import MODES, PADDINGS, need, op_types
 
 
+def slow(*cases):
+    return [pytest.param(*case, marks=pytest.mark.slow) for case in cases]
+
+
 def failures(name, every=1, targets=None, only=""):
     bench = Bench(name)
     selection = [check for check in suite.checks(bench.runtime) if only in str(check)][::every]
@@ -24,7 +28,10 @@ def failures(name, every=1, targets=None, only=""):
 
 @pytest.mark.parametrize(
     ("name", "every"),
-    [("onnxruntime", 1), ("openvino", 5), ("opencv", 2), ("tract", 7), ("tensorrt", 47)],
+    [
+        *[("onnxruntime", 1), ("openvino", 5), ("opencv", 2), ("tract", 7), ("tensorrt", 47)],
+        *slow(("openvino", 1), ("opencv", 1), ("tract", 3), ("tensorrt", 19)),
+    ],
 )
 def test_rewritten_models_pass(name, every):
     """Runtimes that take long to compile a model try every n-th check."""
@@ -51,21 +58,9 @@ def test_generic_is_right_on_rknn(only):
 @pytest.mark.parametrize(
     ("name", "every"),
     [
-        ("onnxruntime", 1),
-        ("openvino", 3),
-        ("tensorrt-rtx", 3),
-        *(
-            pytest.param(name, every, marks=pytest.mark.slow)
-            for name, every in [
-                ("onnxruntime@1.24", 1),
-                ("cuda@1.23", 1),
-                ("cuda", 1),
-                ("webgpu", 1),
-                ("qnn", 1),
-                ("rknn", 5),
-                ("ncnn", 7),
-            ]
-        ),
+        *[("onnxruntime", 1), ("openvino", 3), ("tensorrt-rtx", 3)],
+        *slow(("onnxruntime@1.24", 1), ("cuda@1.23", 1), ("cuda", 1), ("tensorrt-rtx@1.7", 1)),
+        *slow(("webgpu", 1), ("qnn", 1), ("rknn", 5), ("ncnn", 7)),
     ],
 )
 def test_the_verdicts_of_check_hold_both_ways(name, every):
