@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from gsrewrite.emit.quirks import Quirk
 from gsrewrite.emit.value import Size, Value, multiply
 
 
@@ -31,8 +32,20 @@ class Labelled:
 
     def arrange(self, *axes: str) -> Value:
         """arrange("c", "", "np") has the shape (C, 1, N·P). It transposes only if it must."""
+        axes = tuple("".join(filter(self.order.__contains__, axis)) for axis in axes)
+        whole = len(axes) == 4 and all(axis in self.order for axis in axes)
+        if (
+            whole
+            and "".join(axes) != self.order
+            and self.value.builder.suffers(Quirk.RESHAPES_ON_CPU)
+        ):
+            # The first axis stays, if it can, and those of size 1 follow it.
+            order = sorted(range(4), key=lambda a: (self.order.index(axes[a]), a > 0, axes[a]))
+            return self.value.reshape(*(self[axes[a]] for a in order)).transpose(
+                *map(order.index, range(4))
+            )
         runs: list[str] = []  # of letters that stay side by side
-        for letter in filter(self.order.__contains__, "".join(axes)):
+        for letter in "".join(axes):
             if runs and runs[-1] + letter in self.order:
                 runs[-1] += letter
             else:

@@ -25,12 +25,22 @@ class Tuning:
 
 
 @dataclass(frozen=True)
+class NativeSampler:
+    """The target's own 4-D GridSample in float32, as far as a replacement may use it."""
+
+    kinds: frozenset[tuple[str, str]] = frozenset()  # (mode, padding)
+    op_type: str = "GridSample"
+
+
+@dataclass(frozen=True)
 class Profile:
     name: str  # for messages
     operators: Operators
     quirks: frozenset[Quirk]
     index_bits: int = 31  # a table has at most 2**index_bits entries
     tuning: Tuning = field(default_factory=Tuning)
+    on_cpu: frozenset[str] = frozenset()  # operators that it allows, but does not run on its device
+    longest_axis: int | None = None  # of any tensor on its device
 
     def allows(self, op_type: str, dtype: int, opset: int) -> bool:
         return opset >= self.operators.get((op_type, dtype), opset + 1)

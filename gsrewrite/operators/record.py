@@ -66,6 +66,7 @@ class Site:
     index: int
     reading: Reading | None
     refusal: str = ""  # why there is no reading
+    optional: bool = False  # if it cannot be replaced, it stays with a warning
 
     @property
     def proto(self) -> NodeProto:
@@ -84,3 +85,5 @@ class Operator(Generic[D]):
     lowering: Callable[[Builder, D], Lowered]
     reference: Callable[[D, Feeds], Array]  # in float64 NumPy
     probe: Callable[[Probe, D], None]  # draws inputs that put a replacement to the test
+    native_first: bool = False  # its nodes stay wherever the target is known to run them
+    is_attention: bool = False

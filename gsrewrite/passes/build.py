@@ -1,6 +1,6 @@
 """Build the new nodes of one scope. Nothing here changes the model."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from gsrewrite.emit.builder import Builder
@@ -15,6 +15,7 @@ from gsrewrite.operators import lower
 from gsrewrite.operators.grid_sample.description import GridSample
 from gsrewrite.operators.grid_sample.lowering import standard_node
 from gsrewrite.passes.plan import Step
+from gsrewrite.sampling import Lowered
 
 
 @dataclass(frozen=True)
@@ -34,42 +35,52 @@ class Outcome:
 class Built:
     edits: list[Edit] = field(default_factory=list)
     outcomes: dict[int, Outcome] = field(default_factory=dict)  # by the sampler's index
-    reads: list[str] = field(default_factory=list)  # the user's tensors that new nodes read
 
 
 def build(
-    scope: Scope, steps: Iterable[Step], profile: Profile, opset: int, unique: Callable[[str], str]
+    scope: Scope,
+    steps: Iterable[Step],
+    b: Builder,
+    shares: Mapping[int, float],
+    unique: Callable[[str], str],
 ) -> Built:
-    b, writer = Builder(profile, opset), Writer(opset, unique)
-    built, results, done = Built(), [], []
+    writer, built, done = Writer(b.opset, unique), Built(), []
     for step in steps:
-        root, description = scope.body.node[step.match.root], step.match.description
-        name = walk.label(root)
+        match, root = step.match, scope.body.node[step.match.root]
+        b.native, b.share = step.native, sum(shares[index] for index in match.samplers)
         try:
-            if step.action == "converted" and isinstance(description, GridSample):
-                lowered = standard_node(b, description)
-            else:
-                lowered = lower(b, description)
+            lowered = _lower(b, step)
         except Refusal as refusal:
-            refused = Outcome("refused", reason=str(refusal))
-            built.outcomes.update(dict.fromkeys(step.match.samplers, refused))
+            stays = Outcome("kept", note=f"it stays as it is, since {refusal}")
+            outcome = stays if step.optional else Outcome("refused", reason=str(refusal))
+            built.outcomes.update(dict.fromkeys(match.samplers, outcome))
             continue
-        nodes = writer.write(lowered.value, root.output[0], name)
-        built.edits.append(Edit(scope, step.match.root, nodes, sweeps=bool(step.match.bypassed)))
-        results.append(replace(description.result, name=root.output[0]))
-        done.append((step, lowered.method, name if step.action == "fused" else None))
-    if built.outcomes or not done:
+        nodes = writer.write(lowered.value, root.output[0], walk.label(root))
+        built.edits.append(Edit(scope, match.root, nodes, sweeps=bool(match.bypassed)))
+        done.append((step, lowered.method, replace(match.description.result, name=root.output[0])))
+    if not done or any(outcome.action == "refused" for outcome in built.outcomes.values()):
         return Built(outcomes=built.outcomes)
 
-    sizes = validate(
-        [node for e in built.edits for node in e.nodes],
-        list(writer.inputs.values()),
-        results,
-        opset,
-    )
-    for (step, method, block), edit in zip(done, built.edits):
+    new = [node for edit in built.edits for node in edit.nodes]
+    sizes = validate(new, list(writer.inputs.values()), [result for *_, result in done], b.opset)
+    for (step, method, _), edit in zip(done, built.edits):
         each = [sizes.get(name) for node in edit.nodes for name in node.output]
         largest = None if None in each else max(filter(None, each), default=0)
-        outcome = Outcome(step.action, method, block, len(edit.nodes), largest)
+        block = walk.label(scope.body.node[edit.index]) if step.action == "fused" else None
+        outcome = Outcome(
+            step.action, method, block, len(edit.nodes), largest, note=_on_cpu(b.profile, edit)
+        )
         built.outcomes.update(dict.fromkeys(step.match.samplers, outcome))
-    return replace(built, reads=list(writer.inputs))
+    return built
+
+
+def _lower(b: Builder, step: Step) -> Lowered:
+    description = step.match.description
+    if step.action == "converted" and isinstance(description, GridSample):
+        return standard_node(b, description)
+    return lower(b, description)
+
+
+def _on_cpu(profile: Profile, edit: Edit) -> str:
+    left = ", ".join(sorted(profile.on_cpu & {node.op_type for node in edit.nodes}))
+    return left and f"target {profile.name} will run its {left} on the CPU"

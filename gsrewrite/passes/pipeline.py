@@ -1,10 +1,12 @@
 """The passes, in order: find, plan, build, splice."""
 
 import itertools
+import math
 from dataclasses import replace
 
 from onnx import ModelProto
 
+from gsrewrite.emit.builder import Builder
 from gsrewrite.model import opset, walk
 from gsrewrite.model.editing.declarations import refresh_declarations
 from gsrewrite.model.editing.measuring import without_guesses
@@ -27,18 +29,22 @@ def rewrite(
         opset.check_request(model, options.opset)
     found, unique = survey(model, read, options.assume_rank), walk.namer(model)
 
+    total = sum(map(_weight, found.sites))
     edits: list[Edit] = []
     outcomes: dict[Site, Outcome] = {}
     for scope, group in itertools.groupby(found.sites, lambda site: site.scope):
-        sites, version = list(group), min(scope.opset, options.opset or scope.opset)
+        sites, version = list(group), options.opset_of(scope)
         planned = plan(scope, sites, options)
+        shares = {site.index: _weight(site) / total for site in sites}
         steps = progress(planned.steps, "Rewriting")
-        built = build(scope, steps, options.target.profile, version, unique)
+        built = build(scope, steps, Builder(options.target.profile, version), shares, unique)
         edits += [without_guesses(edit, version, unique) for edit in built.edits]
         edits += [Edit(scope, index, [], sweeps=True) for index in planned.dead]
         for site in sites:
             outcome = built.outcomes.get(site.index, Outcome("kept"))
-            outcomes[site] = replace(outcome, note=planned.notes.get(site.index, outcome.note))
+            outcomes[site] = replace(
+                outcome, note=outcome.note or planned.notes.get(site.index, "")
+            )
 
     report = summary.rewritten(model, found, options, outcomes)  # raises if any is refused
     lowered, notes = [], []
@@ -54,3 +60,9 @@ def rewrite(
 
 def check(model: ModelProto, options: Options, read: Reader) -> Report:
     return summary.checked(model, survey(model, read), options)
+
+
+def _weight(site: Site) -> int:
+    """A sampler's claim on the model's budget for tiles."""
+    dims = site.reading.description.result.dims if site.reading else ()
+    return math.prod(size for size in dims if isinstance(size, int)) or 1

@@ -1,18 +1,24 @@
 """Decide, for each sampler of a scope, whether to keep, convert, fuse or replace it."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import get_args
 
+from gsrewrite import operators
+from gsrewrite.emit.profile import NativeSampler
 from gsrewrite.model import walk
 from gsrewrite.model.nodes import domain_of
 from gsrewrite.model.scopes import Scope
+from gsrewrite.model.tensors import FLOAT32
 from gsrewrite.operators.attention_block.description import AttentionBlock
 from gsrewrite.operators.grid_sample.description import GridSample
-from gsrewrite.operators.record import Description, Site
+from gsrewrite.operators.record import Description, Site, Use
 from gsrewrite.passes.options import Options, is_named
 from gsrewrite.patterns import find_matches
 from gsrewrite.patterns.matcher import Match
+from gsrewrite.patterns.warp import SCATTERS
+from gsrewrite.sampling import Mode, Padding
 from gsrewrite.targets import Target, verdicts
 
 
@@ -20,6 +26,8 @@ from gsrewrite.targets import Target, verdicts
 class Step:
     action: str  # replaced, fused or converted
     match: Match
+    native: NativeSampler = NativeSampler()  # that it may be built on
+    optional: bool = False  # if it cannot be built, the node stays with a warning
 
 
 @dataclass(frozen=True)
@@ -30,36 +38,45 @@ class Plan:
 
 
 def plan(scope: Scope, sites: Sequence[Site], options: Options) -> Plan:
-    steps, samplers = {}, {}
-    for site in sites:
-        if site.reading is None or is_named(walk.label(site.proto), options.keep):
-            continue
-        action = keeping(options, site) if options.keep_native else None
-        if action is None:
-            samplers[site.index] = site.reading.description
-        elif action == "converted":
-            steps[site.index] = Step(
-                action, Match(site.reading.description, site.index, (site.index,))
-            )
-    found = find_matches(scope, samplers, lambda match: _objection(options.target, match))
-    steps |= {match.root: Step(match.action, match) for match in found.matches}
-    return Plan([steps[index] for index in scope.order if index in steps], found.dead, found.misses)
+    target, opset = options.target, options.opset_of(scope)
+    wants_native = options.keep_native or target.prefers_native
+    readable = {
+        site.index: site
+        for site in sites
+        if site.reading and not is_named(walk.label(site.proto), options.keep)
+    }
+    staying = {
+        index: action
+        for index, site in readable.items()
+        if (wants_native or _native_first(site)) and (action := keeping(options, site))
+    }
+
+    def objection(match: Match) -> str | None:
+        """A node that could stay joins a pattern only to rid a target of a Scatter it cannot run."""
+        if staying.keys().isdisjoint(match.samplers):
+            return _gain(target, match.description)
+        scatters = any(scope.body.node[index].op_type in SCATTERS for index in match.inner)
+        return None if scatters and target.prefers_native else "it runs natively"
+
+    samplers = {index: site.reading.description for index, site in readable.items() if site.reading}
+    found, steps = find_matches(scope, samplers, objection), {}
+    native = _native_sampler(target, opset) if wants_native else NativeSampler()
+    risky = verdicts.attention_warning(target) is not None
+    for match in found.matches:
+        action = match.action if match.bypassed else staying.get(match.root, match.action)
+        if action != "kept":
+            shuns = risky and operators.operator_of(match.description).is_attention
+            optional = match.root in readable and readable[match.root].optional
+            steps[match.root] = Step(action, match, NativeSampler() if shuns else native, optional)
+    notes = {index: note for index, note in found.misses.items() if index not in staying}
+    return Plan([steps[index] for index in scope.order if index in steps], found.dead, notes)
 
 
-def _objection(target: Target, match: Match) -> str | None:
-    block, least = match.description, target.profile.tuning.fuses_from
-    if not isinstance(block, AttentionBlock) or (least and block.depth >= least):
-        return None
-    if least is None:
-        return f"target {target.name} gains nothing by it"
-    return f"its head size is {block.depth}, and target {target.name} gains from {least} on"
-
-
-def keeping(options: Options, site: Site) -> Literal["kept", "converted"] | None:
-    """What --keep-native can do with the node."""
+def keeping(options: Options, site: Site) -> str | None:
+    """What --keep-native can do with the node: "kept", "converted" or nothing."""
     if site.reading is None:
         return None
-    opset = min(site.scope.opset, options.opset or site.scope.opset)
+    opset = options.opset_of(site.scope)
     as_it_is = verdicts.judge(options.target, site).runs and opset == site.scope.opset
     if as_it_is and not domain_of(site.proto.domain):
         return "kept"
@@ -68,9 +85,40 @@ def keeping(options: Options, site: Site) -> Literal["kept", "converted"] | None
     return "kept" if as_it_is else None
 
 
+def _native_first(site: Site) -> bool:
+    return bool(site.reading and operators.operator_of(site.reading.description).native_first)
+
+
+def _gain(target: Target, block: Description) -> str | None:
+    least = target.profile.tuning.fuses_from
+    if not isinstance(block, AttentionBlock) or (least and block.depth >= least):
+        return None
+    if least is None:
+        return f"target {target.name} gains nothing by it"
+    return f"its head size is {block.depth}, and target {target.name} gains from {least} on"
+
+
 def _converts(target: Target, sampler: Description, opset: int) -> bool:
     """A scaled grid is first divided in its own type. No target does that in half precision."""
     if not isinstance(sampler, GridSample) or opset < sampler.first_opset:
         return False
     divides = sampler.grid_span == 1 or target.profile.allows("Div", sampler.grid.dtype, opset)
     return divides and verdicts.judge_use(target, replace(sampler.use, opset=opset)).runs
+
+
+def _native_sampler(target: Target, opset: int) -> NativeSampler:
+    """Before opset 16 the standard has no such node, but a target may know Microsoft's."""
+    domain = "" if opset >= 16 else "com.microsoft"
+    usable = ("runs", "cpu") if "GridSample" in target.profile.on_cpu else ("runs",)
+
+    def runs(mode: str, padding: str) -> bool:
+        use = Use("GridSample", {FLOAT32}, 4, mode, padding, domain=domain, opset=opset)
+        return all(
+            verdicts.judge_use(target, replace(use, aligned=a)).verdict in usable
+            for a in (False, True)
+        )
+
+    if domain and not target.prefers_native:
+        return NativeSampler()
+    kinds = (kind for kind in itertools.product(get_args(Mode), get_args(Padding)) if runs(*kind))
+    return NativeSampler(frozenset(kinds), f"{domain}::GridSample".lstrip(":"))

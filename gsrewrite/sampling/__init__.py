@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 
 from gsrewrite.emit.builder import Builder
 from gsrewrite.emit.labelled import Labelled, label
-from gsrewrite.emit.value import Operand, Size, Value, known, multiply, quotient
+from gsrewrite.emit.value import Operand, Size, Value, cast, known, multiply, quotient
 
 Mode = Literal["linear", "nearest", "cubic"]
 Padding = Literal["zeros", "border", "reflection"]
@@ -29,6 +29,14 @@ class Axis:
     size: Size
     scale: Operand = 1
     shift: Operand = 0
+    lead: float = 0  # is added to the coordinate first, where the order decides ties
+
+    def in_grid_units(self, aligned: bool, dtype: int) -> "Axis":
+        """The scale and shift that give GridSample's coordinate, in place of the position."""
+        span = cast(self.size - int(aligned), dtype)
+        span = span.at_least(1) if isinstance(span, Value) else max(span, 1)
+        shift = self.shift + self.lead * self.scale - cast(self.size - 1, dtype) * 0.5
+        return Axis(self.size, self.scale * 2 / span, shift * 2 / span)
 
 
 @dataclass(frozen=True)
@@ -79,6 +87,7 @@ class Sampling:
     aligned: bool = False  # reflection is about the edge pixels' centres, not their outer edges
     weights: Labelled | None = None  # n, h, p, g
     filters: Filters | None = None
+    columns: Size | None = None  # the points lie in rows of so many, which an NPU had best keep
 
     @property
     def builder(self) -> Builder:

@@ -141,7 +141,7 @@ def total(x: Value, before: Size, count: Size, after: Size, small: bool = False)
     if count == 1:
         return x
     x = x.reshape(before, count, after)
-    if way == "MatMul" and whole:
+    if whole and (way == "MatMul" or not x.has("ReduceSum")):
         return b.constant(np.ones((1, whole)), x.dtype) @ x
     if way == "halves" and whole and not whole & (whole - 1) and not small:
         while whole := whole // 2:

@@ -214,14 +214,24 @@ def _period(size: Size, aligned: bool, dtype: int) -> Operand:
     return period.at_least(1) if isinstance(period, Value) else max(period, 1)
 
 
+def exact_position(frame: Frame, coordinates: Value, padding: str, aligned: bool) -> Value:
+    """In PyTorch's order of operations, and reflected if the padding says so."""
+    exact = (coordinates + frame.each(lambda axis: axis.lead)) * frame.each(lambda axis: axis.scale)
+    exact = exact + frame.each(lambda axis: axis.shift)
+    if padding != "reflection":
+        return exact
+    low, period = (
+        0 if aligned else -0.5,
+        frame.each(lambda a: _period(a.size, aligned, frame.dtype)),
+    )
+    return abs(exact - low - ((exact - low) / period + 0.5).floor() * period) + low
+
+
 def _nearest(coordinates: Value, levels: Sequence[Level], padding: str, aligned: bool) -> Taps:
     """Rounding decides ties, so nothing here is reordered."""
     b, dtype = coordinates.builder, coordinates.dtype
     frame = Frame(b, levels, dtype, lambda _: 0)
-    exact = coordinates * frame.each(lambda axis: axis.scale) + frame.each(lambda axis: axis.shift)
-    if padding == "reflection":
-        low, period = 0 if aligned else -0.5, frame.each(lambda a: _period(a.size, aligned, dtype))
-        exact = abs(exact - low - ((exact - low) / period + 0.5).floor() * period) + low
+    exact = exact_position(frame, coordinates, padding, aligned)
     wanted = quirks.floorable(exact, frame.each(frame.last) + 1).round()
     if padding != "zeros":
         return Taps(frame, wanted.within(0, frame.each(frame.last)), None, frame.exact_in_float16)

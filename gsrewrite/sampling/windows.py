@@ -25,11 +25,7 @@ Steps = Sequence[Sequence[int]]  # for each axis, how far each point lies from t
 def sample_windows(asked: Sampling, steps: Steps) -> Samples:
     """Sample linearly around each point. The result has the axes x, y, z beside n, p and c."""
     b, at = asked.builder, asked.coordinates
-    if (
-        not elements.applies(asked)
-        or b.native(asked.mode, asked.padding)
-        or b.profile.tuning.ramps_up_to
-    ):
+    if not elements.applies(asked) or b.native.kinds or b.profile.tuning.ramps_up_to:
         return _point_by_point(asked, steps)
     reads = [sorted({*each, *(step + 1 for step in each)}) for each in steps]
     count = math.prod(map(len, reads))

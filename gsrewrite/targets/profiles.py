@@ -32,6 +32,12 @@ _DOUBLE = _ops(f"{_REAL} Min Max", [FLOAT64])
 _ROUND = _ops("Round", [FLOAT32], since=11)
 _PAD = _ops("Pad", [FLOAT32])
 _LOOP = _ops("Loop", [INT64], since=11)
+_RAMPS = _ops("Conv Clip", [FLOAT32])
+_NPU = {key: since for key, since in _STATIC.items() if key[0] != "ReduceSum"} | _RAMPS
+_NCNN = _RAMPS | _ops(
+    "Concat Reshape Slice Transpose Add Sub Mul Div Abs Floor Ceil Relu Min Max MatMul Sin Cos Sigmoid Softmax",
+    [FLOAT32],
+)
 
 _ORT_QUIRKS = frozenset({Quirk.REQUANTIZES, Quirk.FLOOR_WRAPS})
 _GPU_QUIRKS = frozenset({Quirk.REQUANTIZES, Quirk.DEMOTES})
@@ -139,5 +145,39 @@ PROFILES = (
         "run on a software adapter",
         (native.WEBGPU,),
         "webgpu",
+    ),
+    Target(
+        Profile(
+            "rknn",
+            _NPU,
+            frozenset({Quirk.DEMOTES, Quirk.MERGES_GATHERS, Quirk.MISREADS_ROW}),
+            tuning=Tuning(fuses_from=1, ramps_up_to=2**31),
+            on_cpu=frozenset(
+                {"GridSample", "Gather", "Floor", "Ceil", "Greater", "Min", "Sin", "Cos"}
+            ),
+            longest_axis=8192,
+        ),
+        "RKNN-Toolkit2 2.5 for the RK3588, static shapes",
+        "run in its simulator",
+        (native.RKNN,),
+        "rknn",
+        prefers_native=True,
+        newest_opset=19,
+    ),
+    Target(
+        Profile("qnn", _NPU, _GPU_QUIRKS, tuning=Tuning(ramps_up_to=2**31)),
+        "onnxruntime-qnn 2.7 on the HTP, static shapes",
+        "run on its emulator",
+        (native.QNN,),
+        "qnn",
+        prefers_native=True,
+    ),
+    Target(
+        Profile("ncnn", _NCNN, frozenset(), tuning=Tuning(ramps_up_to=2**31)),
+        "ncnn and pnnx 20261020, static shapes",
+        "run on the CPU",
+        (native.NCNN,),
+        "ncnn",
+        prefers_native=True,
     ),
 )

@@ -60,6 +60,7 @@ class Target:
     products: tuple[Product, ...]  # a version selects the first; without one, all must run a node
     runtime: str | None = None  # the adapter that can try a model on it
     prefers_native: bool = False  # as if --keep-native were always given
+    newest_opset: int | None = None  # a model above it is lowered to it
     version: str | None = None  # as the user wrote it
 
     @property

@@ -4,5 +4,10 @@ from gsrewrite.operators.attention import description, dialects, lowering, probe
 from gsrewrite.operators.record import Operator
 
 OPERATOR = Operator(
-    description.Attention, dialects.NAMES, lowering.lower, reference.evaluate, probe.draw
+    description.Attention,
+    dialects.NAMES,
+    lowering.lower,
+    reference.evaluate,
+    probe.draw,
+    is_attention=True,
 )

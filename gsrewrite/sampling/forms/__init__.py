@@ -4,21 +4,26 @@ A form is a module with `applies`, `cost` (its rank among those that apply) and 
 coordinates, not indices, and owns its layout and its tiles.
 """
 
+from types import ModuleType
+
 from gsrewrite.errors import Refusal
 from gsrewrite.sampling import Samples, Sampling
-from gsrewrite.sampling.forms import elements, rows
+from gsrewrite.sampling.forms import elements, native, ramps, rows
 
-FORMS = (elements, rows)
+FORMS = (native, ramps, rows, elements)
+
+
+def choose(s: Sampling) -> ModuleType:
+    if not (able := [form for form in FORMS if form.applies(s)]):
+        raise Refusal(
+            f"target {s.builder.profile.name} has no form for it; export with static shapes and "
+            "floats, or choose another --target"
+        )
+    return min(able, key=lambda form: form.cost(s))
 
 
 def sample(s: Sampling) -> Samples:
-    able = [form for form in FORMS if form.applies(s)]
-    if not able:
-        raise Refusal(
-            f"target {s.builder.profile.name} has no form for it; export with static shapes and "
-            "float32, or choose another --target"
-        )
-    samples: Samples = min(able, key=lambda form: form.cost(s)).build(s)
+    samples: Samples = choose(s).build(s)
     if s.filters is None or samples.filtered:
         return samples
     rows = samples.result.arrange("nh", "p", "c")

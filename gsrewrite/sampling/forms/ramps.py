@@ -1,0 +1,187 @@
+"""No Gather and no integer: each pixel's weight is a difference of ramps, applied by MatMul.
+
+    weight[j] = clip(position - j + 1, 0, 1) - clip(position - j, 0, 1)
+
+A 1×1 Conv gives position - j for every j without ever storing the position, so float16 loses
+nothing. The work grows with points × pixels, and pixels and coordinates must be finite.
+"""
+
+import math
+
+import numpy as np
+
+from gsrewrite.emit.value import Value, known
+from gsrewrite.model.tensors import FLOAT32, Array
+from gsrewrite.sampling import Axis, Samples, Sampling
+from gsrewrite.sampling.forms.levels import level_by_level, sum_rows
+from gsrewrite.sampling.taps import KERNELS, STEPS
+
+LONGEST = 2048  # pixels on an axis: up to here, float16 holds each ramp's start exactly
+TILE = 4096  # points
+MIRRORS = (2047, 729, 243, 81, 27, 9, 3, 1)  # each odd, and a third of the range that it folds
+STEEP = 4096  # twice over, this turns a ramp into a step for any number that float16 holds
+
+
+def applies(s: Sampling) -> bool:
+    static = known(
+        *s.image.sizes.values(), *s.coordinates.sizes.values(), *(x.pixels for x in s.levels)
+    )
+    return bool(static) and s.builder.has("Conv", s.dtype) and s.coordinates.value.dtype == FLOAT32
+
+
+def cost(s: Sampling) -> int:
+    work = known(s.coordinates["nhp"], s.image["c"]) * sum(
+        known(x.terms, x.pixels) for x in s.levels
+    )
+    longest = max(known(size) for level in s.levels for size in level.sizes)
+    return 1 if work <= s.builder.profile.tuning.ramps_up_to and longest <= LONGEST else 5
+
+
+def build(s: Sampling) -> Samples:
+    return Samples(level_by_level(s, _read), "ramps, MatMul")
+
+
+def columns_of(s: Sampling) -> int:
+    """The length of the rows in which the points are kept. None is longer than a tile."""
+    at = s.coordinates
+    columns = known(at["p"] if s.columns is None or at["g"] != 1 else s.columns)
+    return next(part for part in range(min(columns, TILE), 0, -1) if columns % part == 0)
+
+
+def _read(s: Sampling) -> Value:
+    b, at, sizes = s.builder, s.coordinates, [known(size) for size in s.levels[0].sizes]
+    images, channels, columns = known(at["nh"]), known(s.image["c"]), columns_of(s)
+    height, rows = channels * math.prod(sizes[:-1]), known(at["gp"]) // columns
+    if height == 1 and images > 1:
+        return _read_lines(s)
+    lines = s.image.arrange("nh", "", "cs", "").reshape(images, 1, height, sizes[-1])
+
+    def contract(tile: Value, count: int) -> Value:
+        points = count * columns
+        part = bounded(s, label(tile, n=images, p=points, r=s.rank).arrange("n", "r", "", "p"))
+        total = lines @ weights(s, part, 0).reshape(images, 1, sizes[-1], points)
+        for axis in range(1, s.rank):
+            size, rest = sizes[-1 - axis], channels * math.prod(sizes[: -1 - axis])
+            weight = weights(s, part, axis).reshape(images, 1, size, points)
+            total = sum_rows(
+                total.reshape(images, rest, size, points) * weight, images, rest, size, points
+            )
+        return quirks.regrouped(
+            total.reshape(images, channels, 1, points), images, channels, count, columns
+        )
+
+    most = TILE // columns
+    counts = [min(most, rows - start) for start in range(0, rows, most)]
+    tiles = at.arrange("nh", "g", "p", "r").reshape(images, rows, columns, s.rank).split(1, counts)
+    return b.concat(list(map(contract, tiles, counts)), 2).reshape(
+        images, channels, at["g"], at["p"]
+    )
+
+
+def _read_lines(s: Sampling) -> Value:
+    """Many images of one line each: the batch becomes an axis of one image, which needs no MatMul."""
+    at, width = s.coordinates, known(s.levels[0].axes[0].size)
+    images, points = known(at["nh"]), known(at["gp"])
+    counts = [min(TILE, images - start) for start in range(0, images, TILE)]
+
+    def contract(line: Value, tile: Value, count: int) -> Value:
+        part = bounded(s, label(tile, n=count, p=points, r=s.rank).arrange("", "r", "n", "p"))
+        pixels = label(line, n=count, s=width).arrange("", "s", "n", "")
+        ones = np.ones((1, width))
+        total = _conv(weights(s, part, 0) * pixels, ones, np.zeros(1))
+        return multiply([total, *(weights(s, part, axis) for axis in range(1, s.rank))])  # type: ignore[no-any-return]
+
+    lines = s.image.arrange("nh", "", "", "s").split(0, counts)
+    tiles = at.arrange("nh", "g", "p", "r").split(0, counts)
+    return s.builder.concat(list(map(contract, lines, tiles, counts)), 2).reshape(
+        images, 1, at["g"], at["p"]
+    )
+
+
+def bounded(s: Sampling, coordinates: Value) -> Value:
+    """Bring coordinates (N, axes, rows, columns) near the image, by reflection or as they are."""
+    axes = s.levels[0].axes
+    if s.padding != "reflection":
+        far = ((known(a.size) + 3 + abs(_shift(a))) / abs(_number(a.scale) or 1) for a in axes)
+        reach = math.ceil(max(far))
+        return coordinates.clip(-reach, reach)
+    units = [axis.in_grid_units(s.aligned, FLOAT32) for axis in axes]
+    scale, shift = (
+        s.builder.array(list(each), (1, s.rank, 1, 1), FLOAT32)
+        for each in zip(*((u.scale, u.shift) for u in units))
+    )
+    grid = (coordinates * scale + shift).clip(-3 * MIRRORS[0], 3 * MIRRORS[0])
+    for mirror in MIRRORS:
+        inside = grid.clip(-mirror, mirror)
+        grid = inside - (grid - inside)
+    return grid
+
+
+def weights(s: Sampling, coordinates: Value, number: int) -> Value:
+    """Each pixel's weight along one axis, as (N, size, rows, columns), from `bounded` coordinates."""
+    axis = s.levels[0].axes[number]
+    size = known(axis.size)
+    scale, shift = _number(axis.scale), _shift(axis)
+    if s.padding == "reflection":
+        scale, shift = (size - s.aligned) / 2, (size - 1) / 2
+
+    def ramps(starts: Array, slopes: Array | float = 1) -> Value:
+        """clip(slope·(position - start), 0, 1). A start at infinity pins a ramp to 0 or 1."""
+        pinned = np.isinf(starts)
+        matrix = np.outer(np.where(pinned, 0, scale * slopes), np.eye(s.rank)[number])
+        return _conv(
+            coordinates, matrix, np.where(pinned, starts < 0, (shift - starts) * slopes)
+        ).clip(0, 1)
+
+    if s.mode == "linear":
+        starts = np.arange(-1.0, size)
+        if s.padding != "zeros":
+            starts[[0, -1]] = -np.inf, np.inf
+        return ramps(starts[:-1]) - ramps(starts[1:])
+
+    # Otherwise, pieces of ramps say how the taps' weights change as the position passes each pixel.
+    def fold(taps: Array) -> Array:
+        return _padding(taps, size, s.padding, s.aligned)
+
+    if s.mode == "nearest":
+        pixels = np.arange(size + 1)
+        slopes = np.where(pixels % 2, 1, -1)  # on a tie a ramp is 0, and the even pixel must win
+        steps = ((ramps(pixels - 0.5, slopes) * STEEP).clip(0, 1) * STEEP).clip(0, 1)
+        change = fold(pixels) - fold(pixels - 1)
+        return _conv(steps, change * slopes, fold(np.array([-1]))[:, 0] + change @ (slopes < 0))
+    starts = np.arange(-2, size + 1)
+    t = ramps(starts.astype(float))
+    powers = s.builder.concat([t * t * t, t * t, t], 1)
+    changes = [
+        sum(k[power] * fold(starts + step) for step, k in zip(STEPS["cubic"], KERNELS["cubic"]))
+        for power in range(3)
+    ]
+    return _conv(powers, np.concatenate(changes, 1), fold(starts[:1])[:, 0])
+
+
+def _padding(taps: Array, size: int, padding: str, aligned: bool) -> Array:
+    """A matrix (size, taps) with a 1 at the pixel that each tap reads."""
+    if padding == "reflection":
+        period = max(2 * (size - aligned), 1)
+        taps = np.minimum(taps % period, (-taps - (not aligned)) % period)
+    pixels = taps if padding == "zeros" else taps.clip(0, size - 1)
+    return np.equal.outer(np.arange(size), pixels).astype(float)
+
+
+def _conv(x: Value, matrix: Array, bias: Array) -> Value:
+    b = x.builder
+    return x.apply(
+        "Conv",
+        b.constant(matrix[..., None, None], FLOAT32),
+        b.constant(bias, FLOAT32),
+        kernel_shape=(1, 1),
+    )
+
+
+def _number(static: object) -> float:
+    assert isinstance(static, int | float)
+    return static
+
+
+def _shift(axis: Axis) -> float:
+    return _number(axis.shift + axis.lead * axis.scale)
