@@ -10,7 +10,7 @@ import numpy as np
 from onnx.helper import tensor_dtype_to_np_dtype
 
 from gsrewrite.emit import quirks
-from gsrewrite.emit.profile import NativeSampler, Profile
+from gsrewrite.emit.profile import NativeSamplers, Profile
 from gsrewrite.emit.quirks import Quirk
 from gsrewrite.emit.value import Operand, Size, Step, Value
 from gsrewrite.errors import Refusal
@@ -44,7 +44,7 @@ class Builder:
     def __init__(self, profile: Profile, opset: int) -> None:
         self.profile, self.opset = profile, opset
         self.share = 1.0  # of the model's budget for tiles, that the present sampler may spend
-        self.native = NativeSampler()  # that the present sampler may be built on
+        self.native: NativeSamplers = {}  # that the present sampler may be built on
         self.gathers: Counter[Hashable] = Counter()  # by the shape of their table
         self._steps: dict[Hashable, list[Value]] = {}
 

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from gsrewrite.emit.quirks import Quirk
 from gsrewrite.emit.value import Size, Value, multiply
 
 
@@ -37,7 +36,7 @@ class Labelled:
         if (
             whole
             and "".join(axes) != self.order
-            and self.value.builder.suffers(Quirk.RESHAPES_ON_CPU)
+            and self.value.builder.profile.tuning.shuns_reshapes
         ):
             # The first axis stays, if it can, and those of size 1 follow it.
             order = sorted(range(4), key=lambda a: (self.order.index(axes[a]), a > 0, axes[a]))

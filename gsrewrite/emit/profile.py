@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from gsrewrite.emit.quirks import Quirk
 
@@ -22,14 +22,17 @@ class Tuning:
     sums_by: Literal["ReduceSum", "MatMul", "halves"] = "ReduceSum"
     margin: bool = False  # whether a zero border around a copy of X beats masking
     ramps_up_to: int = 0  # points × pixels for which the gather-free form is the best
+    shuns_reshapes: bool = False  # its device has only those of rank 4 that keep the last axis
 
 
-@dataclass(frozen=True)
-class NativeSampler:
-    """The target's own 4-D GridSample in float32, as far as a replacement may use it."""
+class NativeKind(NamedTuple):
+    rank: int  # of the image
+    mode: str
+    padding: str
 
-    kinds: frozenset[tuple[str, str]] = frozenset()  # (mode, padding)
-    op_type: str = "GridSample"
+
+# The target's own float32 GridSample nodes that a replacement may use, and the name of each.
+NativeSamplers = Mapping[NativeKind, str]
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,6 @@ class Profile:
     index_bits: int = 31  # a table has at most 2**index_bits entries
     tuning: Tuning = field(default_factory=Tuning)
     on_cpu: frozenset[str] = frozenset()  # operators that it allows, but does not run on its device
-    longest_axis: int | None = None  # of any tensor on its device
 
     def allows(self, op_type: str, dtype: int, opset: int) -> bool:
         return opset >= self.operators.get((op_type, dtype), opset + 1)

@@ -6,8 +6,6 @@ import math
 from enum import Enum
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from gsrewrite.model.tensors import FLOAT32, INT32
 
 if TYPE_CHECKING:
@@ -23,7 +21,6 @@ class Quirk(Enum):
     MULTIPLIES_WHERE = "onnx2tf turns a Where that broadcasts into a product, which keeps NaN"
     LOSES_BATCH = "onnx2tf loses a dynamic axis that an Add broadcasts against"
     MERGES_GATHERS = "RKNN takes two Gathers on one table for the same, whatever their indices"
-    RESHAPES_ON_CPU = "RKNN reshapes on the CPU, but for rank 4 with 8 channels or a kept last axis"
 
 
 def kept_in_float(x: Value) -> Value:
@@ -70,16 +67,6 @@ def zero_unless(x: Value, coverage: Value, shape: list[Size]) -> Value:
 def outer_sum(column: Value, row: Value, rows: Size, columns: Size) -> Value:
     dynamic = row.builder.suffers(Quirk.LOSES_BATCH) and not isinstance(rows, int)
     return (column.expand(rows, columns) if dynamic else column) + row
-
-
-def regrouped(x: Value, images: int, channels: int, rows: int, columns: int) -> Value:
-    """(images, channels, 1, rows·columns) as rows and columns."""
-    b, spare = x.builder, -channels % 8
-    if not b.suffers(Quirk.RESHAPES_ON_CPU) or rows == 1 or not spare or rows * columns % 8 == 0:
-        return x.reshape(images, channels, rows, columns)
-    widen = b.constant(np.eye(channels + spare, channels)[..., None, None], x.dtype)
-    wide = x.apply("Conv", widen, kernel_shape=(1, 1))
-    return wide.reshape(images, channels + spare, rows, columns).slice(1, 0, channels)
 
 
 def gather_rows(table: Value, length: Size, width: Size, index: Value, *shape: Size) -> Value:

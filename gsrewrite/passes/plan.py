@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import get_args
 
 from gsrewrite import operators
-from gsrewrite.emit.profile import NativeSampler
+from gsrewrite.emit.profile import NativeKind, NativeSamplers
 from gsrewrite.model import walk
 from gsrewrite.model.nodes import domain_of
 from gsrewrite.model.scopes import Scope
@@ -17,16 +17,17 @@ from gsrewrite.operators.record import Description, Site, Use
 from gsrewrite.passes.options import Options, is_named
 from gsrewrite.patterns import find_matches
 from gsrewrite.patterns.matcher import Match
-from gsrewrite.patterns.warp import SCATTERS
 from gsrewrite.sampling import Mode, Padding
 from gsrewrite.targets import Target, verdicts
+
+_OFTEN_LACKING = {"Gather", "GatherND", "ReduceSum", "ScatterElements", "ScatterND"}
 
 
 @dataclass(frozen=True)
 class Step:
     action: str  # replaced, fused or converted
     match: Match
-    native: NativeSampler = NativeSampler()  # that it may be built on
+    native: NativeSamplers  # that it may be built on
     optional: bool = False  # if it cannot be built, the node stays with a warning
 
 
@@ -52,22 +53,27 @@ def plan(scope: Scope, sites: Sequence[Site], options: Options) -> Plan:
     }
 
     def objection(match: Match) -> str | None:
-        """A node that could stay joins a pattern only to rid a target of a Scatter it cannot run."""
+        """A node that could stay joins a pattern only to rid the target of a node it lacks."""
         if staying.keys().isdisjoint(match.samplers):
             return _gain(target, match.description)
-        scatters = any(scope.body.node[index].op_type in SCATTERS for index in match.inner)
-        return None if scatters and target.prefers_native else "it runs natively"
+        crossed = {scope.body.node[index].op_type for index in match.inner} & _OFTEN_LACKING
+        lacks = not all(target.profile.allows(op_type, FLOAT32, opset) for op_type in crossed)
+        return (
+            _gain(target, match.description)
+            if lacks and target.prefers_native
+            else "it runs natively"
+        )
 
     samplers = {index: site.reading.description for index, site in readable.items() if site.reading}
     found, steps = find_matches(scope, samplers, objection), {}
-    native = _native_sampler(target, opset) if wants_native else NativeSampler()
+    native = _native_samplers(target, opset) if wants_native else {}
     risky = verdicts.attention_warning(target) is not None
     for match in found.matches:
         action = match.action if match.bypassed else staying.get(match.root, match.action)
         if action != "kept":
             shuns = risky and operators.operator_of(match.description).is_attention
             optional = match.root in readable and readable[match.root].optional
-            steps[match.root] = Step(action, match, NativeSampler() if shuns else native, optional)
+            steps[match.root] = Step(action, match, {} if shuns else native, optional)
     notes = {index: note for index, note in found.misses.items() if index not in staying}
     return Plan([steps[index] for index in scope.order if index in steps], found.dead, notes)
 
@@ -106,19 +112,23 @@ def _converts(target: Target, sampler: Description, opset: int) -> bool:
     return divides and verdicts.judge_use(target, replace(sampler.use, opset=opset)).runs
 
 
-def _native_sampler(target: Target, opset: int) -> NativeSampler:
-    """Before opset 16 the standard has no such node, but a target may know Microsoft's."""
-    domain = "" if opset >= 16 else "com.microsoft"
+def _native_samplers(target: Target, opset: int) -> NativeSamplers:
+    """Where the standard node will not do, a target that leans on its own may know Microsoft's."""
     usable = ("runs", "cpu") if "GridSample" in target.profile.on_cpu else ("runs",)
 
-    def runs(mode: str, padding: str) -> bool:
-        use = Use("GridSample", {FLOAT32}, 4, mode, padding, domain=domain, opset=opset)
+    def runs(kind: NativeKind, domain: str) -> bool:
+        use = Use("GridSample", {FLOAT32}, *kind, domain=domain, opset=opset)
         return all(
             verdicts.judge_use(target, replace(use, aligned=a)).verdict in usable
             for a in (False, True)
         )
 
-    if domain and not target.prefers_native:
-        return NativeSampler()
-    kinds = (kind for kind in itertools.product(get_args(Mode), get_args(Padding)) if runs(*kind))
-    return NativeSampler(frozenset(kinds), f"{domain}::GridSample".lstrip(":"))
+    found = {}
+    for kind in itertools.starmap(
+        NativeKind, itertools.product((4, 5), get_args(Mode), get_args(Padding))
+    ):
+        if opset >= (16 if kind.rank == 4 else 20) and runs(kind, ""):
+            found[kind] = "GridSample"
+        elif target.prefers_native and kind.rank == 4 and runs(kind, "com.microsoft"):
+            found[kind] = "com.microsoft::GridSample"
+    return found

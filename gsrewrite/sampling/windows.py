@@ -25,7 +25,7 @@ Steps = Sequence[Sequence[int]]  # for each axis, how far each point lies from t
 def sample_windows(asked: Sampling, steps: Steps) -> Samples:
     """Sample linearly around each point. The result has the axes x, y, z beside n, p and c."""
     b, at = asked.builder, asked.coordinates
-    if not elements.applies(asked) or b.native.kinds or b.profile.tuning.ramps_up_to:
+    if not elements.applies(asked) or b.native or b.profile.tuning.ramps_up_to:
         return _point_by_point(asked, steps)
     reads = [sorted({*each, *(step + 1 for step in each)}) for each in steps]
     count = math.prod(map(len, reads))
@@ -88,8 +88,8 @@ def _point_by_point(s: Sampling, steps: Steps) -> Samples:
     """For the forms that gain nothing from a window. Coordinates must be in pixels."""
     b, at = s.builder, s.coordinates
     window = dict(zip(LETTERS, map(len, steps)))
-    mesh = np.stack(np.meshgrid(*steps, indexing="ij")).reshape(s.rank, 1, -1)
-    points = at.arrange("r", "np", "") + b.constant(mesh, at.value.dtype)
-    each = label(points, r=s.rank, n=at["n"], p=at["p"] * multiply(window.values()))
+    mesh = np.stack(np.meshgrid(*steps, indexing="ij"), -1).reshape(1, 1, -1, s.rank)
+    points = at.arrange("n", "p", "", "r") + b.constant(mesh, at.value.dtype)
+    each = label(points, n=at["n"], p=at["p"] * multiply(window.values()), r=s.rank)
     samples = sample(replace(s, coordinates=each))
     return Samples(samples.result.split("p", p=at["p"], **window), samples.method)

@@ -150,12 +150,11 @@ PROFILES = (
         Profile(
             "rknn",
             _NPU,
-            frozenset({Quirk.DEMOTES, Quirk.MERGES_GATHERS, Quirk.MISREADS_ROW}),
-            tuning=Tuning(fuses_from=1, ramps_up_to=2**31),
+            frozenset({Quirk.DEMOTES, Quirk.MERGES_GATHERS}),
+            tuning=Tuning(fuses_from=1, ramps_up_to=2**31, shuns_reshapes=True),
             on_cpu=frozenset(
                 {"GridSample", "Gather", "Floor", "Ceil", "Greater", "Min", "Sin", "Cos"}
             ),
-            longest_axis=8192,
         ),
         "RKNN-Toolkit2 2.5 for the RK3588, static shapes",
         "run in its simulator",
@@ -173,7 +172,7 @@ PROFILES = (
         prefers_native=True,
     ),
     Target(
-        Profile("ncnn", _NCNN, frozenset(), tuning=Tuning(ramps_up_to=2**31)),
+        Profile("ncnn", _NCNN, frozenset(), tuning=Tuning(fuses_from=1, ramps_up_to=2**31)),
         "ncnn and pnnx 20261020, static shapes",
         "run on the CPU",
         (native.NCNN,),

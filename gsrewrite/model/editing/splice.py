@@ -53,6 +53,8 @@ def splice(model: ModelProto, inferred: Inferred, edits: Iterable[Edit]) -> None
         has, imports = _domains(owner), owner.opset_import
         for index in reversed([i for i, e in enumerate(imports) if e.domain in had - has - {""}]):
             del imports[index]
+        for domain in sorted(has - had - {entry.domain for entry in imports} - {""}):
+            imports.add(domain=domain, version=1)
         if "" in has and by_scope and all(domain_of(entry.domain) for entry in imports):
             imports.add(domain="", version=standard_opset(model.opset_import, DEFAULT_OPSET))
 

@@ -22,7 +22,8 @@ def validate(
 
     graph = helper.make_graph(nodes, "new", list(map(declare, inputs)), list(map(declare, outputs)))
     newest = min(opset, onnx.defs.onnx_opset_version())
-    fragment = helper.make_model(graph, opset_imports=[helper.make_opsetid("", newest)])
+    imports = [helper.make_opsetid("", newest), helper.make_opsetid("com.microsoft", 1)]
+    fragment = helper.make_model(graph, opset_imports=imports)
     try:
         graph = shape_inference.infer_shapes(fragment, check_type=True, strict_mode=True).graph
     except (shape_inference.InferenceError, onnx.checker.ValidationError, ValueError) as error:

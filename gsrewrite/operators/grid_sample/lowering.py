@@ -9,7 +9,7 @@ from gsrewrite.emit.value import Size, cast, multiply
 from gsrewrite.model.tensors import INTEGERS, Tensor
 from gsrewrite.operators.grid_sample.description import GridSample
 from gsrewrite.sampling import Axis, Level, Lowered, Mode, Padding, Sampling
-from gsrewrite.sampling.forms import choose, native, sample
+from gsrewrite.sampling.forms import sample
 from gsrewrite.sampling.precision import copy_type, real_type, resolves, restore
 
 
@@ -41,14 +41,12 @@ def sample_grid(
         for size, scaled in zip(sizes, maps or [(1, 0)] * len(sizes))
     ]
     s = Sampling(image, (Level(tuple(axes)),), grid, real_type(b, x), mode, padding, aligned)
+    s = replace(s, columns=points[-1])
     if mode == "nearest":  # rounding decides ties, so keep PyTorch's order of operations
         axes = [replace(axis, shift=0 if aligned else -0.5, lead=1) for axis in axes]
         s = replace(s, levels=(Level(tuple(axes)),), dtype=copy_type(b, x))
 
     shape, nearest = (image["n"], image["c"], *points), None
-    if s.rank == 2 and choose(s) is native:  # the points keep their rows and columns
-        s = replace(s, coordinates=grid.split("p", g=points[0], p=points[1]))
-        return Lowered(restore(native.plane(s).reshape(*shape), x.dtype), "4-D GridSample")
     samples = sample(s)
     total = samples.result.arrange("n", "c", "p").reshape(*shape)
     if x.dtype in INTEGERS and mode != "nearest" and not resolves(x.dtype, s.dtype):

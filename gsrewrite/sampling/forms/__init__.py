@@ -13,7 +13,7 @@ from gsrewrite.sampling.forms import elements, native, ramps, rows
 FORMS = (native, ramps, rows, elements)
 
 
-def choose(s: Sampling) -> ModuleType:
+def _choose(s: Sampling) -> ModuleType:
     if not (able := [form for form in FORMS if form.applies(s)]):
         raise Refusal(
             f"target {s.builder.profile.name} has no form for it; export with static shapes and "
@@ -23,7 +23,7 @@ def choose(s: Sampling) -> ModuleType:
 
 
 def sample(s: Sampling) -> Samples:
-    samples: Samples = choose(s).build(s)
+    samples: Samples = _choose(s).build(s)
     if s.filters is None or samples.filtered:
         return samples
     rows = samples.result.arrange("nh", "p", "c")

@@ -3,9 +3,13 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+import numpy as np
+
 from gsrewrite.emit.labelled import Labelled, label
 from gsrewrite.emit.value import Size, Value, add, known
 from gsrewrite.sampling import Sampling
+
+BLOCK = 32
 
 
 def level_by_level(s: Sampling, read: Callable[[Sampling], Value]) -> Labelled:
@@ -29,13 +33,17 @@ def level_by_level(s: Sampling, read: Callable[[Sampling], Value]) -> Labelled:
 
 def sum_rows(x: Value, images: Size, channels: Size, rows: Size, points: Size) -> Value:
     """Sum (images, channels, rows, points) over the rows. Not every NPU has a ReduceSum."""
-    if rows == 1 or x.has("ReduceSum"):
-        return x if rows == 1 else x.reduce("ReduceSum", 2)
-    ones = x.builder.constant([[[[1]]] * known(rows)] * known(channels), x.dtype)
-    columns = x.reshape(images, channels * rows, 1, points)
-    return columns.apply("Conv", ones, kernel_shape=(1, 1), group=known(channels)).reshape(
-        images, channels, 1, points
-    )
+    b, count, length = x.builder, known(rows), known(channels)
+    if rows == 1 or not b.profile.tuning.shuns_reshapes:
+        x = x.reshape(images, channels, rows, points)
+        if rows == 1 or x.has("ReduceSum"):
+            return x if rows == 1 else x.reduce("ReduceSum", 2)
+        return b.constant(np.ones((1, count)), x.dtype) @ x
+    # A Conv for each block of channels, as two equal grouped ones crash a compiler.
+    blocks = [min(BLOCK, length - start) for start in range(0, length, BLOCK)]
+    parts = x.reshape(images, length * count, 1, points).split(1, [size * count for size in blocks])
+    ones = (b.constant(np.eye(size).repeat(count, 1)[..., None, None], x.dtype) for size in blocks)
+    return b.concat([part.apply("Conv", w, kernel_shape=(1, 1)) for part, w in zip(parts, ones)], 1)
 
 
 def _parts(x: Labelled, letter: str, sizes: list[Size]) -> list[Labelled]:

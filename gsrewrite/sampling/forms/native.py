@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from gsrewrite.emit.labelled import Labelled
+from gsrewrite.emit.profile import NativeKind
 from gsrewrite.emit.value import Size, Value, cast, known
 from gsrewrite.model.tensors import FLOAT32
 from gsrewrite.sampling import Axis, Level, Samples, Sampling
@@ -13,8 +14,8 @@ from gsrewrite.sampling.taps import Frame, exact_position
 
 def applies(s: Sampling) -> bool:
     float32 = s.dtype == s.coordinates.value.dtype == FLOAT32
-    fits = s.rank < 3 or (s.rank == 3 and (s.mode == "linear" or ramps.applies(s)))
-    return float32 and fits and (s.mode, s.padding) in s.builder.native.kinds
+    stacks = s.rank == 3 and (s.mode == "linear" or ramps.applies(s))
+    return float32 and bool(_kind(s, max(s.rank, 2)) or (stacks and _kind(s, 2)))
 
 
 def cost(s: Sampling) -> int:
@@ -22,8 +23,8 @@ def cost(s: Sampling) -> int:
 
 
 def build(s: Sampling) -> Samples:
-    if s.rank < 3:
-        return Samples(level_by_level(s, plane), "4-D GridSample")
+    if _kind(s, max(s.rank, 2)):
+        return Samples(level_by_level(s, _directly), f"{max(s.rank, 2) + 2}-D GridSample")
     if ramps.applies(s):
         return Samples(
             level_by_level(s, _depth_in_channels), "4-D GridSample, depth in the channels"
@@ -31,28 +32,35 @@ def build(s: Sampling) -> Samples:
     return Samples(level_by_level(s, _depth_in_rows), "4-D GridSample, depth in the rows")
 
 
-def grid_sample(s: Sampling, image: Value, grid: Value) -> Value:
-    b = s.builder
-    old_names = b.opset < 20 or b.native.op_type != "GridSample"
+def _kind(s: Sampling, rank: int) -> NativeKind | None:
+    """Reflection can be done beforehand, which leaves border padding to all modes but cubic."""
+    folds = s.padding == "reflection" and s.mode != "cubic" and ramps.applies(s)
+    kinds = (NativeKind(rank + 2, s.mode, padding) for padding in (s.padding, *["border"] * folds))
+    return next((kind for kind in kinds if kind in s.builder.native), None)
+
+
+def _grid_sample(s: Sampling, image: Value, grid: Value, rank: int) -> Value:
+    b, kind = s.builder, _kind(s, rank)
+    assert kind is not None
+    old_names = b.opset < 20 or b.native[kind] != "GridSample"
     mode = f"bi{s.mode}" if old_names and s.mode != "nearest" else s.mode
-    options = {"mode": mode, "padding_mode": s.padding, "align_corners": int(s.aligned)}
-    return b.unchecked(b.native.op_type, [image, grid], s.dtype, 1, **options)[0]
+    options = {"mode": mode, "padding_mode": kind.padding, "align_corners": int(s.aligned)}
+    grid = grid if kind.padding == s.padding else ramps.folded(grid)
+    return b.unchecked(b.native[kind], [image, grid], s.dtype, 1, **options)[0]
 
 
-def plane(s: Sampling) -> Value:
+def _directly(s: Sampling) -> Value:
     axes, grid = s.levels[0].axes, s.coordinates.arrange("nh", "g", "p", "r")
     if len(axes) == 1:  # the image is one row, and is read along its middle
         axes, grid = (*axes, Axis(1, scale=0)), s.builder.concat([grid, grid.clip(0, 1)], 3)
-    return _sample(s, s.image.arrange("nh", "c", "s"), s.image["c"], axes, grid)
+    return _sample(s, s.image["c"], axes, grid)
 
 
 def _depth_in_channels(s: Sampling) -> Value:
     """Sample every slice, and weigh the slices by ramps."""
     at, (*across, depth), channels = s.coordinates, s.levels[0].axes, s.image["c"]
     grid = at.arrange("nh", "g", "p", "r")
-    slices = _sample(
-        s, s.image.arrange("nh", "c", "s"), channels * depth.size, across, grid.slice(3, 0, 2)
-    )
+    slices = _sample(s, channels * depth.size, across, grid.slice(3, 0, 2))
     weights = ramps.weights(s, ramps.bounded(s, at.arrange("nh", "r", "g", "p")), 2)
     shape = at["nh"], channels, depth.size, at["gp"]
     weighed = slices.reshape(*shape) * weights.reshape(at["nh"], 1, depth.size, at["gp"])
@@ -84,7 +92,7 @@ def _depth_in_rows(s: Sampling) -> Value:
     def read(level: Value) -> Value:
         row = (level * cast(down.size, FLOAT32) + y) * tall.scale + tall.shift
         grid = Labelled(b.concat([x, row], 0), {"r": 2, "n": at["nh"], "g": at["g"], "p": at["p"]})
-        return grid_sample(s, image, grid.arrange("n", "g", "p", "r"))
+        return _grid_sample(s, image, grid.arrange("n", "g", "p", "r"), 2)
 
     upper, shape = z - z.floor(), (at["nh"], 1, at["g"], at["p"])
     weights = [1 - upper, upper] if coverage is None else [(1 - upper) * coverage, upper * coverage]
@@ -93,17 +101,17 @@ def _depth_in_rows(s: Sampling) -> Value:
     )
 
 
-def _sample(s: Sampling, image: Value, channels: Size, axes: Sequence[Axis], grid: Value) -> Value:
-    """Take coordinates (N·H, terms, points, 2)."""
-    b, at, (across, down) = s.builder, s.coordinates, axes
+def _sample(s: Sampling, channels: Size, axes: Sequence[Axis], grid: Value) -> Value:
+    """Take coordinates (N·H, terms, points, axes), and give (N·H, channels, terms, points)."""
+    b, at, rank = s.builder, s.coordinates, len(axes)
     units = [axis.in_grid_units(s.aligned, FLOAT32) for axis in axes]
-    scale, shift = (
-        b.array(list(each), (1, 1, 1, 2), FLOAT32)
-        for each in zip(*((u.scale, u.shift) for u in units))
+    scale = b.array([axis.scale for axis in units], (1, 1, 1, rank), FLOAT32)
+    grid = grid * scale + b.array([axis.shift for axis in units], (1, 1, 1, rank), FLOAT32)
+    points = [at["g"], at["p"]]
+    if known(at["gp"]):  # an NPU takes no long axis
+        points = [known(at["gp"]) // ramps.columns_of(s), ramps.columns_of(s)]
+    image = s.image.arrange("nh", "c", "s").reshape(
+        at["nh"], channels, *(a.size for a in axes[::-1])
     )
-    rows = ramps.rows_of(s) if at["g"] == 1 else 1
-    grid = grid.reshape(at["nh"], rows, known(at["p"]) // rows, 2) if rows != 1 else grid
-    result = grid_sample(
-        s, image.reshape(at["nh"], channels, down.size, across.size), grid * scale + shift
-    )
+    result = _grid_sample(s, image, grid.reshape(at["nh"], *[1] * (rank - 2), *points, rank), rank)
     return result.reshape(at["nh"], channels, at["g"], at["p"])

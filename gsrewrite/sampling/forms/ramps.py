@@ -10,7 +10,8 @@ import math
 
 import numpy as np
 
-from gsrewrite.emit.value import Value, known
+from gsrewrite.emit.labelled import label
+from gsrewrite.emit.value import Operand, Value, known
 from gsrewrite.model.tensors import FLOAT32, Array
 from gsrewrite.sampling import Axis, Samples, Sampling
 from gsrewrite.sampling.forms.levels import level_by_level, sum_rows
@@ -34,7 +35,10 @@ def cost(s: Sampling) -> int:
         known(x.terms, x.pixels) for x in s.levels
     )
     longest = max(known(size) for level in s.levels for size in level.sizes)
-    return 1 if work <= s.builder.profile.tuning.ramps_up_to and longest <= LONGEST else 5
+    # Past these batches, an NPU leaves more to the CPU than one GridSample would be.
+    lines = known(s.image["cs"]) == longest
+    few = known(s.coordinates["nh"]) <= (2 * TILE if lines else 512)
+    return 1 if few and work <= s.builder.profile.tuning.ramps_up_to and longest <= LONGEST else 5
 
 
 def build(s: Sampling) -> Samples:
@@ -45,57 +49,77 @@ def columns_of(s: Sampling) -> int:
     """The length of the rows in which the points are kept. None is longer than a tile."""
     at = s.coordinates
     columns = known(at["p"] if s.columns is None or at["g"] != 1 else s.columns)
-    return next(part for part in range(min(columns, TILE), 0, -1) if columns % part == 0)
+    return _largest_divisor(columns, TILE)
 
 
 def _read(s: Sampling) -> Value:
-    b, at, sizes = s.builder, s.coordinates, [known(size) for size in s.levels[0].sizes]
+    """Equal tiles of rows lie along the batch, since an NPU cannot even cut a larger plane."""
+    at, sizes = s.coordinates, [known(size) for size in s.levels[0].sizes]
     images, channels, columns = known(at["nh"]), known(s.image["c"]), columns_of(s)
-    height, rows = channels * math.prod(sizes[:-1]), known(at["gp"]) // columns
+    height, all_rows = channels * math.prod(sizes[:-1]), known(at["gp"]) // columns
     if height == 1 and images > 1:
         return _read_lines(s)
+    rows = _largest_divisor(all_rows, TILE // columns)
+    tiles, points = all_rows // rows, rows * columns
+    batch, spare = images * tiles, _spare_channels(s, s.rank, rows, columns)
+
+    grid = at.arrange("nh", "g", "p", "r").reshape(batch, rows, columns, s.rank)
+    grid = _widened(bounded(s, grid.transpose(0, 3, 1, 2)), s.rank, spare)
+    grid = grid.reshape(batch, s.rank + spare, 1, points)
     lines = s.image.arrange("nh", "", "cs", "").reshape(images, 1, height, sizes[-1])
-
-    def contract(tile: Value, count: int) -> Value:
-        points = count * columns
-        part = bounded(s, label(tile, n=images, p=points, r=s.rank).arrange("n", "r", "", "p"))
-        total = lines @ weights(s, part, 0).reshape(images, 1, sizes[-1], points)
-        for axis in range(1, s.rank):
-            size, rest = sizes[-1 - axis], channels * math.prod(sizes[: -1 - axis])
-            weight = weights(s, part, axis).reshape(images, 1, size, points)
-            total = sum_rows(
-                total.reshape(images, rest, size, points) * weight, images, rest, size, points
+    lines = (lines * _ones(s, 1, tiles, 1, 1)).reshape(batch, 1, height, sizes[-1])
+    total = lines @ weights(s, grid, 0, spare).reshape(batch, 1, sizes[-1], points)
+    for axis in range(1, s.rank):
+        size, rest = sizes[-1 - axis], channels * math.prod(sizes[: -1 - axis])
+        weight = weights(s, grid, axis, spare)
+        if s.builder.profile.tuning.shuns_reshapes:  # all stays in the channels
+            total = total.reshape(batch, rest * size, 1, points) * s.builder.concat(
+                [weight] * rest, 1
             )
-        return quirks.regrouped(
-            total.reshape(images, channels, 1, points), images, channels, count, columns
-        )
+        else:
+            total = total.reshape(batch, rest, size, points) * weight.reshape(
+                batch, 1, size, points
+            )
+        total = sum_rows(total, batch, rest, size, points)
 
-    most = TILE // columns
-    counts = [min(most, rows - start) for start in range(0, rows, most)]
-    tiles = at.arrange("nh", "g", "p", "r").reshape(images, rows, columns, s.rank).split(1, counts)
-    return b.concat(list(map(contract, tiles, counts)), 2).reshape(
+    total = label(total, n=images, t=tiles, c=channels, p=points).arrange("n", "c", "t", "p")
+    spare = _spare_channels(s, channels, all_rows, columns)
+    total = _widened(total, channels, spare).reshape(images, channels + spare, all_rows, columns)
+    return (total.slice(1, 0, channels) if spare else total).reshape(
         images, channels, at["g"], at["p"]
     )
 
 
 def _read_lines(s: Sampling) -> Value:
-    """Many images of one line each: the batch becomes an axis of one image, which needs no MatMul."""
+    """Many images of one line each: the batch becomes an axis of a few, which need no MatMul."""
     at, width = s.coordinates, known(s.levels[0].axes[0].size)
-    images, points = known(at["nh"]), known(at["gp"])
-    counts = [min(TILE, images - start) for start in range(0, images, TILE)]
+    rows = _largest_divisor(known(at["nh"]), 2 * TILE)
+    batch = {"t": known(at["nh"]) // rows, "n": rows}
+    grid = label(at.arrange("nh", "g", "p", "r"), **batch, p=at["gp"], r=s.rank)
+    coordinates = bounded(s, grid.arrange("t", "r", "n", "p"))
+    pixels = label(s.image.arrange("nh", "s"), **batch, s=width).arrange("t", "s", "n", "")
+    total = _conv(weights(s, coordinates, 0) * pixels, np.ones((1, width)), np.zeros(1))
+    for axis in range(1, s.rank):
+        total = total * weights(s, coordinates, axis)
+    return total.reshape(at["nh"], 1, at["g"], at["p"])
 
-    def contract(line: Value, tile: Value, count: int) -> Value:
-        part = bounded(s, label(tile, n=count, p=points, r=s.rank).arrange("", "r", "n", "p"))
-        pixels = label(line, n=count, s=width).arrange("", "s", "n", "")
-        ones = np.ones((1, width))
-        total = _conv(weights(s, part, 0) * pixels, ones, np.zeros(1))
-        return multiply([total, *(weights(s, part, axis) for axis in range(1, s.rank))])  # type: ignore[no-any-return]
 
-    lines = s.image.arrange("nh", "", "", "s").split(0, counts)
-    tiles = at.arrange("nh", "g", "p", "r").split(0, counts)
-    return s.builder.concat(list(map(contract, lines, tiles, counts)), 2).reshape(
-        images, 1, at["g"], at["p"]
-    )
+def _spare_channels(s: Sampling, channels: int, rows: int, columns: int) -> int:
+    """A device that shuns Reshapes puts points into other rows 8 channels or 8 points at a time."""
+    awkward = s.builder.profile.tuning.shuns_reshapes and rows > 1 and rows * columns % 8
+    return -channels % 8 if awkward else 0
+
+
+def _widened(x: Value, channels: int, spare: int) -> Value:
+    return _conv(x, np.eye(channels + spare, channels), np.zeros(channels + spare)) if spare else x
+
+
+def _ones(s: Sampling, *shape: int) -> Operand:
+    return s.builder.constant(np.ones(shape), s.dtype) if math.prod(shape) > 1 else 1
+
+
+def _largest_divisor(number: int, most: int) -> int:
+    return next(part for part in range(min(number, most), 0, -1) if number % part == 0)
 
 
 def bounded(s: Sampling, coordinates: Value) -> Value:
@@ -110,14 +134,19 @@ def bounded(s: Sampling, coordinates: Value) -> Value:
         s.builder.array(list(each), (1, s.rank, 1, 1), FLOAT32)
         for each in zip(*((u.scale, u.shift) for u in units))
     )
-    grid = (coordinates * scale + shift).clip(-3 * MIRRORS[0], 3 * MIRRORS[0])
+    return folded(coordinates * scale + shift)
+
+
+def folded(grid: Value) -> Value:
+    """Reflect into [-1, 1], exactly and by Clip alone. Beyond ±6141, it gives an edge."""
+    grid = grid.clip(-3 * MIRRORS[0], 3 * MIRRORS[0])
     for mirror in MIRRORS:
         inside = grid.clip(-mirror, mirror)
         grid = inside - (grid - inside)
     return grid
 
 
-def weights(s: Sampling, coordinates: Value, number: int) -> Value:
+def weights(s: Sampling, coordinates: Value, number: int, spare: int = 0) -> Value:
     """Each pixel's weight along one axis, as (N, size, rows, columns), from `bounded` coordinates."""
     axis = s.levels[0].axes[number]
     size = known(axis.size)
@@ -128,7 +157,7 @@ def weights(s: Sampling, coordinates: Value, number: int) -> Value:
     def ramps(starts: Array, slopes: Array | float = 1) -> Value:
         """clip(slope·(position - start), 0, 1). A start at infinity pins a ramp to 0 or 1."""
         pinned = np.isinf(starts)
-        matrix = np.outer(np.where(pinned, 0, scale * slopes), np.eye(s.rank)[number])
+        matrix = np.outer(np.where(pinned, 0, scale * slopes), np.eye(s.rank + spare)[number])
         return _conv(
             coordinates, matrix, np.where(pinned, starts < 0, (shift - starts) * slopes)
         ).clip(0, 1)
