@@ -1,7 +1,7 @@
 """Replace GridSample and custom samplers in ONNX models with plain operators."""
 
 from gsrewrite import pytorch as pytorch
-from gsrewrite.api import check, rewrite, rewrite_file, verify
+from gsrewrite.api import check, rewrite, rewrite_file, sensitive_nodes, verify
 from gsrewrite.errors import GsrewriteError, InputError, RewriteError
 from gsrewrite.report import Report, Verification
 from gsrewrite.version import __version__ as __version__
@@ -15,5 +15,6 @@ __all__ = [
     "check",
     "rewrite",
     "rewrite_file",
+    "sensitive_nodes",
     "verify",
 ]

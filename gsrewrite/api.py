@@ -131,3 +131,13 @@ def verify(
     options = workflows.options(target, keep=keep, assume_rank=assume_rank)
     request = Request(inputs, shapes or {}, atol, rtol, require_runtime, time)
     return workflows.verify(original, rewritten, options, request)
+
+
+def sensitive_nodes(model: workflows.Model) -> list[str]:
+    """The names of the nodes that a quantizer or a float16 converter must leave alone.
+
+    They compute where to sample: the coordinate nodes of a rewrite, each GridSample that is still
+    there, and the plain arithmetic that builds their grids. Pass them as `nodes_to_exclude` or
+    `node_block_list`.
+    """
+    return workflows.sensitive_nodes(model)

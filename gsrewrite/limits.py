@@ -1,10 +1,12 @@
 """Bounds far above real use, so that a strange file is refused quickly and in little memory."""
 
-OLDEST_OPSET = 11
+OLDEST_OPSET = 9  # with static shapes; dynamic ones need 11
 SPATIAL_AXES = 6
 KERNEL_TAPS = 4096  # of a deformable convolution
 RADIUS = 1024  # of a correlation lookup
-LEVELS = 32  # of deformable attention
+LEVELS = 64  # of deformable attention, or of a feature pyramid
+BIN_SAMPLES = 64  # along one side of a RoiAlign bin, where that is fixed
+BINS = 1024  # along one side of a box
 NESTING = 64  # subgraphs and function calls inside one another
 INLINED_NODES = 1_000_000  # that function calls add, counted as if each were inlined
 VISITS = 16  # of the average node, while the shapes in loops settle

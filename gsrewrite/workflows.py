@@ -15,7 +15,8 @@ from gsrewrite.files.read import PathLike, Source, open_model
 from gsrewrite.files.write import check_destination, writing
 from gsrewrite.model.editing import surgeon
 from gsrewrite.model.functions import standard_opset
-from gsrewrite.passes import pipeline
+from gsrewrite.passes import pipeline, sensitivity
+from gsrewrite.passes.find import survey
 from gsrewrite.passes.options import Options, Progress, silent
 from gsrewrite.report import Report, Verification
 from gsrewrite.targets import find_target
@@ -93,6 +94,11 @@ def rewrite_file(
 def check(source: Source, options: Options, load: bool, progress: Progress = silent) -> Report:
     report = pipeline.check(source.model, options, source.content)
     return loading.add_to(report, source, options, progress) if load else report
+
+
+def sensitive_nodes(model: Model) -> list[str]:
+    source = source_of(model)
+    return sensitivity.sensitive_nodes(survey(source.model, source.content))
 
 
 def verify(

@@ -9,12 +9,12 @@ from tests.support.targets import TARGETS
 
 
 def test_the_public_names():
-    functions = ["check", "rewrite", "rewrite_file", "verify"]
+    functions = ["check", "rewrite", "rewrite_file", "sensitive_nodes", "verify"]
     types = ["GsrewriteError", "InputError", "Report", "RewriteError", "Verification"]
     assert gsrewrite.__all__ == types + functions
     assert gsrewrite.pytorch.__all__ == ["export"]
     assert " ".join(TARGETS) == (
-        "generic tensorrt tensorrt-rtx onnxruntime cuda openvino opencv tflite webgpu"
+        "generic tensorrt tensorrt-rtx onnxruntime cuda openvino opencv tflite webgpu rknn qnn ncnn"
     )
 
 

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from gsrewrite.cli.remedy import Remedy, failing
+from gsrewrite.emit.quirks import Quirk
 from gsrewrite.errors import printable
 from gsrewrite.limits import OLDEST_OPSET
 from gsrewrite.model.tensors import type_name
@@ -102,13 +103,7 @@ def profile(target: Target) -> Iterator[str]:
     wide = "int32, or int64 where a table may pass 2^31 entries"
     narrow = f"int32, up to 2^{target.profile.index_bits} entries"
     yield f"Indices: {wide if target.profile.index_bits > 31 else narrow}"
-    rows = (
-        f"; rows from {target.profile.tuning.rows_from} channels"
-        if target.profile.tuning.rows_from
-        else ""
-    )
-    planes = any(name == "GatherElements" for name, _ in target.profile.operators)
-    yield f"Form: {'planes' if planes else 'flat'}{rows}"
+    yield from (f"Works around: {quirk.value}" for quirk in Quirk if quirk in target.profile.quirks)
     yield "Operators:"
     types: dict[tuple[str, int], list[str]] = defaultdict(list)
     for (op, dtype), since in sorted(target.profile.operators.items()):
@@ -141,7 +136,8 @@ def _remarks(report: Report, custom_nodes: Iterable[CustomNode]) -> Iterator[str
         for note in sampler.notes:
             names[note].append(sampler.name)
     for note, (first, *rest) in names.items():
-        yield f"Warning: '{first}'{f' and {len(rest)} more' * bool(rest)}: {note}."
+        level = "Note" if note.startswith("not fused") else "Warning"
+        yield f"{level}: '{first}'{f' and {len(rest)} more' * bool(rest)}: {note}."
     for (op, advice), count in Counter((n.op, n.advice) for n in custom_nodes).items():
         yield f"Warning: {count} {op} left as {'it is' if count == 1 else 'they are'}: {advice}."
     yield from (f"Note: {note}." for note in report.notes)

@@ -23,6 +23,7 @@ _FOLDS: dict[str, Callable[..., Sequence[Any]]] = {
     "Add": lambda a, b: [a + b],
     "Cast": lambda x, to: [x],
     "Concat": lambda *parts, axis: [np.concatenate(parts, axis)],
+    "Expand": lambda x, shape: [x * np.ones(shape, x.dtype)] if shape.prod() <= 1024 else [],
     "Mul": lambda a, b: [a * b],
     "Reshape": lambda x, shape: [x.reshape(shape)],
     "Split": lambda x, split, axis: np.split(x, np.cumsum(split)[:-1], axis),
@@ -159,7 +160,7 @@ class Builder:
         arrays = [value.array for value in inputs if value.array is not None]
         if op_type in _FOLDS and len(arrays) == len(inputs) and dtype in NUMPY_TYPES:
             results = _FOLDS[op_type](*arrays, **attributes)
-            if results[0].size <= max(sum(array.size for array in arrays), 1024):
+            if results and results[0].size <= max(sum(array.size for array in arrays), 1024):
                 return [self.constant(array, dtype) for array in results]
         key = (op_type, *inputs, *attributes.items())
         if key not in self._steps:
@@ -172,9 +173,9 @@ class Builder:
         if self.has(op_type, dtype):
             return
         lack, choose = f"which target {self.profile.name} lacks", "or choose another --target"
-        if op_type == "Shape":
+        if op_type in ("Shape", "Range"):
             raise Refusal(
-                f"it needs Shape for its dynamic sizes, {lack} at opset {self.opset}; export with "
+                f"it needs {op_type} for its dynamic sizes, {lack} at opset {self.opset}; export with "
                 f"static shapes, {choose}"
             )
         raise Refusal(

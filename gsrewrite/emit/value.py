@@ -130,6 +130,10 @@ class Value:
             return self.apply("Clip", min=float(low), max=float(top))
         return self.apply("Clip", low, top)
 
+    def above(self, bound: float) -> Value:
+        """1 where self is greater, and otherwise 0. Not every target has booleans."""
+        return (self - bound).ceil().clip(0, 1)
+
     def cast(self, dtype: int) -> Value:
         return self if dtype == self.dtype else self.builder.op("Cast", self, dtype=dtype, to=dtype)
 

@@ -13,11 +13,17 @@ from gsrewrite.model.nodes import Node
 from gsrewrite.model.tensors import FLOAT32, UNKNOWN
 from gsrewrite.operators import (
     affine_grid,
+    aggregation,
     attention,
     attention_block,
+    bev_attention,
     correlation,
+    dcn_v3,
     deform_conv,
     grid_sample,
+    resampler,
+    roi_align,
+    rotate,
     warp,
 )
 from gsrewrite.operators.contract import UnknownRank, shaped
@@ -31,14 +37,25 @@ OPERATORS: tuple[Operator[Any], ...] = (
     attention.OPERATOR,
     attention_block.OPERATOR,
     deform_conv.OPERATOR,
+    dcn_v3.OPERATOR,
+    roi_align.OPERATOR,
+    bev_attention.OPERATOR,
+    rotate.OPERATOR,
+    aggregation.OPERATOR,
+    resampler.OPERATOR,
     warp.OPERATOR,
 )
 
 # TensorRT finds plugins by name, so exporters put them in any domain. Only the name is matched
 # here, and each dialect then checks inputs, ranks and attributes.
 _DIALECTS = {name: read for each in OPERATORS for name, read in each.dialects.items()}
+_OPTIONAL = {name for each in OPERATORS for name in each.optional}
 # Nodes that hold the real name in an attribute.
-_WRAPPERS = {"ATen": ("aten", "operator"), "TRT_PluginV2": ("plugin", "name")}
+_WRAPPERS = {
+    "ATen": ("aten", "operator"),
+    "TRT_PluginV2": ("plugin", "name"),
+    "Plugin": ("info", "name"),
+}
 
 
 def operator_of(description: Description) -> Operator[Any]:
@@ -52,14 +69,22 @@ def may_be_sampler(proto: NodeProto) -> bool:
 
 
 def find_dialect(node: Node) -> Dialect | None:
+    return _DIALECTS.get(_name(node))
+
+
+def is_optional(node: Node) -> bool:
+    """Whether a model is still written if this node cannot be replaced."""
+    return _name(node) in _OPTIONAL
+
+
+def _name(node: Node) -> str:
     if node.op_type in _WRAPPERS:
         family, attribute = _WRAPPERS[node.op_type]
-        return _DIALECTS.get(f"{family}::{node.attribute(attribute)}")
-    from_aten = node.domain in ("org.pytorch.aten", "aten") or (
-        not node.domain and len(node.inputs) > 2
-    )
-    aten = _DIALECTS.get(f"aten::{node.op_type}") if from_aten else None
-    return aten or _DIALECTS.get(node.op_type)
+        return f"{family}::{node.attribute(attribute)}"
+    with_options = not node.domain and len(node.inputs) > 2
+    from_aten = node.domain in ("org.pytorch.aten", "aten") or with_options
+    aten = f"aten::{node.op_type}"
+    return aten if from_aten and aten in _DIALECTS else node.op_type
 
 
 def read(dialect: Dialect, node: Node, assume_rank: int | None) -> Reading:

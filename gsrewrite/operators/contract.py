@@ -1,5 +1,6 @@
 """What the dialects share: holding a node to its contract, or refusing it with the reason."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -7,6 +8,8 @@ from typing import Any
 from gsrewrite.errors import Refusal
 from gsrewrite.model.nodes import Node
 from gsrewrite.model.tensors import FLOATS, UNKNOWN, Tensor, type_name, unknown_size
+
+_BOOKKEEPING = {"name", "version", "namespace", "plugin_version", "plugin_namespace"}
 
 
 class UnknownRank(Refusal):
@@ -22,6 +25,36 @@ def inputs(node: Node, names: str) -> list[Any]:
         fault = f"lacks {', '.join(lacking)}" if lacking else f"has {len(node.inputs)}"
         raise Refusal(f"it should have the inputs {', '.join(wanted)}, but {fault}")
     return found
+
+
+def strange_attributes(node: Node, known: str) -> list[str]:
+    """A remark on each attribute that is not among the names in `known`."""
+    names = sorted(node.attributes.keys() - set(known.split()) - _BOOKKEEPING)
+    return [f"it has an attribute '{name}' of unknown meaning" for name in names]
+
+
+def only_attributes(node: Node, known: str) -> None:
+    if remarks := strange_attributes(node, known):
+        raise Refusal(remarks[0])
+
+
+def ignored(node: Node, known: str) -> tuple[str, ...]:
+    """The warnings for a node that is replaced all the same."""
+    return tuple(f"{remark}, which was ignored" for remark in strange_attributes(node, known))
+
+
+def option(node: Node, spellings: str, default: Any = None) -> Any:
+    """An attribute that goes by several names."""
+    names = [name for name in spellings.split() if name in node.attributes]
+    if any(node.attribute(name) != node.attribute(names[0]) for name in names[1:]):
+        raise Refusal(f"its attributes {' and '.join(names)} disagree")
+    return node.attribute(names[0]) if names else default
+
+
+def real(name: str, value: Any) -> float:
+    if not isinstance(value, int | float) or not math.isfinite(value):
+        raise Refusal(f"its {name} should be a number, not {_brief(value)}")
+    return value
 
 
 def shaped(name: str, tensor: Tensor, *sizes: int | None) -> Tensor:

@@ -39,8 +39,8 @@ def _names_a_sampler(name: str) -> bool:
 def advice(node: NodeProto) -> str:
     if node.op_type == "PythonOp":
         return (
-            "a Python autograd Function, whose name and arguments the export lost; if it is "
-            "RAFT-Stereo's CorrSampler, export again with gsrewrite.pytorch.export"
+            "a Python autograd Function, whose name and arguments the export lost; if it is a "
+            "CorrSampler or a deformable kernel, export again with gsrewrite.pytorch.export"
         )
     if looks_like_sampler(node):
         return (

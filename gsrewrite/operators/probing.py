@@ -36,8 +36,8 @@ class Probe:
     def put(self, tensor: Tensor, content: object, otherwise: int = FLOAT32) -> None:
         content = content if tensor.constant is None else tensor.constant  # it may be baked in
         if tensor.name not in self.feeds:
-            self.feeds[tensor.name] = np.ascontiguousarray(
-                stored(content, tensor.dtype or otherwise)
+            self.feeds[tensor.name] = np.asarray(
+                stored(content, tensor.dtype or otherwise), order="C"
             )
 
     def values(self, tensor: Tensor, shape: Sequence[int]) -> None:
@@ -112,6 +112,12 @@ def size_or(otherwise: int, *places: tuple[Tensor, int]) -> int:
 
 def shape_or(tensor: Tensor, otherwise: Sequence[int]) -> list[int]:
     return [size_or(size, (tensor, axis)) for axis, size in enumerate(otherwise)]
+
+
+def levels_or(shapes: Tensor, count: int, rows: int | None) -> Array:
+    """Each level's (height, width): the fixed ones, or small ones that fit into so many rows."""
+    usual = [2, 3] if rows is None or rows >= 6 * count else [1, 1]
+    return np.reshape(entries_or(shapes, usual * count), (count, 2))
 
 
 def entries_or(tensor: Tensor, otherwise: Sequence[int]) -> list[int]:

@@ -46,6 +46,11 @@ class Description(ABC):
         return Use("", {self.result.dtype}, 4)
 
     @property
+    def first_opset(self) -> int:
+        """From this opset on, the standard node can say the same."""
+        return 2**31
+
+    @property
     def warnings(self) -> tuple[str, ...]:
         return ()
 
@@ -85,5 +90,6 @@ class Operator(Generic[D]):
     lowering: Callable[[Builder, D], Lowered]
     reference: Callable[[D, Feeds], Array]  # in float64 NumPy
     probe: Callable[[Probe, D], None]  # draws inputs that put a replacement to the test
+    optional: Set[str] = frozenset()  # dialects whose nodes stay, with a warning, if they must
     native_first: bool = False  # its nodes stay wherever the target is known to run them
     is_attention: bool = False

@@ -53,15 +53,23 @@ def survey(model: ModelProto, read: Reader, assume_rank: int | None = None) -> S
             if key_of(proto) in functions:
                 continue
             node = scope.node(proto) if operators.may_be_sampler(proto) else None
-            if node and (dialect := operators.find_dialect(node)):
-                try:
-                    _require_defined(scope, node)
-                    sites.append(Site(scope, index, operators.read(dialect, node, assume_rank)))
-                except Refusal as refusal:
-                    sites.append(Site(scope, index, None, str(refusal)))
-            elif foreign.is_foreign(proto):
-                others.append(_custom_node(scope, proto))
+            site = _site(scope, index, node, assume_rank) if node else None
+            if site and (site.reading or not (site.optional and foreign.is_foreign(proto))):
+                sites.append(site)
+            elif foreign.is_foreign(proto):  # with a name that others use too, if it is a site
+                others.append(_custom_node(scope, proto, site.refusal if site else ""))
     return Survey(inferred, sites, tuple(others))
+
+
+def _site(scope: Scope, index: int, node: Node, assume_rank: int | None) -> Site | None:
+    if (dialect := operators.find_dialect(node)) is None:
+        return None
+    optional = operators.is_optional(node)
+    try:
+        _require_defined(scope, node)
+        return Site(scope, index, operators.read(dialect, node, assume_rank), optional=optional)
+    except Refusal as refusal:
+        return Site(scope, index, None, str(refusal), optional)
 
 
 def _require_defined(scope: Scope, node: Node) -> None:
@@ -70,11 +78,11 @@ def _require_defined(scope: Scope, node: Node) -> None:
             raise Refusal(f"its input '{tensor.name}' is defined nowhere; export the model again")
 
 
-def _custom_node(scope: Scope, node: NodeProto) -> CustomNode:
+def _custom_node(scope: Scope, node: NodeProto, refusal: str) -> CustomNode:
     return CustomNode(
         name=walk.label(node),
         op=qualified(node),
         scope=" > ".join(scope.path),
         sampler_like=foreign.looks_like_sampler(node) or node.op_type == "PythonOp",
-        advice=foreign.advice(node),
+        advice=f"it cannot be replaced, since {refusal}" if refusal else foreign.advice(node),
     )

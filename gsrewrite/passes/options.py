@@ -30,7 +30,7 @@ class Options:
         return min(scope.opset, self.opset or scope.opset)
 
     def for_model(self, model: ModelProto) -> "Options":
-        """With the opset that the target needs, if the user asked for none as low."""
+        """With the opset that the target needs, unless the user asked for one as low."""
         newest = self.target.newest_opset
         if newest is None or (self.opset or standard_opset(model.opset_import, 0)) <= newest:
             return self

@@ -27,6 +27,7 @@ def rewrite(
     """Edit the model. Every replacement is built and validated before the first one goes in."""
     if options.opset is not None:
         opset.check_request(model, options.opset)
+    options = options.for_model(model)
     found, unique = survey(model, read, options.assume_rank), walk.namer(model)
 
     total = sum(map(_weight, found.sites))

@@ -83,10 +83,12 @@ def keeping(options: Options, site: Site) -> str | None:
     if site.reading is None:
         return None
     opset = options.opset_of(site.scope)
-    as_it_is = verdicts.judge(options.target, site).runs and opset == site.scope.opset
+    sampler = site.reading.description
+    lowers = _native_first(site) and opset >= sampler.first_opset  # as any other node does
+    as_it_is = verdicts.judge(options.target, site).runs and (opset == site.scope.opset or lowers)
     if as_it_is and not domain_of(site.proto.domain):
         return "kept"
-    if _converts(options.target, site.reading.description, opset):
+    if _converts(options.target, sampler, opset):
         return "converted"
     return "kept" if as_it_is else None
 

@@ -13,14 +13,27 @@ from gsrewrite.passes.build import Outcome
 from gsrewrite.passes.find import Survey
 from gsrewrite.passes.options import Options, is_named
 from gsrewrite.passes.plan import keeping
-from gsrewrite.report import Report, Sampler, place
+from gsrewrite.passes.sensitivity import damage
+from gsrewrite.patterns import in_attention
+from gsrewrite.report import Report, Sampler, place, some
 from gsrewrite.targets import verdicts, version_notes
 
 
 def checked(model: ModelProto, found: Survey, options: Options) -> Report:
     report = _report(model, found, options, dict.fromkeys(found.sites, Outcome("found")))
     runs = all(s.native == "runs" or s.action == "kept" for s in report.samplers)
-    return replace(report, ok=runs and not any(node.sampler_like for node in report.custom_nodes))
+    known = not any(node.sampler_like for node in report.custom_nodes)
+    lost, notes = damage(found), list(report.notes)
+    way_out = "do that before the rewrite, or exclude gsrewrite.sensitive_nodes(model)"
+    if lost.quantized:
+        notes.append(
+            f"the coordinate nodes {some(lost.quantized)} were quantized, which ruins the sampling; {way_out}"
+        )
+    if lost.halved:
+        notes.append(
+            f"the coordinate nodes {some(lost.halved)} were converted to float16, which blurs positions; {way_out}"
+        )
+    return replace(report, ok=runs and known and not lost.quantized, notes=tuple(notes))
 
 
 def rewritten(
@@ -35,9 +48,22 @@ def rewritten(
         lines = [printable(f"{place(s)}: {s.reason}") for s in samplers if s.action == "refused"]
         message = "these samplers cannot be replaced:\n  " + "\n  ".join(lines)
         raise RewriteError(message, replace(report, samplers=tuple(samplers)))
-    native = sum(outcomes[s].action != "kept" and bool(keeping(options, s)) for s in found.sites)
-    hint = f"{report.target} runs {native} of these natively: --keep-native would leave that to it"
-    return replace(report, notes=report.notes + (hint,) * bool(native and not options.keep_native))
+    # Samplers that are fused share one block of nodes.
+    native = [
+        site
+        for site in found.sites
+        if outcomes[site].action in ("replaced", "fused") and keeping(options, site)
+    ]
+    if not native or options.keep_native or options.target.prefers_native:
+        return report
+    blocks = {
+        (site.scope, outcomes[site].block or site.index): outcomes[site].nodes for site in native
+    }
+    hint = (
+        f"{report.target} runs {len(native)} of these natively: --keep-native would leave that to "
+        f"it, and save the {sum(blocks.values()):,} nodes that replace them"
+    )
+    return replace(report, notes=(*report.notes, hint))
 
 
 def count(model: ModelProto) -> int:
@@ -47,7 +73,10 @@ def count(model: ModelProto) -> int:
 def _report(
     model: ModelProto, found: Survey, options: Options, outcomes: Mapping[Site, Outcome]
 ) -> Report:
-    samplers = tuple(_sampler(site, options, outcomes[site]) for site in found.sites)
+    risky = _risky(found, options)
+    samplers = tuple(
+        _sampler(site, options, outcomes[site], risky.get(site)) for site in found.sites
+    )
     others = [
         replace(node, sampler_like=False) if is_named(node.name, options.keep) else node
         for node in found.custom_nodes
@@ -65,10 +94,25 @@ def _report(
     )
 
 
-def _sampler(site: Site, options: Options, outcome: Outcome) -> Sampler:
+def _risky(found: Survey, options: Options) -> dict[Site, str]:
+    """The samplers inside attention, if the target is reported to get those wrong."""
+    if (warning := verdicts.attention_warning(options.target)) is None:
+        return {}
+    inside = {scope: in_attention(scope, each) for scope, each in found.descriptions().items()}
+    return {site: warning for site in found.sites if site.index in inside.get(site.scope, ())}
+
+
+def _sampler(site: Site, options: Options, outcome: Outcome, risk: str | None) -> Sampler:
     name, reading = walk.label(site.proto), site.reading
     judgement = verdicts.judge(options.target, site)
-    action = "kept" if is_named(name, options.keep) else outcome.action if reading else "refused"
+    action = "kept" if is_named(name, options.keep) else outcome.action
+    if reading is None and not is_named(name, options.keep):
+        stays = site.optional and outcome.action == "kept"
+        action, outcome = (
+            ("kept", Outcome("kept", note=f"it stays as it is, since {site.refusal}"))
+            if stays
+            else ("refused", outcome)
+        )
     notes = reading.notes + reading.description.warnings if reading else ()
     return Sampler(
         name=name,
@@ -82,5 +126,10 @@ def _sampler(site: Site, options: Options, outcome: Outcome) -> Sampler:
         block=outcome.block,
         nodes=outcome.nodes,
         largest_intermediate_bytes=outcome.largest_intermediate_bytes,
-        notes=tuple(filter(None, [*notes, outcome.note])),
+        notes=tuple(
+            filter(
+                None,
+                [*notes, outcome.note, risk if action in ("found", "kept", "converted") else None],
+            )
+        ),
     )

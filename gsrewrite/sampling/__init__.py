@@ -6,6 +6,7 @@ The letters name axes throughout: n the batch, h heads or groups that have an im
 channels, s an image's pixels, p the points, g the terms of a point, and r its coordinates.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -59,19 +60,21 @@ class Level:
 
 
 @dataclass(frozen=True)
-class Filters:
-    """A matrix (taps·C, outputs) that turns each run of `taps` points into one."""
+class Merge:
+    """Turns each run of `count` points into one, while they are still in the cache."""
 
-    matrix: Value
-    taps: int
-    outputs: Size
+    count: int
+    channels: Size  # of the result
+    combine: Callable[[Value, Size], Value]  # (runs, count·C) and runs -> (runs, channels)
 
     def apply(self, rows: Value, images: Size, points: Size, channels: Size) -> Value:
-        return rows.reshape(images, quotient(points, self.taps), channels * self.taps) @ self.matrix
+        runs = quotient(points, self.count)
+        merged = self.combine(rows.reshape(images * runs, channels * self.count), images * runs)
+        return merged.reshape(images, runs, self.channels)
 
     def result(self, rows: Value, s: "Sampling") -> Labelled:
         at = s.coordinates
-        return label(rows, n=at["n"], h=at["h"], p=quotient(at["p"], self.taps), c=self.outputs)
+        return label(rows, n=at["n"], h=at["h"], p=quotient(at["p"], self.count), c=self.channels)
 
 
 @dataclass(frozen=True)
@@ -86,7 +89,8 @@ class Sampling:
     padding: Padding | Literal["margin"] = "zeros"  # margin: X has zeros around it that taps fit in
     aligned: bool = False  # reflection is about the edge pixels' centres, not their outer edges
     weights: Labelled | None = None  # n, h, p, g
-    filters: Filters | None = None
+    merge: Merge | None = None
+    usual_points: int = 0  # where their number is dynamic, how many to cut tiles for
     columns: Size | None = None  # the points lie in rows of so many, which an NPU had best keep
 
     @property
@@ -107,7 +111,7 @@ class Sampling:
 class Samples(NamedTuple):
     result: Labelled  # n, h, p, c
     method: str
-    filtered: bool = False  # the form has applied the filters itself
+    merged: bool = False  # the form has applied the merge itself
 
 
 class Lowered(NamedTuple):

@@ -4,8 +4,8 @@ import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from gsrewrite.emit.builder import Builder
-from gsrewrite.emit.value import Size, Value, known
+from gsrewrite.emit.value import Size, Value, known, quotient
+from gsrewrite.sampling import Sampling
 
 MODEL_BUDGET = 1000  # nodes that all the tiles of a model may add, since each costs time to load
 FEWEST = 4  # tiles that a sampler gets, if it needs them, whatever the budget says
@@ -44,18 +44,18 @@ class Tiles:
         return b.concat(groups, result_axis)
 
 
-def cut(b: Builder, images: Size, points: Size, per_point: int, nodes: int, unit: int = 1) -> Tiles:
-    """Tiles of `nodes` nodes each, in whole units of points. A dynamic batch counts as 1."""
-    tuning, rows = b.profile.tuning, known(images)
-    wanted = -(-(rows or 1) * known(points) * per_point // tuning.tile)
+def cut(s: Sampling, per_point: int, nodes: int) -> Tiles:
+    """Tiles of `nodes` nodes each. A dynamic batch counts as 1."""
+    b, images, points = s.builder, s.coordinates["nh"], s.coordinates["p"]
+    tuning, unit = b.profile.tuning, s.merge.count if s.merge else 1
+    wanted = -(-(known(images) or 1) * (known(points) or s.usual_points) * per_point // tuning.tile)
     count = min(wanted, tuning.most_tiles, max(FEWEST, int(MODEL_BUDGET * b.share / nodes)))
-    if count < 2:
-        return Tiles([images], [points])
-    groups = min(count, rows or 1)
-    runs = [unit * run for run in _parts(known(points) // unit, count // groups)]
-    return Tiles(_parts(rows, groups) if rows else [images], runs)
+    groups = max(min(count, known(images)), 1)
+    runs = [unit * run for run in _parts(quotient(points, unit), count // groups)]
+    return Tiles(_parts(images, groups), runs if len(runs) > 1 else [points])
 
 
-def _parts(total: int, count: int) -> list[int]:
-    bounds = sorted({total * part // count for part in range(count + 1)})
+def _parts(total: Size, count: int) -> list[Size]:
+    count = max(min(count, known(total) or count), 1)
+    bounds = [0, *(quotient(total * part, count) for part in range(1, count)), total]
     return [stop - start for start, stop in itertools.pairwise(bounds)]

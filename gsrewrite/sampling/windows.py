@@ -67,7 +67,7 @@ def sample_windows(asked: Sampling, steps: Steps) -> Samples:
             pixels = below * (1 - upper) + above * upper
         return pixels.reshape(channels * size, images, points)
 
-    parts = tiles.cut(b, at["n"], at["p"], count * known(channels), 60)
+    parts = tiles.cut(s, count * known(channels), 60)
     first = firsts(s.image, index_type(b.profile, *s.image.sizes.values()), s.image.stride)
     result = parts.map(work, [at.arrange("r", "", "n", "p")], 2, 1, [first])
     window = dict(zip(LETTERS, map(len, steps)))

@@ -48,7 +48,7 @@ def load(path: Path, assume_rank: int | None) -> Callable[[Mapping[str, Array]],
             return (
                 as_type(
                     operator_of(sampler).reference(sampler, dict(zip(names, inputs))),
-                    inputs[0].dtype,
+                    helper.tensor_dtype_to_np_dtype(sampler.result.dtype),
                 ),
             )
 

@@ -46,6 +46,23 @@ def test_every_node(name, target, opset, dynamic):
     check_case(name, target, opset, dynamic)
 
 
+@pytest.mark.parametrize("name", [name for name in CASES if not name.startswith("affine")])
+def test_opsets_9_and_10_at_static_shapes(name):
+    for target, opset in (("generic", 9), ("onnxruntime", 10)):
+        check_case(name, target, opset, dynamic=False)
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if name.startswith(("roi", "plugin"))])
+def test_the_gate_holds_each_replacement_to_its_reference(name):
+    case = cached_case(name)
+    model = case.model(other=cached_case(name, 1))
+    result = gsrewrite.verify(model, rewritten(model), inputs=case.feeds)
+    assert (result.diagnosis, [each.kind for each in result.comparisons]) == (
+        "",
+        ["sampler", "output"],
+    )
+
+
 @pytest.mark.parametrize("name", ONE_OF_EACH)
 def test_the_result_is_valid_at_every_opset(name):
     for opset in range(11, NEWEST_OPSET + 1):
@@ -127,13 +144,13 @@ def test_a_domain_stays_while_another_node_needs_it(name, attributes, op_type):
 
 
 @pytest.mark.parametrize("target", WIDER_TARGETS)
-@pytest.mark.parametrize("op_type", ["GridSample", "AffineGrid", "DeformConv"])
+@pytest.mark.parametrize("op_type", ["GridSample", "AffineGrid", "DeformConv", "RoiAlign"])
 def test_onnxs_backend_cases(op_type, target):
     # Importing the module records its cases: the package ships no data.
     registry = importlib.import_module("onnx.backend.test.case.node")
     importlib.import_module(f"{registry.__name__}.{op_type.lower()}")
     found = [each for each in registry._NodeTestCases if op_types(each.model) == {op_type}]
-    assert len(found) >= 4
+    assert len(found) >= 3
     for each in found:
         model = rewritten(each.model, target)
         for inputs, (expected,) in each.data_sets:

@@ -1,9 +1,11 @@
 """A known name with another contract is refused by name, never guessed at."""
 
+import onnx
 import pytest
+from onnx import helper
 
 import gsrewrite
-from tests.support.dialects import CASES, REFUSALS
+from tests.support.dialects import CASES, MISFITS, REFUSALS, cached_case
 from tests.support.dialects.case import Draw
 
 
@@ -18,3 +20,52 @@ def test_refused_by_name(fault):
     with pytest.raises(gsrewrite.RewriteError, match="odd_one"):
         gsrewrite.rewrite(model)
     assert model.SerializeToString() == before
+
+
+def report_on(model, folder, **options):
+    onnx.save(model, folder / "in.onnx")
+    return gsrewrite.rewrite_file(folder / "in.onnx", folder / "out.onnx", **options)
+
+
+@pytest.mark.parametrize("fault", MISFITS)
+def test_a_node_that_earlier_releases_passed_over_stays_with_its_reason(fault, tmp_path):
+    name, edit = MISFITS[fault]
+    edit(case := CASES[name](Draw()))
+    report = report_on(case.model(), tmp_path)
+    assert onnx.load(tmp_path / "out.onnx") == case.model()
+    assert [node.advice.split(",")[0] for node in report.custom_nodes] == ["it cannot be replaced"]
+
+
+def test_it_stays_too_where_only_the_target_cannot_take_it(tmp_path):
+    model = cached_case("plugin-dcnv3").model(other=cached_case("plugin-dcnv3", 1))
+    (sampler,) = report_on(model, tmp_path, target="opencv").samplers
+    assert (sampler.action, "static shapes" in sampler.notes[-1]) == ("kept", True)
+    assert onnx.load(tmp_path / "out.onnx") == model
+    assert not gsrewrite.check(model, target="opencv").ok
+
+
+def test_another_plugin_under_a_common_name_is_left_alone():
+    model = cached_case("conv-joint").model()
+    model.graph.node[0].ClearField("attribute")
+    model.graph.node[0].attribute.append(helper.make_attribute("name", "HSwish"))
+    assert gsrewrite.rewrite(model) == model
+    assert gsrewrite.check(model).ok
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "conv-mmcv",
+        "conv-standard",
+        "conv-torchvision",
+        "attention-nvidia",
+        "corr-radius4",
+        "affine-2d",
+        "grid-aten",
+    ],
+)
+def test_an_unknown_attribute_is_never_passed_over(name, tmp_path):
+    model = cached_case(name).model()
+    model.graph.node[0].attribute.append(helper.make_attribute("sideways", 1))
+    (sampler,) = report_on(model, tmp_path).samplers
+    assert any("'sideways'" in note for note in sampler.notes)

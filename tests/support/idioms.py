@@ -85,7 +85,9 @@ def stacked_warp(features, flow, **options):
 def volume_warp(volume, flow, **options):
     """VoxelMorph: normalised in place, then put into the order (x, y, z)."""
     torch, sizes = need("torch"), flow.shape[2:]
-    grid = torch.stack(torch.meshgrid(*map(torch.arange, sizes), indexing="ij"))[None].float() + flow
+    grid = (
+        torch.stack(torch.meshgrid(*map(torch.arange, sizes), indexing="ij"))[None].float() + flow
+    )
     for axis, size in enumerate(sizes):
         grid[:, axis, ...] = 2 * (grid[:, axis, ...] / (size - 1) - 0.5)
     return _sample(volume, grid.permute(0, 2, 3, 4, 1)[..., [2, 1, 0]], **options)

@@ -4,19 +4,22 @@ from gsrewrite.errors import Refusal
 from gsrewrite.model.nodes import Node
 from gsrewrite.model.tensors import INT32, INT64, UNKNOWN, Tensor
 from gsrewrite.operators.affine_grid.description import AffineGrid
-from gsrewrite.operators.contract import floating, inputs, scalar, shaped, whole
+from gsrewrite.operators.contract import floating, ignored, inputs, scalar, shaped, whole
 from gsrewrite.operators.record import Dialect, Reading
 
 
 def standard(node: Node) -> Reading:
     theta, size = inputs(node, "theta size")
     grid = _affine_grid(node, theta, size, node.attribute("align_corners", 0))
-    return Reading(grid, standard=not node.domain and node.opset >= 20)
+    return Reading(
+        grid, ignored(node, "align_corners"), standard=not node.domain and node.opset >= 20
+    )
 
 
 def aten(node: Node) -> Reading:
     theta, size, aligned = inputs(node, "theta size align_corners")
-    return Reading(_affine_grid(node, theta, size, scalar("align_corners", aligned)))
+    grid = _affine_grid(node, theta, size, scalar("align_corners", aligned))
+    return Reading(grid, ignored(node, "operator overload_name"))
 
 
 def _affine_grid(node: Node, theta: Tensor, size: Tensor, aligned: Any) -> AffineGrid:

@@ -10,4 +10,5 @@ OPERATOR = Operator(
     reference.evaluate,
     probe.draw,
     is_attention=True,
+    optional={"MSDAPlugin"},
 )

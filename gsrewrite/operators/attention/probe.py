@@ -2,14 +2,11 @@ import numpy as np
 
 from gsrewrite.model.tensors import INT64
 from gsrewrite.operators.attention.description import Attention
-from gsrewrite.operators.probing import Probe, entries_or, shape_or, size_or
+from gsrewrite.operators.probing import Probe, entries_or, levels_or, shape_or, size_or
 
 
 def draw(probe: Probe, attention: Attention) -> None:
-    roomy = size_or(6 * attention.levels, (attention.value, 1)) >= 6 * attention.levels
-    shapes = np.reshape(
-        entries_or(attention.shapes, ([2, 3] if roomy else [1, 1]) * attention.levels), (-1, 2)
-    )
+    shapes = levels_or(attention.shapes, attention.levels, attention.value.static(1))
     areas = shapes.prod(axis=1)
     starts = entries_or(attention.starts, (areas.cumsum() - areas).tolist())
     batch, heads = (

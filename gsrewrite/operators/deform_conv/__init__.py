@@ -4,5 +4,10 @@ from gsrewrite.operators.deform_conv import description, dialects, lowering, pro
 from gsrewrite.operators.record import Operator
 
 OPERATOR = Operator(
-    description.DeformConv, dialects.NAMES, lowering.lower, reference.evaluate, probe.draw
+    description.DeformConv,
+    dialects.NAMES,
+    lowering.lower,
+    reference.evaluate,
+    probe.draw,
+    optional=dialects.OPTIONAL.keys(),
 )

@@ -23,6 +23,7 @@ class DeformConv(Description):
     dilations: tuple[int, ...]
     groups: int
     offset_groups: int
+    joint: bool = False  # the mask's logits follow the offsets, in the same tensor
 
     @property
     def result(self) -> Tensor:

@@ -1,24 +1,55 @@
 """DeformConv, and the deformable convolutions of MMCV, TensorRT and torchvision."""
 
+import json
 import math
+from dataclasses import replace
 from functools import partial
 from typing import Any
+
+from onnx import AttributeProto
+from onnx.helper import make_attribute
 
 from gsrewrite import limits
 from gsrewrite.errors import Refusal
 from gsrewrite.model.nodes import Node
 from gsrewrite.model.tensors import Tensor
-from gsrewrite.operators.contract import floating, inputs, not_empty, scalar, shaped, whole
+from gsrewrite.operators.contract import (
+    floating,
+    ignored,
+    inputs,
+    not_empty,
+    only_attributes,
+    option,
+    scalar,
+    shaped,
+    whole,
+)
 from gsrewrite.operators.deform_conv.description import DeformConv
 from gsrewrite.operators.record import Dialect, Reading
+
+_GROUPS, _OFFSET_GROUPS = "groups group", "deform_groups deformable_groups deformable_group"
+_DCN = f"stride padding dilation {_GROUPS} {_OFFSET_GROUPS}"
 
 
 def standard(node: Node) -> Reading:
     x, w, offset, bias, mask = inputs(node, "X W offset [B] [mask]")
-    names = {"strides": 1, "pads": 0, "dilations": 1, "group": 1, "offset_group": 1}
-    options = [node.attribute(name, default) for name, default in names.items()]
-    options.append(node.attribute("kernel_shape"))
-    return Reading(_convolution(x, w, offset, bias, mask, *options), standard=node.opset >= 19)
+    names = {
+        "strides": 1,
+        "pads": 0,
+        "dilations": 1,
+        "group": 1,
+        "offset_group": None,
+        "kernel_shape": None,
+    }
+    conv = _convolution(
+        x, w, offset, bias, mask, *(node.attribute(*item) for item in names.items())
+    )
+    notes = ignored(node, " ".join(names))
+    if conv.offset_groups != node.attribute("offset_group", 1):  # Paddle leaves it out
+        return Reading(
+            conv, (*notes, f"it lacks offset_group; its offsets have {conv.offset_groups}")
+        )
+    return Reading(conv, notes, standard=node.opset >= 19)
 
 
 def plugin(node: Node, modulated: bool) -> Reading:
@@ -33,12 +64,64 @@ def plugin(node: Node, modulated: bool) -> Reading:
     stride, pads, dilation = map(node.attribute, ("stride", "padding", "dilation"))
     if isinstance(pads, list) and len(pads) == 4:  # mmdeploy writes (top, bottom, left, right)
         pads = pads[::2] + pads[1::2]
-    groups = node.attribute("groups", node.attribute("group", 1))
-    offset_groups = node.attribute("deform_groups", node.attribute("deformable_group", 1))
-    conv = _convolution(x, w, offset, bias, mask, stride, pads, dilation, groups, offset_groups)
+    groups = option(node, _GROUPS, 1), option(node, _OFFSET_GROUPS, 1)
+    conv = _convolution(x, w, offset, bias, mask, stride, pads, dilation, *groups)
     unequal = any(len(set(pair)) > 1 for pair in (conv.strides, conv.pads, conv.dilations))
     note = "pairs are read as (height, width), as exported; TensorRT plugins swap them"
-    return Reading(conv, (note,) * unequal)
+    return Reading(conv, (note,) * unequal + ignored(node, f"{_DCN} bias im2col_step"))
+
+
+def dcn_v2(node: Node) -> Reading:
+    """CenterNet's and its forks'. Their names are common, so all must fit."""
+    only_attributes(node, f"{_DCN} info")
+    node = replace(node, attributes={**_info(node), **node.attributes})
+    joint = len(node.inputs) in (3, 4) and _ends_in_bias(node)
+    if joint:
+        (x, offset, w, bias), mask = inputs(node, "X offset_mask W [B]"), None
+    else:
+        x, offset, mask, w, bias = inputs(node, "X offset mask W [B]")
+    stride, pads, dilation = (node.attribute(name, 1) for name in ("stride", "padding", "dilation"))
+    groups = option(node, _GROUPS, 1), option(node, _OFFSET_GROUPS)
+    x = shaped("X", x, *[None] * 4)
+    conv = _convolution(x, w, offset, bias, mask, stride, pads, dilation, *groups, joint=joint)
+    unusual = joint and {*conv.strides, *conv.pads, *conv.dilations} != {1}
+    note = "its stride, padding and dilation are followed as exported; the plugin takes all as 1"
+    return Reading(conv, (note,) * unusual)
+
+
+def _ends_in_bias(node: Node) -> bool:
+    """Of four inputs, the last is W if the third is a mask, and otherwise a bias."""
+    last = node.input(3)
+    if last is not None and last.rank not in (1, 4):
+        raise Refusal("its last input is neither W nor a bias")
+    return last is None or last.rank == 1
+
+
+def _info(node: Node) -> dict[str, AttributeProto]:
+    """The attributes that some exporters write as JSON."""
+    try:
+        entries = json.loads(node.attribute("info") or "{}")
+        attributes = {name: make_attribute(name, value) for name, value in entries.items()}
+    except (AttributeError, RecursionError, TypeError, ValueError):
+        raise Refusal("its info is not a JSON object of numbers") from None
+    only_attributes(replace(node, attributes=attributes), _DCN)
+    return attributes
+
+
+def openvino(node: Node) -> Reading:
+    only_attributes(node, f"strides pads dilations kernel_shape groups {_OFFSET_GROUPS}")
+    x, offset, w, mask = inputs(node, "X offset W [mask]")
+    pads = node.attribute("pads", 0)
+    if isinstance(pads, list) and len(pads) == 4 and pads[:2] != pads[2:]:
+        pads = pads[::2] + pads[1::2]  # mmdeploy writes (top, bottom, left, right)
+        if pads[:2] != pads[2:]:
+            raise Refusal("its pads are not symmetric, so their order is not known")
+    geometry = node.attribute("strides", 1), pads, node.attribute("dilations", 1)
+    groups = node.attribute("groups", 1), option(node, _OFFSET_GROUPS, 1)
+    conv = _convolution(
+        x, w, offset, None, mask, *geometry, *groups, node.attribute("kernel_shape")
+    )
+    return Reading(conv, ("it follows the PyTorch model; OpenVINO's kernel differs at the edges",))
 
 
 def torchvision(node: Node) -> Reading:
@@ -48,7 +131,8 @@ def torchvision(node: Node) -> Reading:
     if use_mask and mask is None:
         raise Refusal("it sets use_mask but lacks the mask")
     options = pairs[:2], pairs[2:4], pairs[4:], groups, offset_groups
-    return Reading(_convolution(x, w, offset, bias, mask if use_mask else None, *options))
+    conv = _convolution(x, w, offset, bias, mask if use_mask else None, *options)
+    return Reading(conv, ignored(node, "operator overload_name"))
 
 
 def _convolution(
@@ -63,6 +147,7 @@ def _convolution(
     groups: Any,
     offset_groups: Any,
     kernel: Any = None,
+    joint: bool = False,
 ) -> DeformConv:
     if kernel is None and (w.shape is None or None in map(w.static, range(2, len(w.shape)))):
         raise Refusal("the size of its kernel is not fixed; give W a static shape")
@@ -75,6 +160,9 @@ def _convolution(
     both_ends = isinstance(pads, list) and len(pads) == 2 * rank
     pads = _each("pads", pads, 2 * rank, 0) if both_ends else _each("pads", pads, rank, 0) * 2
     taps = whole("kernel's number of taps", math.prod(kernel), 1, limits.KERNEL_TAPS)
+    per_group = taps * (rank + joint)
+    if offset_groups is None:
+        offset_groups = max(((offset.rank == rank + 2 and offset.static(1)) or 0) // per_group, 1)
     groups, offset_groups = whole("groups", groups, 1), whole("offset groups", offset_groups, 1)
 
     w = shaped("W", floating("W", w), None, None, *kernel)
@@ -90,11 +178,13 @@ def _convolution(
         for a, size in enumerate(map(x.static, range(2, rank + 2)))
     ]
     x, channels = not_empty("X", x, slice(2, None)), offset_groups * taps
-    offset = shaped("offset", floating("offset", offset), x.static(0), channels * rank, *points)
+    offset = shaped(
+        "offset", floating("offset", offset), x.static(0), channels * (rank + joint), *points
+    )
     mask = mask and shaped("mask", mask, x.static(0), channels, *points)
     bias = bias and shaped("B", bias, outputs)
     geometry = kernel, strides, pads[:rank], dilations
-    return DeformConv(x, w, offset, bias, mask, *geometry, groups, offset_groups)
+    return DeformConv(x, w, offset, bias, mask, *geometry, groups, offset_groups, joint)
 
 
 def _each(name: str, value: Any, count: int, low: int) -> tuple[int, ...]:
@@ -105,8 +195,13 @@ def _each(name: str, value: Any, count: int, low: int) -> tuple[int, ...]:
     return tuple(whole(name, each, low) for each in values) * (count // len(values))
 
 
+OPTIONAL: dict[str, Dialect] = {
+    **dict.fromkeys(["DCN", "DCNv2", "_DCNv2", "DCNv2_TRT", "info::DCNv2"], dcn_v2),
+    "DeformableConv2D": openvino,
+}
 _modulated = partial(plugin, modulated=True)
 NAMES: dict[str, Dialect] = {
+    **OPTIONAL,
     "DeformConv": standard,
     "MMCVDeformConv2d": partial(plugin, modulated=False),
     **dict.fromkeys(["MMCVModulatedDeformConv2d", "ModulatedDeformConv2d"], _modulated),

@@ -10,7 +10,7 @@ from gsrewrite.emit.builder import Builder
 from gsrewrite.emit.labelled import Labelled, label
 from gsrewrite.emit.value import Size, Value, known, multiply, quotient
 from gsrewrite.operators.deform_conv.description import DeformConv
-from gsrewrite.sampling import Axis, Filters, Level, Lowered, Sampling
+from gsrewrite.sampling import Axis, Level, Lowered, Merge, Sampling
 from gsrewrite.sampling.forms import sample
 from gsrewrite.sampling.precision import real_type
 
@@ -34,17 +34,20 @@ def lower(b: Builder, conv: DeformConv) -> Lowered:
         conv.groups == conv.offset_groups == 1 and known(channels) >= b.profile.tuning.rows_from
     )
     order = "pk" if in_rows else "kp"
-    mask = None
-    if conv.mask is not None:
+    offsets, mask = b.coordinates(conv.offset).cast(dtype), None
+    if conv.joint:
+        offsets, logits = offsets.split(1, [conv.offset_groups * taps * count for count in (2, 1)])
+        mask = Labelled(logits.apply("Sigmoid"), each).relabel(n="n", h="h", p=order)
+    elif conv.mask is not None:
         mask = Labelled(b.pixels(conv.mask).cast(dtype), each).relabel(n="n", h="h", p=order)
     image = label(b.pixels(conv.image), n=batch, h=conv.offset_groups, c=channels, s=level.pixels)
-    at = label(_positions(b, conv, batch * conv.offset_groups, shape, dtype), r=rank, **each)
+    at = label(_positions(conv, offsets, batch * conv.offset_groups, shape), r=rank, **each)
     s = Sampling(image, (level,), at.relabel(r="r", n="n", h="h", p=order), dtype, weights=mask)
 
     filters = b.pixels(conv.filters).cast(dtype)
     if in_rows:
         matrix = label(filters, o=outputs, c=depth, k=taps).arrange("kc", "o")
-        samples = sample(replace(s, filters=Filters(matrix, taps, outputs)))
+        samples = sample(replace(s, merge=Merge(taps, outputs, lambda rows, _: rows @ matrix)))
         total = samples.result.arrange("n", "c", "p")
     else:
         samples = sample(s)
@@ -60,12 +63,11 @@ def lower(b: Builder, conv: DeformConv) -> Lowered:
     return Lowered(total.cast(conv.image.dtype), f"{samples.method}, filters")
 
 
-def _positions(
-    b: Builder, conv: DeformConv, images: Size, shape: Sequence[Size], dtype: int
-) -> Value:
+def _positions(conv: DeformConv, offsets: Value, images: Size, shape: Sequence[Size]) -> Value:
     """The window's corner + the tap's place in it + its offset, as (axes·images, taps, *shape)."""
     rank, taps = len(conv.kernel), math.prod(conv.kernel)
-    offsets = b.coordinates(conv.offset).cast(dtype).reshape(images, taps, rank, multiply(shape))
+    b, dtype = offsets.builder, offsets.dtype
+    offsets = offsets.reshape(images, taps, rank, multiply(shape))
     places, positions = np.indices(conv.kernel).reshape(rank, 1, taps, *[1] * rank), []
     for axis, offset in enumerate(offsets.split(2, [1] * rank)):
         along = [size if other == axis else 1 for other, size in enumerate(shape)]

@@ -13,7 +13,7 @@ def draw(probe: Probe, conv: DeformConv) -> None:
     )
     filters = shape_or(conv.filters, [conv.groups, depth, *conv.kernel])
     image = shape_or(conv.image, [batch, depth * conv.groups, *SIZES[:rank]])
-    offset = shape_or(conv.offset, [batch, taps * rank, *SIZES[:rank]])
+    offset = shape_or(conv.offset, [batch, taps * (rank + conv.joint), *SIZES[:rank]])
     probe.longest = max(image[2:])
     probe.values(conv.image, image)
     probe.put(conv.filters, probe.rng.uniform(-1, 1, filters) / math.sqrt(math.prod(filters[1:])))

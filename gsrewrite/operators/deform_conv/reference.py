@@ -11,6 +11,9 @@ from gsrewrite.operators.interpolation import interpolate
 def evaluate(conv: DeformConv, feeds: Feeds) -> Array:
     x, filters, offset = (feeds[t.name] for t in (conv.image, conv.filters, conv.offset))
     bias, mask = (feeds[t.name] if t else None for t in (conv.bias, conv.mask))
+    if conv.joint:
+        offset, logits = np.split(offset.astype(np.float64), [offset.shape[1] // 3 * 2], axis=1)
+        mask = (1 + np.tanh(logits / 2)) / 2
     names = "strides", "pads", "dilations", "groups", "offset_groups"
     return deform_conv(x, filters, offset, bias, mask, **{n: getattr(conv, n) for n in names})
 

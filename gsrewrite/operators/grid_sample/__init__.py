@@ -4,5 +4,10 @@ from gsrewrite.operators.grid_sample import description, dialects, lowering, pro
 from gsrewrite.operators.record import Operator
 
 OPERATOR = Operator(
-    description.GridSample, dialects.NAMES, lowering.lower, reference.evaluate, probe.draw
+    description.GridSample,
+    dialects.NAMES,
+    lowering.lower,
+    reference.evaluate,
+    probe.draw,
+    optional={"GridSamplePlugin"},
 )

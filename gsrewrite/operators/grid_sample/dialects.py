@@ -12,8 +12,11 @@ from gsrewrite.model.tensors import FLOAT32, NUMBERS, Tensor, type_name
 from gsrewrite.operators.contract import (
     UnknownRank,
     floating,
+    ignored,
     inputs,
     not_empty,
+    only_attributes,
+    option,
     scalar,
     shaped,
     whole,
@@ -40,7 +43,6 @@ _SPELLINGS = (
     ("padding_mode", "paddingmode"),
     ("align_corners", "aligncorners"),
 )
-_PLUGIN_BOOKKEEPING = {"name", "version", "namespace", "plugin_version", "plugin_namespace"}
 _STATE = struct.Struct("<40xiiB4x")  # five sizes, mode, padding, align_corners, type
 
 
@@ -76,7 +78,8 @@ def plugin(node: Node, rank: int | None = None, bevformer: bool = False) -> Read
 def aten(node: Node, rank: int | None = None) -> Reading:
     names = "X grid mode padding align_corners"
     x, grid, *options = inputs(node, names)
-    return Reading(_sampler(node, x, grid, list(map(scalar, names.split()[2:], options)), rank))
+    sampler = _sampler(node, x, grid, list(map(scalar, names.split()[2:], options)), rank)
+    return Reading(sampler, ignored(node, "operator overload_name"))
 
 
 def serialized(node: Node) -> Reading:
@@ -89,14 +92,9 @@ def serialized(node: Node) -> Reading:
 
 
 def _options(node: Node) -> list[Any]:
-    known = {name for names in _SPELLINGS for name in names} | _PLUGIN_BOOKKEEPING
-    if strange := sorted(node.attributes.keys() - known):
-        raise Refusal(f"it has an attribute '{strange[0]}' of unknown meaning")
-    given = [[name for name in names if name in node.attributes] for names in _SPELLINGS]
-    for names in given:
-        if any(node.attribute(name) != node.attribute(names[0]) for name in names[1:]):
-            raise Refusal(f"its attributes {' and '.join(names)} disagree")
-    return [node.attribute(names[0]) if names else 0 for names in given]
+    spellings = [" ".join(names) for names in _SPELLINGS]
+    only_attributes(node, " ".join(spellings))
+    return [option(node, names, 0) for names in spellings]
 
 
 def _sampler(
@@ -144,6 +142,7 @@ NAMES: dict[str, Dialect] = {
     **dict.fromkeys(["GridSamplerTRT", "GridSamplerTRT2"], _bevformer),
     **dict.fromkeys(["GridSampler2DTRT", "GridSampler2DTRT2"], partial(_bevformer, rank=4)),
     **dict.fromkeys(["GridSampler3DTRT", "GridSampler3DTRT2"], partial(_bevformer, rank=5)),
+    "GridSamplePlugin": partial(_bevformer, rank=5),
     "plugin::GridSampler": serialized,
     "aten::grid_sampler": aten,
     "aten::grid_sampler_2d": partial(aten, rank=4),

@@ -24,8 +24,8 @@ def _choose(s: Sampling) -> ModuleType:
 
 def sample(s: Sampling) -> Samples:
     samples: Samples = _choose(s).build(s)
-    if s.filters is None or samples.filtered:
+    if s.merge is None or samples.merged:
         return samples
     rows = samples.result.arrange("nh", "p", "c")
-    rows = s.filters.apply(rows, s.coordinates["nh"], s.coordinates["p"], s.image["c"])
-    return Samples(s.filters.result(rows, s), samples.method)
+    rows = s.merge.apply(rows, s.coordinates["nh"], s.coordinates["p"], s.image["c"])
+    return Samples(s.merge.result(rows, s), samples.method)

@@ -3,7 +3,7 @@
 from gsrewrite.emit import quirks
 from gsrewrite.emit.labelled import Labelled, label
 from gsrewrite.emit.quirks import Quirk
-from gsrewrite.emit.value import Size, Value, cast, known
+from gsrewrite.emit.value import Size, Value, cast, known, multiply
 from gsrewrite.sampling import TAPS, Samples, Sampling, tiles
 from gsrewrite.sampling.corners import NODES, corners, firsts, total, with_margin
 from gsrewrite.sampling.precision import index_type
@@ -28,15 +28,14 @@ def build(asked: Sampling) -> Samples:
         found = corners(s, coordinates, first, image.stride("s"), images, points)
         count, run = found.count * terms, images * points
         pixels = read(image, found.index, count, run).cast(s.dtype)
-        if found.weight is not None:
-            weight = found.weight * weights[0] if weights else found.weight
-            pixels = pixels * weight.cast(s.dtype).reshape(1, count, run)
+        if factors := [each for each in (found.weight, *weights) if each is not None]:
+            pixels = pixels * multiply(factors).cast(s.dtype).reshape(1, count, run)
         result = total(pixels, channels, count, run)
         if found.coverage is not None:  # a weight of 0 would turn an infinite edge pixel into NaN
             result = quirks.zero_unless(result, found.coverage.reshape(1, 1, run), [channels, 1, 1])
         return result.reshape(channels, images, points)
 
-    parts = tiles.cut(b, at["nh"], at["p"], s.reads * (known(channels) + 2), NODES)
+    parts = tiles.cut(s, s.reads * (known(channels) + 2), NODES)
     weights = [s.weights.arrange("", "g", "nh", "p")] if s.weights else []
     first = firsts(image, index_type(b.profile, *image.sizes.values()), image.stride)
     result = parts.map(work, [at.arrange("r", "g", "nh", "p"), *weights], 2, 1, [first])

@@ -36,8 +36,8 @@ def build(asked: Sampling) -> Samples:
     first = firsts(table, index_type(b.profile, length), table.stride)
     found = corners(s, at.arrange("r", "g", "nh", "p"), first, table.stride("s"), at["nh"], at["p"])
     weight = found.weight
-    if weight is not None and s.weights:
-        weight = weight * s.weights.arrange("", "g", "nh", "p")
+    if s.weights:
+        weight = s.weights.arrange("", "g", "nh", "p") * (weight or 1)
     count = found.count * at["g"]
     many = known(count, channels) >= (tuning.matmul_from or float("inf"))
     by_point = weight is not None and (at["g"] != 1 or many)
@@ -59,13 +59,12 @@ def build(asked: Sampling) -> Samples:
         rows = rows.reshape(images, points, channels)
         if found.coverage is not None:  # a weight of 0 would turn an infinite edge pixel into NaN
             rows = quirks.zero_unless(rows, others[-1].reshape(images, points, 1), [1, 1, channels])
-        return s.filters.apply(rows, images, points, channels) if s.filters else rows
+        return s.merge.apply(rows, images, points, channels) if s.merge else rows
 
     tensors = [laid_out(found.index, count)]
     tensors += [] if weight is None else [laid_out(weight.cast(s.dtype), count)]
     tensors += [] if found.coverage is None else [laid_out(found.coverage, 1)]
-    per_point, unit = s.reads * known(channels), s.filters.taps if s.filters else 1
-    parts = tiles.cut(b, at["nh"], at["p"], per_point, 6 if by_point else 12, unit)
+    parts = tiles.cut(s, s.reads * known(channels), 6 if by_point else 12)
     rows = parts.map(work, tensors, 1, 0)
     method = (
         "row Gather"
@@ -73,8 +72,8 @@ def build(asked: Sampling) -> Samples:
         + ", zero margin" * (s.image is not asked.image)
         + str(parts)
     )
-    if s.filters:
-        return Samples(s.filters.result(rows, s), method, filtered=True)
+    if s.merge:
+        return Samples(s.merge.result(rows, s), method, merged=True)
     return Samples(label(rows, n=at["n"], h=at["h"], p=at["p"], c=channels), method)
 
 

@@ -5,13 +5,22 @@ Each operator has one module, and a line in FAMILIES. The module defines:
 CASES     name: a function from a `Draw` to a `Case`
 TYPICAL   the name of the case that stands for the operator in slow tests
 REFUSALS  fault: (the name of a case, an edit after which it must be refused)
+MISFITS   the same, for edits after which it must stay with a warning; optional
 """
 
 from functools import cache
 
 import numpy as np
 
-from tests.support.dialects import affine_grid, attention, correlation, deform_conv, grid_sample
+from tests.support.dialects import (
+    affine_grid,
+    attention,
+    correlation,
+    deform_conv,
+    grid_sample,
+    plugins,
+    roi_align,
+)
 from tests.support.dialects.case import Draw
 
 FAMILIES = {
@@ -20,6 +29,8 @@ FAMILIES = {
     "corr": correlation,
     "attention": attention,
     "conv": deform_conv,
+    "roi": roi_align,
+    "plugin": plugins,
 }
 
 CASES = {
@@ -32,6 +43,11 @@ REFUSALS = {
     f"{family}-{fault}": (f"{family}-{name}", edit)
     for family, module in FAMILIES.items()
     for fault, (name, edit) in module.REFUSALS.items()
+}
+MISFITS = {
+    f"{family}-{fault}": (f"{family}-{name}", edit)
+    for family, module in FAMILIES.items()
+    for fault, (name, edit) in getattr(module, "MISFITS", {}).items()
 }
 
 

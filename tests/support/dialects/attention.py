@@ -46,6 +46,7 @@ CASES = {
         )
         for domain in ("nvidia", "com.nvidia", "trt", "trt.plugins", "com.microsoft")
     },
+    "uniad": partial(attention_case, "MSDAPlugin", 4, np.int32),
     "dl4agx": partial(attention_case, DL4AGX_ATTENTION, 3, np.int32),
 }
 TYPICAL = "mmdeploy-constant"

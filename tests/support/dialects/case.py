@@ -37,7 +37,9 @@ class Case:
     def node(self, output="y", name="sampler", **renamed):
         domain, _, op_type = self.op.rpartition("::")
         inputs = ["" if v is None else renamed.get(k, k) for k, v in self.inputs.items()]
-        return helper.make_node(op_type, inputs, [output], name, domain=domain, **self.attributes)
+        node = helper.make_node(op_type, inputs, [output], name, domain=domain)
+        node.attribute.extend(helper.make_attribute(*item) for item in self.attributes.items())
+        return node
 
     def model(self, opset=17, other=None) -> onnx.ModelProto:
         """The node alone, dynamic on every axis where the case `other` has another size."""

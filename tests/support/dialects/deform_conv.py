@@ -1,5 +1,6 @@
 """Deformable convolution: the standard node and the plugins."""
 
+import json
 import math
 from functools import partial
 
@@ -50,7 +51,42 @@ def torchvision_conv(op, use_mask, draw, **attributes):
     return with_scalar_inputs(case, op, attributes, **scalars, use_mask=use_mask)
 
 
+def joint_conv(op, attributes, draw, meaning=None):
+    """One tensor holds the offsets, and then the mask's logits."""
+    case = conv_case(
+        op, MODULATED + " bias", attributes, draw, meaning or {"pads": [1] * 4}, (3, 3)
+    )
+    mask = case.inputs.pop("mask").astype(np.float64)
+    logits = np.log(mask / (1 - mask)).astype(draw.dtype)
+    case.inputs["offset"] = np.concatenate([case.inputs["offset"], logits], 1)
+    return case
+
+
+STRIDED = GEOMETRY | {"offset_group": 3}
+INFO = json.dumps(PAIRS | {"deformable_groups": 3})
+SCALARS = {"stride": 2, "padding": 1, "dilation": 1, "deformable_groups": 3, "version": "1"}
+OPENVINO = GEOMETRY | {"pads": [1, 1, 2, 2], "groups": 2, "deformable_groups": 3}
+
 CASES = {
+    "centernet": partial(conv_case, "DCNv2", MODULATED, {}, meaning={"pads": [1] * 4}),
+    "dcn": partial(
+        conv_case,
+        "DCN",
+        MODULATED + " bias",
+        SCALARS,
+        meaning={"strides": [2, 2], "pads": [1] * 4, "offset_group": 3},
+    ),
+    "joint": partial(joint_conv, "Plugin", {"name": "DCNv2", "info": INFO}, meaning=STRIDED),
+    "joint-no-info": partial(joint_conv, "ai.onnx.contrib::_DCNv2", {"info": ""}),
+    "joint-trt": partial(joint_conv, "DCNv2_TRT", json.loads(INFO), meaning=STRIDED),
+    "openvino": partial(conv_case, "org.openvinotoolkit::DeformableConv2D", PLAIN, OPENVINO),
+    "paddle": partial(conv_case, "DeformConv", "x w offset bias mask", GEOMETRY, meaning=STRIDED),
+    "mmdeploy-0.4": partial(
+        conv_case,
+        "mmlab::MMCVModulatedDeformConv2d",
+        MODULATED,
+        PAIRS | {"groups": 2, "deformable_groups": 3},
+    ),
     "standard": standard_conv("x w offset bias mask", GROUPED | {"kernel_shape": [3, 2]}),
     "defaults": standard_conv("x w offset", {}),
     "bias-only": standard_conv("x w offset bias", {"group": 3, "offset_group": 2}),
@@ -94,4 +130,12 @@ REFUSALS = {
     "no groups": ("mmcv", attributes(groups=0)),
     "a stride known only at run time": ("torchvision", fed("sh")),
     "torchvision's node without use_mask": ("torchvision", without("use_mask")),
+}
+MISFITS = {
+    "another project's DCN": ("dcn", shaped(x=(2, 39))),
+    "YOLACT's attributes": ("centernet", attributes(stride_h="2")),
+    "an info that is no JSON": ("joint", attributes(info="{")),
+    "an unknown key in the info": ("joint", attributes(info='{"modulated": 0}')),
+    "offsets without the mask's logits": ("joint-trt", shaped(offset=(2, 54, 3, 7))),
+    "pads in no known order": ("openvino", attributes(pads=[0, 1, 2, 3])),
 }

@@ -62,6 +62,7 @@ CASES = {
     "bevformer-2d2": partial(bevformer, "GridSampler2DTRT2", 4, (2, 1, 1)),
     "bevformer-3d": partial(bevformer, "GridSampler3DTRT", 5, (0, 2, 1)),
     "bevformer-3d2": partial(bevformer, "GridSampler3DTRT2", 5, (1, 0, 0)),
+    "vad": partial(bevformer, "custom_op::GridSamplePlugin", 5, (0, 0, 1)),
     "bevformer-old-2d": partial(bevformer, "GridSamplerTRT", 4, (0, 1, 0)),
     "bevformer-old-3d": partial(bevformer, "GridSamplerTRT", 5, (0, 0, 1)),
     "aten": partial(aten_sampler, ATEN + "grid_sampler", 4, (2, 1, 0)),

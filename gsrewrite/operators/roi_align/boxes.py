@@ -1,0 +1,83 @@
+"""From the boxes as given to boxes in a map's pixels. Each tensor here is a column, (R, 1)."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from gsrewrite.emit.builder import Builder
+from gsrewrite.emit.value import Operand, Size, Value, cast
+from gsrewrite.operators.roi_align.description import RoiAlign
+
+
+@dataclass(frozen=True)
+class Boxes:
+    count: Size
+    index: Value  # of the image, as a float
+    x: Value  # of the first corner or, if there is an angle, of the centre
+    y: Value
+    width: Value
+    height: Value
+    angle: Value | None
+
+    def pick(self, number: Value) -> "Boxes":
+        index, x, y, width, height = (
+            column.gather(number)
+            for column in (self.index, self.x, self.y, self.width, self.height)
+        )
+        return Boxes(1, index, x, y, width, height, self.angle and self.angle.gather(number))
+
+
+def by_level(b: Builder, align: RoiAlign, dtype: int) -> Iterator[tuple[Boxes, Operand]]:
+    """For each map, the boxes on it, and 1 for those that are read from it."""
+    count = b.size((align.boxes, 0), *[(align.indices, 0)] if align.indices else [])
+    columns = b.coordinates(align.boxes).cast(dtype).split(1, [1] * (align.boxes.static(1) or 0))
+    if align.indices is None:
+        index, *columns = columns
+    elif align.maps[0].static(0) == 1:
+        index = columns[0] * 0
+    else:
+        index = b.coordinates(align.indices).cast(dtype).reshape(count, 1)
+    first, second = columns[:2], columns[2:4]  # corners, or the centre and the sides
+    sides = second if align.turns else [high - low for low, high in zip(first, second)]
+
+    def reaches(level: int) -> Operand:
+        """Whether floor(log2(√area / finest + 1e-6)) is that level or more."""
+        if level in (0, len(align.maps)):
+            return int(level == 0)
+        below = np.nextafter(np.float32((align.finest * 2**level) ** 2), np.float32(0))
+        return (sides[0] * sides[1]).above(
+            min((align.finest * (2**level - 1e-6)) ** 2, float(below))
+        )
+
+    if align.enlarges > 0 and align.turns:
+        second = [side * align.enlarges for side in second]
+    elif align.enlarges > 0:
+        centres = [(low + high) * 0.5 for low, high in zip(first, second)]
+        halves = [(side + 1) * align.enlarges * 0.5 for side in sides]
+        first = [centre - half + 0.5 for centre, half in zip(centres, halves)]
+        second = [centre + half - 0.5 for centre, half in zip(centres, halves)]
+
+    for level, scale in enumerate(align.scales):
+        x, y = (each * scale - 0.5 * align.aligned for each in first)
+        if align.turns:
+            width, height = (side * scale for side in second)
+        else:
+            width, height = (
+                end * scale - 0.5 * align.aligned - start for start, end in zip((x, y), second)
+            )
+        if align.shortest is not None:
+            width, height = width.at_least(align.shortest), height.at_least(align.shortest)
+        angle = columns[4] * align.turns if align.turns else None
+        yield Boxes(count, index, x, y, width, height, angle), reaches(level) - reaches(level + 1)
+
+
+def samples_along(side: Value, bins: int) -> Value:
+    """ceil(side / bins), also where a runtime multiplies by the reciprocal and lands just above."""
+    count = (side / bins).ceil()
+    return (count - 1 + (side - (count - 1) * bins).above(0)).at_least(0)
+
+
+def inside(position: Value, size: Size) -> Value:
+    """1 from a pixel before the first to a pixel after the last, and 0 beyond."""
+    return 1 - (-1 - position).at_least(position - cast(size, position.dtype)).above(0)
