@@ -175,8 +175,8 @@ class Builder:
         lack, choose = f"which target {self.profile.name} lacks", "or choose another --target"
         if op_type in ("Shape", "Range"):
             raise Refusal(
-                f"it needs {op_type} for its dynamic sizes, {lack} at opset {self.opset}; export with "
-                f"static shapes, {choose}"
+                f"it needs {op_type} for its dynamic sizes, {lack} at opset {self.opset}; "
+                f"export with static shapes, {choose}"
             )
         raise Refusal(
             f"it needs {op_type} on {type_name(dtype)} at opset {self.opset}, {lack}; export with "

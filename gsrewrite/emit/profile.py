@@ -29,6 +29,7 @@ class NativeKind(NamedTuple):
     rank: int  # of the image
     mode: str
     padding: str
+    prepared: bool = False  # it is right only if no point is a tie, or needs reflecting
 
 
 # The target's own float32 GridSample nodes that a replacement may use, and the name of each.

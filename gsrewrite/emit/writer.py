@@ -12,6 +12,7 @@ from gsrewrite.model.tensors import BOOL, INT64, Tensor
 
 MARK = "/gsrewrite/"  # in the name of every new node
 COORDINATES_MARK = "/gsrewrite/coords/"  # in the names of those that never see a pixel
+PREPARED_MARK = "/gsrewrite/prepared/"  # of a GridSample whose grid is already folded or rounded
 
 
 class Writer:
@@ -48,11 +49,10 @@ class Writer:
             self._variables[step] = [self._named[tensor.name]]
             return
         domain, _, op_type = step.op_type.rpartition("::")
-        name = self._unique_name(
-            f"{prefix}{MARK if step.holds_pixels else COORDINATES_MARK}{op_type}"
-        )
         inputs = [self._variables[value.step][value.output] for value in step.inputs]
         attributes = {k: list(v) if isinstance(v, tuple) else v for k, v in step.attributes.items()}
+        mark = attributes.pop("mark", MARK if step.holds_pixels else COORDINATES_MARK)
+        name = self._unique_name(f"{prefix}{mark}{op_type}")
         if op_type == "Constant":
             attributes["value"] = gs.Constant("", attributes["value"])
         elif op_type == "Loop":

@@ -56,7 +56,9 @@ def plan(scope: Scope, sites: Sequence[Site], options: Options) -> Plan:
         """A node that could stay joins a pattern only to rid the target of a node it lacks."""
         if staying.keys().isdisjoint(match.samplers):
             return _gain(target, match.description)
-        crossed = {scope.body.node[index].op_type for index in match.inner} & _OFTEN_LACKING
+        crossed = {
+            scope.body.node[index].op_type for index in (*match.inner, match.root)
+        } & _OFTEN_LACKING
         lacks = not all(target.profile.allows(op_type, FLOAT32, opset) for op_type in crossed)
         return (
             _gain(target, match.description)
@@ -119,16 +121,15 @@ def _native_samplers(target: Target, opset: int) -> NativeSamplers:
     usable = ("runs", "cpu") if "GridSample" in target.profile.on_cpu else ("runs",)
 
     def runs(kind: NativeKind, domain: str) -> bool:
-        use = Use("GridSample", {FLOAT32}, *kind, domain=domain, opset=opset)
+        use = Use("GridSample", {FLOAT32}, **kind._asdict(), domain=domain, opset=opset)
         return all(
             verdicts.judge_use(target, replace(use, aligned=a)).verdict in usable
             for a in (False, True)
         )
 
     found = {}
-    for kind in itertools.starmap(
-        NativeKind, itertools.product((4, 5), get_args(Mode), get_args(Padding))
-    ):
+    kinds = itertools.product((4, 5), get_args(Mode), get_args(Padding), (False, True))
+    for kind in itertools.starmap(NativeKind, kinds):
         if opset >= (16 if kind.rank == 4 else 20) and runs(kind, ""):
             found[kind] = "GridSample"
         elif target.prefers_native and kind.rank == 4 and runs(kind, "com.microsoft"):

@@ -1,6 +1,5 @@
 """The nodes that must keep their precision, and whether a later tool has taken it from them."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from gsrewrite.emit.writer import COORDINATES_MARK
@@ -66,18 +65,16 @@ def damage(found: Survey) -> Damage:
     return result
 
 
-def _conversions(scope: Scope, name: str) -> Iterator[str]:
+def _conversions(scope: Scope, name: str) -> list[str]:
     """What was done to a coordinate node's result before it became this tensor."""
-    steps = []
+    steps: list[str] = []
     while (index := scope.producers.get(name)) is not None:
         node = scope.body.node[index]
         if node.op_type not in _CONVERSIONS or not node.input:
-            yield from (
-                steps if COORDINATES_MARK in node.name and node.op_type in _ARITHMETIC else ()
-            )
-            return
+            return steps if COORDINATES_MARK in node.name and node.op_type in _ARITHMETIC else []
         steps.append("half" if _is_half(scope, name) else node.op_type)
         name = node.input[0]
+    return []
 
 
 def _is_half(scope: Scope, name: str) -> bool:

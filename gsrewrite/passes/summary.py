@@ -24,15 +24,15 @@ def checked(model: ModelProto, found: Survey, options: Options) -> Report:
     runs = all(s.native == "runs" or s.action == "kept" for s in report.samplers)
     known = not any(node.sampler_like for node in report.custom_nodes)
     lost, notes = damage(found), list(report.notes)
-    way_out = "do that before the rewrite, or exclude gsrewrite.sensitive_nodes(model)"
-    if lost.quantized:
-        notes.append(
-            f"the coordinate nodes {some(lost.quantized)} were quantized, which ruins the sampling; {way_out}"
-        )
-    if lost.halved:
-        notes.append(
-            f"the coordinate nodes {some(lost.halved)} were converted to float16, which blurs positions; {way_out}"
-        )
+    for names, harm in (
+        (lost.quantized, "were quantized, which ruins the sampling"),
+        (lost.halved, "were converted to float16, which blurs positions"),
+    ):
+        if names:
+            notes.append(
+                f"the coordinate nodes {some(names)} {harm}; do that before the rewrite, or "
+                "exclude gsrewrite.sensitive_nodes(model)"
+            )
     return replace(report, ok=runs and known and not lost.quantized, notes=tuple(notes))
 
 
@@ -105,15 +105,15 @@ def _risky(found: Survey, options: Options) -> dict[Site, str]:
 def _sampler(site: Site, options: Options, outcome: Outcome, risk: str | None) -> Sampler:
     name, reading = walk.label(site.proto), site.reading
     judgement = verdicts.judge(options.target, site)
-    action = "kept" if is_named(name, options.keep) else outcome.action
-    if reading is None and not is_named(name, options.keep):
-        stays = site.optional and outcome.action == "kept"
-        action, outcome = (
-            ("kept", Outcome("kept", note=f"it stays as it is, since {site.refusal}"))
-            if stays
-            else ("refused", outcome)
-        )
+    action = outcome.action
+    if is_named(name, options.keep):
+        action = "kept"
+    elif reading is None and site.optional and action == "kept":
+        outcome = Outcome("kept", note=f"it stays as it is, since {site.refusal}")
+    elif reading is None:
+        action = "refused"
     notes = reading.notes + reading.description.warnings if reading else ()
+    stays = action in ("found", "kept", "converted")
     return Sampler(
         name=name,
         op=qualified(site.proto),
@@ -126,10 +126,5 @@ def _sampler(site: Site, options: Options, outcome: Outcome, risk: str | None) -
         block=outcome.block,
         nodes=outcome.nodes,
         largest_intermediate_bytes=outcome.largest_intermediate_bytes,
-        notes=tuple(
-            filter(
-                None,
-                [*notes, outcome.note, risk if action in ("found", "kept", "converted") else None],
-            )
-        ),
+        notes=tuple(filter(None, [*notes, outcome.note, risk if stays else None])),
     )

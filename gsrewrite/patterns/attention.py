@@ -117,7 +117,7 @@ def _levels(m: Matcher, samplers: list[GridSample]) -> tuple[Tensor, list[Level]
 
 
 def _trace(m: Matcher, tensor: Tensor, image: Tensor) -> tuple[Tensor, tuple[object, object]]:
-    """Find the value (N, S, M, D) or (N, S, M·D) of which `image` is a run of rows, and its bounds."""
+    """The value (N, S, M, D) or (N, S, M·D) of which `image` is a run of rows, and its bounds."""
     chain: list[tuple[Node, Tensor]] = []
     uncut, inner = None, set[int]()
     while len(chain) < _LONGEST_CHAIN and m.peek(tensor) in _MOVERS:

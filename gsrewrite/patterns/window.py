@@ -145,7 +145,7 @@ def _in_pixels(
 def _number(
     m: Matcher, tensor: Tensor | None, size: Dim, length: int, depth: int = 0
 ) -> float | None:
-    """The value of a tensor with one entry that follows from `size` alone, when that is `length`."""
+    """The one entry of a tensor that follows from `size` alone, when that is `length`."""
     if tensor is None or tensor.shape is None or set(tensor.dims) - {1} or depth > _DEEPEST:
         return None
     entry = None if tensor.content is None else tensor.content.item()

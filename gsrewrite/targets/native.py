@@ -284,7 +284,7 @@ NCNN = Product(
             "wrong",
             "GridSample",
             "in nearest mode, midway between two pixels",
-            lambda use: use.mode == "nearest" and use.types <= _HALF_TOO,
+            lambda use: use.mode == "nearest" and use.types <= _HALF_TOO and not use.prepared,
         ),
         gap(
             "wrong",
@@ -296,7 +296,7 @@ NCNN = Product(
             "wrong",
             "GridSample",
             "with reflection, for a point that takes more than one",
-            lambda use: use.padding == "reflection",
+            lambda use: use.padding == "reflection" and not use.prepared,
         ),
         gap("unproven", "GridSample", "with dynamic shapes", lambda use: use.dynamic),
         *(gap("rejected", name) for name in ("AffineGrid", "DeformConv")),

@@ -34,9 +34,14 @@ _PAD = _ops("Pad", [FLOAT32])
 _LOOP = _ops("Loop", [INT64], since=11)
 _RAMPS = _ops("Conv Clip", [FLOAT32])
 _NPU = {key: since for key, since in _STATIC.items() if key[0] != "ReduceSum"} | _RAMPS
-_NCNN = _RAMPS | _ops(
-    "Concat Reshape Slice Transpose Add Sub Mul Div Abs Floor Ceil Relu Min Max MatMul Sin Cos Sigmoid Softmax",
-    [FLOAT32],
+_NCNN = (
+    _RAMPS
+    | _ROUND
+    | _ops(
+        "Concat Reshape Slice Transpose Add Sub Mul Div Abs Floor Ceil Relu "
+        "Min Max MatMul Sin Cos Sigmoid Softmax",
+        [FLOAT32],
+    )
 )
 
 _ORT_QUIRKS = frozenset({Quirk.REQUANTIZES, Quirk.FLOOR_WRAPS})

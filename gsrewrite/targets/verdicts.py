@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from gsrewrite.emit.writer import PREPARED_MARK
 from gsrewrite.model.nodes import domain_of
 from gsrewrite.model.tensors import UNKNOWN
 from gsrewrite.operators.record import Site, Use
@@ -43,6 +44,7 @@ def judge(target: Target, site: Site) -> Judgement:
         op_type=proto.op_type,
         domain=domain_of(proto.domain),
         opset=site.scope.opset,
+        prepared=PREPARED_MARK in proto.name,
         attributes={attribute.name: attribute for attribute in proto.attribute},
     )
     found = judge_use(target, replace(use, types={UNKNOWN}) if reading.guessed else use)

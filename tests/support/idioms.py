@@ -1,4 +1,4 @@
-"""The ways in which real models build their grids, as PyTorch functions of an image and one more."""
+"""How real models build their grids, as PyTorch functions of an image and one more."""
 
 import io
 import warnings

@@ -60,7 +60,7 @@ def splice(model: ModelProto, inferred: Inferred, edits: Iterable[Edit]) -> None
 
 
 def _sweep(graph: GraphProto, names: set[str]) -> set[str]:
-    """Remove those of the named initializers that nothing needs any more, and return their names."""
+    """Remove those of the named initializers that nothing needs, and return their names."""
     needed = {name for node in graph.node for name in walk.reads(node)}
     needed.update(walk.names([*graph.input, *graph.output]))
     for note in graph.quantization_annotation:

@@ -21,7 +21,7 @@ def lower(b: Builder, sampler: Aggregation) -> Lowered:
         axes = tuple(Axis(size, cast(size, dtype), -0.5) for size in sizes)
         return Level(axes, points, b.entry(sampler.starts, number))
 
-    # The terms run over cameras (k), levels (l) and points (t). What is not inside is moved far out.
+    # The terms run over cameras (k), levels (l) and points (t). What is outside moves far out.
     each = {"n": batch, "p": anchors, "t": points, "k": cameras}
     at = label(b.coordinates(sampler.locations).cast(dtype), **each, r=2).arrange(
         "rk", "", "tn", "p"

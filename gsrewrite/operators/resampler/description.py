@@ -6,7 +6,7 @@ from gsrewrite.operators.record import Description
 
 @dataclass(frozen=True)
 class Resampler(Description):
-    """image (N, H, W, C), read linearly at points (N, ..., 2) of (x, y) in pixels -> (N, ..., C)."""
+    """image (N, H, W, C), read linearly at pixel positions (N, ..., 2) of (x, y) -> (N, ..., C)."""
 
     image: Tensor
     points: Tensor

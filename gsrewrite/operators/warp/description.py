@@ -64,7 +64,7 @@ class Steps:
 
 @dataclass(frozen=True)
 class Warp(Description):
-    """The sampler, with expressions in place of its grid. With a window, they are its centre in pixels."""
+    """The sampler, with expressions for its grid, or for its window's centre in pixels."""
 
     sampler: GridSample
     coordinates: tuple[Expression, ...]  # x, y, z

@@ -38,7 +38,7 @@ def lower(b: Builder, warp: Warp) -> Lowered:
     if warp.window:
         return _lower_window(b, warp)
     sampler = warp.sampler
-    # Nearest mode's arithmetic is replayed as it is. Otherwise the last scaling joins the sampler's.
+    # Nearest mode's arithmetic is replayed. Otherwise the last scaling joins the sampler's.
     parts = [_Scaled(x) if sampler.mode == "nearest" else _peel(x) for x in warp.coordinates]
     grid, points = _planes(b, warp, [part.inner for part in parts])
     maps = [(part.scale, part.shift) for part in parts]

@@ -59,7 +59,7 @@ def compute(expression: Expression, feeds: Feeds, sizes: Sequence[int], precisio
 
 
 def select(leaf: Leaf, array: Array, sizes: Sequence[int]) -> Array:
-    """A view of the leaf's entries, with the grid's axes. `sizes` matter where one axis holds several."""
+    """The leaf's entries, with the grid's axes. `sizes` matter where one axis holds several."""
     picked = array[
         (*(place if isinstance(place, int) else slice(None) for place in leaf.places), ...)
     ]

@@ -1,10 +1,11 @@
 """Through the target's own 4-D GridSample. A volume's depth goes into the channels or the rows."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from gsrewrite.emit.labelled import Labelled
 from gsrewrite.emit.profile import NativeKind
-from gsrewrite.emit.value import Size, Value, cast, known
+from gsrewrite.emit.value import Operand, Size, Value, cast, known
+from gsrewrite.emit.writer import PREPARED_MARK
 from gsrewrite.model.tensors import FLOAT32
 from gsrewrite.sampling import Axis, Level, Samples, Sampling
 from gsrewrite.sampling.forms import ramps
@@ -34,8 +35,12 @@ def build(s: Sampling) -> Samples:
 
 def _kind(s: Sampling, rank: int) -> NativeKind | None:
     """Reflection can be done beforehand, which leaves border padding to all modes but cubic."""
-    folds = s.padding == "reflection" and s.mode != "cubic" and ramps.applies(s)
-    kinds = (NativeKind(rank + 2, s.mode, padding) for padding in (s.padding, *["border"] * folds))
+    kinds = [NativeKind(rank + 2, s.mode, s.padding)]
+    if ramps.applies(s):
+        edge = "border" if s.padding == "reflection" and s.mode != "cubic" else s.padding
+        kinds.append(NativeKind(rank + 2, s.mode, edge))
+        if s.mode != "cubic" or all(known(size) > 2 for x in s.levels for size in x.sizes):
+            kinds.append(NativeKind(rank + 2, s.mode, edge, prepared=True))
     return next((kind for kind in kinds if kind in s.builder.native), None)
 
 
@@ -45,7 +50,11 @@ def _grid_sample(s: Sampling, image: Value, grid: Value, rank: int) -> Value:
     old_names = b.opset < 20 or b.native[kind] != "GridSample"
     mode = f"bi{s.mode}" if old_names and s.mode != "nearest" else s.mode
     options = {"mode": mode, "padding_mode": kind.padding, "align_corners": int(s.aligned)}
-    grid = grid if kind.padding == s.padding else ramps.folded(grid)
+    if kind.prepared:
+        options["mark"] = PREPARED_MARK
+    folds = s.mode != "nearest" if kind.prepared else kind.padding != s.padding
+    if folds and s.padding == "reflection":
+        grid = ramps.folded(grid)
     return b.unchecked(b.native[kind], [image, grid], s.dtype, 1, **options)[0]
 
 
@@ -104,9 +113,16 @@ def _depth_in_rows(s: Sampling) -> Value:
 def _sample(s: Sampling, channels: Size, axes: Sequence[Axis], grid: Value) -> Value:
     """Take coordinates (N·H, terms, points, axes), and give (N·H, channels, terms, points)."""
     b, at, rank = s.builder, s.coordinates, len(axes)
+
+    def each(entries: Iterable[Operand]) -> Operand:
+        return b.array(list(entries), (1, 1, 1, rank), FLOAT32)
+
+    if s.mode == "nearest" and (kind := _kind(s, rank)) and kind.prepared:
+        frame = Frame(b, [Level(tuple(axes))], FLOAT32, lambda _: 0)
+        grid = exact_position(frame, grid.transpose(0, 3, 1, 2), s.padding, s.aligned).round()
+        grid, axes = grid.transpose(0, 2, 3, 1), [Axis(axis.size) for axis in axes]
     units = [axis.in_grid_units(s.aligned, FLOAT32) for axis in axes]
-    scale = b.array([axis.scale for axis in units], (1, 1, 1, rank), FLOAT32)
-    grid = grid * scale + b.array([axis.shift for axis in units], (1, 1, 1, rank), FLOAT32)
+    grid = grid * each(axis.scale for axis in units) + each(axis.shift for axis in units)
     points = [at["g"], at["p"]]
     if known(at["gp"]):  # an NPU takes no long axis
         points = [known(at["gp"]) // ramps.columns_of(s), ramps.columns_of(s)]

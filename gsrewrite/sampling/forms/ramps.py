@@ -42,7 +42,8 @@ def cost(s: Sampling) -> int:
 
 
 def build(s: Sampling) -> Samples:
-    return Samples(level_by_level(s, _read), "ramps, MatMul")
+    past = "" if cost(s) == 1 else " (costly at this size, but the target has no other form)"
+    return Samples(level_by_level(s, _read), f"ramps, MatMul{past}")
 
 
 def columns_of(s: Sampling) -> int:
@@ -147,7 +148,7 @@ def folded(grid: Value) -> Value:
 
 
 def weights(s: Sampling, coordinates: Value, number: int, spare: int = 0) -> Value:
-    """Each pixel's weight along one axis, as (N, size, rows, columns), from `bounded` coordinates."""
+    """Each pixel's weight on one axis, as (N, size, rows, columns), from `bounded` coordinates."""
     axis = s.levels[0].axes[number]
     size = known(axis.size)
     scale, shift = _number(axis.scale), _shift(axis)
