@@ -60,7 +60,7 @@ class Builder:
     def _take_in(self, tensor: Tensor, holds_pixels: bool) -> Value:
         value = self._existing(tensor, holds_pixels)
         dequantized = tensor.step is not None and tensor.dtype in FLOATS
-        return quirks.kept_in_float(value) if dequantized else value
+        return quirks.checked(quirks.kept_in_float(value) if dequantized else value, tensor)
 
     def _existing(self, tensor: Tensor, holds_pixels: bool) -> Value:
         new = Value(self, Step("", (), {"tensor": tensor}, 1, holds_pixels), tensor.dtype)

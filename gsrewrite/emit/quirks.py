@@ -6,7 +6,7 @@ import math
 from enum import Enum
 from typing import TYPE_CHECKING
 
-from gsrewrite.model.tensors import FLOAT32, INT32
+from gsrewrite.model.tensors import FLOAT32, INT32, Tensor
 
 if TYPE_CHECKING:
     from gsrewrite.emit.value import Operand, Size, Value
@@ -17,6 +17,7 @@ class Quirk(Enum):
     REQUANTIZES = "ONNX Runtime quantizes a dequantized tensor again, and may lose its sign"
     FLOOR_WRAPS = "ONNX Runtime 1.6 makes the Floor of 2^31 and more negative"
     FOLLOWS_SIZES = "tract follows a dynamic size as a symbol, for minutes, or rejects it"
+    DOUBTS_SHAPES = "tract and onnx2tf lose track of a Reshape whose one open size is not -1"
     MISREADS_ROW = "OpenCV has no tensors of rank 1, and misreads a single row in reused memory"
     MULTIPLIES_WHERE = "onnx2tf turns a Where that broadcasts into a product, which keeps NaN"
     LOSES_BATCH = "onnx2tf loses a dynamic axis that an Add broadcasts against"
@@ -28,6 +29,14 @@ def kept_in_float(x: Value) -> Value:
     if not x.builder.suffers(Quirk.REQUANTIZES):
         return x
     return x.cast(FLOAT32).at_least(-math.inf).cast(x.dtype)
+
+
+def checked(x: Value, tensor: Tensor) -> Value:
+    """Where a -1 would swallow it, a fixed size that is wrong fails here. 0 copies an open one."""
+    sizes = [size if isinstance(size, int) else 0 for size in tensor.shape or ()]
+    if not (x.builder.suffers(Quirk.DOUBTS_SHAPES) and any(sizes) and not all(sizes)):
+        return x
+    return x.apply("Reshape", x.builder.vector(sizes))
 
 
 def as_number(size: Value, dtype: int) -> Value:

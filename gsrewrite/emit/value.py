@@ -140,7 +140,12 @@ class Value:
     def reshape(self, *shape: Size) -> Value:
         """Every size is spelled out, so that a tensor of another size fails to fit."""
         b, dynamic = self.builder, [size for size in shape if isinstance(size, Value)]
-        source = self.step.inputs[0] if self.step.op_type == "Reshape" else self
+        source = self
+        if self.step.op_type == "Reshape":
+            asked = self.step.inputs[1].array
+            source = self.step.inputs[0] if asked is None or asked.all() else self
+        if len(dynamic) == 1 and b.suffers(quirks.Quirk.DOUBTS_SHAPES):
+            return source.reshape(*(-1 if isinstance(size, Value) else size for size in shape))
         if not dynamic or b.opset >= 14:
             return source.apply("Reshape", b.vector(shape), **({"allowzero": 1} if dynamic else {}))
         result = source.apply("Reshape", b.vector(_without_zeros(shape)))

@@ -126,7 +126,7 @@ def _taps_in_margin(s: Sampling, coordinates: Value) -> Taps:
         return Taps(
             Frame(b, s.levels, dtype, lambda _: 0), whole, weights(fraction, s.mode), True, steps
         )
-    at = position(coordinates, s.levels, steps[0], -steps[-1])
+    at = position(coordinates, s.levels, steps[0], 0.5 - steps[-1])  # no rounding reaches X
     whole = (
         at.frame.clamp(at.whole, -steps[0], -steps[-1]) if b.suffers(Quirk.DEMOTES) else at.whole
     )
@@ -142,7 +142,7 @@ def known_positions(level: Level, coordinates: Value) -> Array | None:
     return np.asarray(coordinates.array * scales + shifts)
 
 
-def position(coordinates: Value, levels: Sequence[Level], below: int, above: int) -> Position:
+def position(coordinates: Value, levels: Sequence[Level], below: int, above: float) -> Position:
     """Positions are clamped to so many pixels below the first and above the last, NaN too."""
     b, dtype = coordinates.builder, coordinates.dtype
     demotes = b.suffers(Quirk.DEMOTES)

@@ -27,12 +27,12 @@ class Tiles:
         work: Callable[..., Value],
         tensors: Sequence[Value],
         axis: int,
-        result_axis: int,
+        result_axes: tuple[int, int],
         per_image: Sequence[Value] = (),
     ) -> Value:
         """Join work(images, points, *parts of per_image, *parts of tensors) of each tile.
 
-        Images lie along `axis` and points along the next, and in a result from `result_axis` on.
+        Images lie along `axis` and points along the next, and in a result along `result_axes`.
         """
         b, groups = tensors[0].builder, []
         by_group = (tensor.split(axis, self.images) for tensor in (*per_image, *tensors))
@@ -40,8 +40,8 @@ class Tiles:
             whole = parts[: len(per_image)]
             runs = zip(self.points, *(x.split(axis + 1, self.points) for x in parts[len(whole) :]))
             results = [work(images, points, *whole, *run) for points, *run in runs]
-            groups.append(b.concat(results, result_axis + 1))
-        return b.concat(groups, result_axis)
+            groups.append(b.concat(results, result_axes[1]))
+        return b.concat(groups, result_axes[0])
 
 
 def cut(s: Sampling, per_point: int, nodes: int) -> Tiles:

@@ -50,7 +50,7 @@ def sample_windows(asked: Sampling, steps: Steps) -> Samples:
             shares.append(share.reshape(*shape))
             insides.append(abs(wanted - pixel).reshape(*shape))
             stride = stride * axis.size
-        pixels = elements.read(s.image, add(shares), count, run).cast(s.dtype)
+        pixels = elements.read(s.image, add(shares), (1, count, run), axis=0).cast(s.dtype)
         pixels = pixels.reshape(channels, *map(len, reads), run)
         if s.padding == "zeros":
             beyond = add(insides).reshape(1, *map(len, reads), run)
@@ -69,7 +69,7 @@ def sample_windows(asked: Sampling, steps: Steps) -> Samples:
 
     parts = tiles.cut(s, count * known(channels), 60)
     first = firsts(s.image, index_type(b.profile, *s.image.sizes.values()), s.image.stride)
-    result = parts.map(work, [at.arrange("r", "", "n", "p")], 2, 1, [first])
+    result = parts.map(work, [at.arrange("r", "", "n", "p")], 2, (1, 2), [first])
     window = dict(zip(LETTERS, map(len, steps)))
     method = (
         f"one {elements.name(s.image)} per window" + ", zero margin" * (s is not asked) + str(parts)

@@ -136,7 +136,7 @@ PROFILES = (
         Profile(
             "tflite",
             _DYNAMIC,
-            _GPU_QUIRKS | {Quirk.MULTIPLIES_WHERE, Quirk.LOSES_BATCH},
+            _GPU_QUIRKS | {Quirk.MULTIPLIES_WHERE, Quirk.LOSES_BATCH, Quirk.DOUBTS_SHAPES},
             tuning=_PLAIN_CPU,
         ),
         "onnx2tf 2.6 with LiteRT",

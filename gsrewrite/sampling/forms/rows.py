@@ -65,7 +65,7 @@ def build(asked: Sampling) -> Samples:
     tensors += [] if weight is None else [laid_out(weight.cast(s.dtype), count)]
     tensors += [] if found.coverage is None else [laid_out(found.coverage, 1)]
     parts = tiles.cut(s, s.reads * known(channels), 6 if by_point else 12)
-    rows = parts.map(work, tensors, 1, 0)
+    rows = parts.map(work, tensors, 1, (0, 1))
     method = (
         "row Gather"
         + ", MatMul" * by_point
