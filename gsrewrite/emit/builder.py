@@ -14,7 +14,15 @@ from gsrewrite.emit.profile import NativeSamplers, Profile
 from gsrewrite.emit.quirks import Quirk
 from gsrewrite.emit.value import Operand, Size, Step, Value
 from gsrewrite.errors import Refusal
-from gsrewrite.model.tensors import FLOATS, INT64, NUMPY_TYPES, Tensor, static_size, type_name
+from gsrewrite.model.tensors import (
+    FLOATS,
+    INT32,
+    INT64,
+    NUMPY_TYPES,
+    Tensor,
+    static_size,
+    type_name,
+)
 
 LONGEST_STORED_RANGE = 2**16  # a longer one is a Range node, so that the file stays small
 
@@ -60,7 +68,8 @@ class Builder:
     def _take_in(self, tensor: Tensor, holds_pixels: bool) -> Value:
         value = self._existing(tensor, holds_pixels)
         dequantized = tensor.step is not None and tensor.dtype in FLOATS
-        return quirks.checked(quirks.kept_in_float(value) if dequantized else value, tensor)
+        value = quirks.kept_in_float(value) if dequantized else value
+        return quirks.restated(value, tensor.shape or ())
 
     def _existing(self, tensor: Tensor, holds_pixels: bool) -> Value:
         new = Value(self, Step("", (), {"tensor": tensor}, 1, holds_pixels), tensor.dtype)
@@ -81,6 +90,8 @@ class Builder:
         known = None if vector.content is None else vector.content.reshape(-1).tolist()[index]
         if isinstance(known, int):
             return known
+        if self.suffers(Quirk.FIXES_SIZES):
+            self._require("Shape", INT64)
         return self.coordinates(vector).cast(INT64).reshape(-1).gather(self.vector([index]))
 
     def constant(self, content: Any, dtype: int) -> Value:
@@ -117,6 +128,8 @@ class Builder:
             return self.constant(np.arange(count) * step, dtype)
         else:
             return self.arange(count, dtype) * step
+        if self.suffers(Quirk.OVERWRITES_UPLOADS):
+            stop = stop.cast(INT32)
         return self.op("Range", 0, stop, 1).cast(dtype) * step
 
     def concat(self, values: Sequence[Value], axis: int) -> Value:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from enum import Enum
 from typing import TYPE_CHECKING
 
-from gsrewrite.model.tensors import FLOAT32, INT32, Tensor
+from gsrewrite.model.tensors import FLOAT32, INT32, INT64
 
 if TYPE_CHECKING:
     from gsrewrite.emit.value import Operand, Size, Value
@@ -17,10 +18,12 @@ class Quirk(Enum):
     REQUANTIZES = "ONNX Runtime quantizes a dequantized tensor again, and may lose its sign"
     FLOOR_WRAPS = "ONNX Runtime 1.6 makes the Floor of 2^31 and more negative"
     FOLLOWS_SIZES = "tract follows a dynamic size as a symbol, for minutes, or rejects it"
-    DOUBTS_SHAPES = "tract and onnx2tf lose track of a Reshape whose one open size is not -1"
+    DOUBTS_SHAPES = "tract and onnx2tf lose track of a shape that is put together at run time"
     MISREADS_ROW = "OpenCV has no tensors of rank 1, and misreads a single row in reused memory"
     MULTIPLIES_WHERE = "onnx2tf turns a Where that broadcasts into a product, which keeps NaN"
     LOSES_BATCH = "onnx2tf loses a dynamic axis that an Add broadcasts against"
+    OVERWRITES_UPLOADS = "onnxruntime-web copies a size to the GPU over a buffer still in use"
+    FIXES_SIZES = "an NPU's compiler takes no size from an input"
     MERGES_GATHERS = "RKNN takes two Gathers on one table for the same, whatever their indices"
 
 
@@ -31,9 +34,9 @@ def kept_in_float(x: Value) -> Value:
     return x.cast(FLOAT32).at_least(-math.inf).cast(x.dtype)
 
 
-def checked(x: Value, tensor: Tensor) -> Value:
-    """Where a -1 would swallow it, a fixed size that is wrong fails here. 0 copies an open one."""
-    sizes = [size if isinstance(size, int) else 0 for size in tensor.shape or ()]
+def restated(x: Value, shape: Sequence[object]) -> Value:
+    """Say again which sizes are fixed. A wrong one then fails, though a -1 follows."""
+    sizes = [size if isinstance(size, int) else 0 for size in shape]  # 0 copies an open one
     if not (x.builder.suffers(Quirk.DOUBTS_SHAPES) and any(sizes) and not all(sizes)):
         return x
     return x.apply("Reshape", x.builder.vector(sizes))
@@ -41,12 +44,23 @@ def checked(x: Value, tensor: Tensor) -> Value:
 
 def as_number(size: Value, dtype: int) -> Value:
     """A dynamic size as a float. An Abs makes it opaque."""
-    return abs(size.cast(dtype)) if size.builder.suffers(Quirk.FOLLOWS_SIZES) else size.cast(dtype)
+    number = _on_device(size).cast(dtype)
+    return abs(number) if size.builder.suffers(Quirk.FOLLOWS_SIZES) else number
 
 
 def as_factor(size: Value, dtype: int) -> Value:
     """A dynamic size, to compute indices with. The way through int32 makes it opaque."""
+    size = _on_device(size)
     return (size.cast(INT32) if size.builder.suffers(Quirk.FOLLOWS_SIZES) else size).cast(dtype)
+
+
+def _on_device(size: Value) -> Value:
+    """A Range of one number is written by a kernel, and so needs no copy."""
+    b = size.builder
+    if size.dtype != INT64 or not b.suffers(Quirk.OVERWRITES_UPLOADS):
+        return size
+    start, stop = (each.gather(b.constant(0, INT64)).cast(INT32) for each in (size, size + 1))
+    return b.op("Range", start, stop, 1)
 
 
 def floorable(position: Value, bound: Operand) -> Value:

@@ -14,8 +14,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from gsrewrite.emit import quirks
-from gsrewrite.model.tensors import BOOL, FLOATS, INT64, Array
+from gsrewrite.model.tensors import BOOL, FLOATS, INT32, INT64, Array
 
 if TYPE_CHECKING:
     from gsrewrite.emit.builder import Builder
@@ -139,19 +141,30 @@ class Value:
 
     def reshape(self, *shape: Size) -> Value:
         """Every size is spelled out, so that a tensor of another size fails to fit."""
-        b, dynamic = self.builder, [size for size in shape if isinstance(size, Value)]
-        source = self
-        if self.step.op_type == "Reshape":
-            asked = self.step.inputs[1].array
-            source = self.step.inputs[0] if asked is None or asked.all() else self
-        if len(dynamic) == 1 and b.suffers(quirks.Quirk.DOUBTS_SHAPES):
+        b, source = self.builder, self._before_reshapes()
+        dynamic = sum(isinstance(size, Value) for size in shape)
+        if dynamic == 1 and b.suffers(quirks.Quirk.DOUBTS_SHAPES):
             return source.reshape(*(-1 if isinstance(size, Value) else size for size in shape))
-        if not dynamic or b.opset >= 14:
-            return source.apply("Reshape", b.vector(shape), **({"allowzero": 1} if dynamic else {}))
+        if not dynamic:
+            return source.apply("Reshape", b.vector(shape))
+        if b.opset >= 14:
+            return quirks.restated(source.apply("Reshape", b.vector(shape), allowzero=1), shape)
         result = source.apply("Reshape", b.vector(_without_zeros(shape)))
-        return result.expand(*shape) if len(dynamic) > 1 else result
+        return quirks.restated(result.expand(*shape) if dynamic > 1 else result, shape)
+
+    def _before_reshapes(self) -> Value:
+        """The same numbers. A Reshape that checks a tensor's sizes must stay."""
+        if self.step.op_type != "Reshape":
+            return self
+        source, shape = self.step.inputs
+        checks = shape.array is not None and 0 in shape.array and source.step.op_type != "Reshape"
+        return self if checks else source._before_reshapes()
 
     def expand(self, *shape: Size) -> Value:
+        if self.array is not None and not self.has("Expand"):
+            return self.builder.constant(
+                np.broadcast_to(self.array, tuple(map(known, shape))), self.dtype
+            )
         return self.apply("Expand", self.builder.vector(shape))
 
     def transpose(self, *order: int) -> Value:
@@ -162,6 +175,8 @@ class Value:
 
     def slice(self, axis: int, start: Size, stop: Size) -> Value:
         b = self.builder
+        if not self.has("Slice"):
+            return self.gather(b.arange(stop - start, INT32) + cast(start, INT32), axis)
         if b.opset < 10:
             return self.apply("Slice", starts=(start,), ends=(stop,), axes=(axis,))
         return self.apply("Slice", b.vector([start]), b.vector([stop]), b.vector([axis]))

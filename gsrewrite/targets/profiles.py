@@ -34,12 +34,15 @@ _PAD = _ops("Pad", [FLOAT32])
 _LOOP = _ops("Loop", [INT64], since=11)
 _RAMPS = _ops("Conv Clip", [FLOAT32])
 _NPU = {key: since for key, since in _STATIC.items() if key[0] != "ReduceSum"} | _RAMPS
+_WEBGPU = _SHAPE | {
+    key: since for key, since in _BARE.items() if key[0] != "Split" and key != ("Slice", INT32)
+}
 _NCNN = (
     _RAMPS
     | _ROUND
     | _ops(
         "Concat Reshape Slice Transpose Add Sub Mul Div Abs Floor Ceil Relu "
-        "Min Max MatMul Sin Cos Sigmoid Softmax",
+        "Min Max MatMul ReduceMax Sin Cos Sigmoid Softmax",
         [FLOAT32],
     )
 )
@@ -145,7 +148,7 @@ PROFILES = (
         "tflite",
     ),
     Target(
-        Profile("webgpu", _BARE | _SHAPE, _GPU_QUIRKS),
+        Profile("webgpu", _WEBGPU, _GPU_QUIRKS | {Quirk.OVERWRITES_UPLOADS}),
         "onnxruntime-web 1.31 and onnxruntime-ep-webgpu 0.4",
         "run on a software adapter",
         (native.WEBGPU,),
@@ -155,7 +158,7 @@ PROFILES = (
         Profile(
             "rknn",
             _NPU,
-            frozenset({Quirk.DEMOTES, Quirk.MERGES_GATHERS}),
+            frozenset({Quirk.DEMOTES, Quirk.FIXES_SIZES, Quirk.MERGES_GATHERS}),
             tuning=Tuning(fuses_from=1, ramps_up_to=2**31, shuns_reshapes=True),
             on_cpu=frozenset(
                 {"GridSample", "Gather", "Floor", "Ceil", "Greater", "Min", "Sin", "Cos"}
@@ -169,7 +172,7 @@ PROFILES = (
         newest_opset=19,
     ),
     Target(
-        Profile("qnn", _NPU, _GPU_QUIRKS, tuning=Tuning(ramps_up_to=2**31)),
+        Profile("qnn", _NPU, _GPU_QUIRKS | {Quirk.FIXES_SIZES}, tuning=Tuning(ramps_up_to=2**31)),
         "onnxruntime-qnn 2.7 on the HTP, static shapes",
         "run on its emulator",
         (native.QNN,),
@@ -177,7 +180,12 @@ PROFILES = (
         prefers_native=True,
     ),
     Target(
-        Profile("ncnn", _NCNN, frozenset(), tuning=Tuning(fuses_from=1, ramps_up_to=2**31)),
+        Profile(
+            "ncnn",
+            _NCNN,
+            frozenset({Quirk.FIXES_SIZES}),
+            tuning=Tuning(fuses_from=1, ramps_up_to=2**31),
+        ),
         "ncnn and pnnx 20261020, static shapes",
         "run on the CPU",
         (native.NCNN,),

@@ -10,6 +10,7 @@ from onnx import helper
 from tests.conformance.judge import Run
 from tests.conformance.samplers import case_of
 from tests.support import oracles as reference
+from tests.support.dialects import cached_case
 
 LEVELS, STARTS, PIXELS = np.array([(6, 8), (3, 4)]), np.array([0, 48]), 60
 QUERIES, HEADS, HEAD_SIZE, POINTS = 5, 2, 32, 4
@@ -143,3 +144,40 @@ def deform_conv(batches, opset, groups=2):
     options = geometry | {"kernel_shape": [3, 2], "group": groups, "offset_group": 3}
     node = helper.make_node("DeformConv", inputs, ["y"], "conv", **options)
     return case_of([node], runs, opset, constants)
+
+
+def window(batches, opset):
+    """RAFT's lookup: a square of whole-pixel steps around each centre."""
+    steps = np.stack(np.meshgrid(*[np.arange(-2, 3)] * 2, indexing="ij"), -1).astype(np.float32)
+    scale, runs = np.float32([2 / 16, 2 / 8]), []
+    for batch in batches:
+        x, centres = uniform((8 * batch, 1, 9, 17)), uniform((8 * batch, 1, 1, 2), -2, 12)
+        y = reference.grid_sample(x, (centres + steps) * scale - 1, "linear", "zeros", True)
+        runs.append(Run({"x": x, "centres": centres}, {"y": y}))
+    graph = Graph(opset)
+    points = graph.op("Mul", graph.op("Add", "centres", steps[None]), scale)
+    graph.op("GridSample", "x", graph.op("Sub", points, np.float32(1)), align_corners=1)
+    return graph.case(runs)
+
+
+def warp(batches, opset):
+    """Pixel positions plus a flow, normalised and then made channels-last."""
+    pixels = np.stack(np.meshgrid(np.arange(17), np.arange(9)))[None].astype(np.float32)
+    scale, runs = np.float32([2 / 16, 2 / 8]).reshape(1, 2, 1, 1), []
+    for batch in batches:
+        x, flow = uniform((batch, 3, 9, 17)), uniform((batch, 2, 9, 17), -3, 3)
+        grid = ((pixels + flow) * scale - 1).transpose(0, 2, 3, 1)
+        y = reference.grid_sample(x, grid, "linear", "zeros", True)
+        runs.append(Run({"x": x, "flow": flow}, {"y": y}))
+    graph = Graph(opset)
+    grid = graph.op("Sub", graph.op("Mul", graph.op("Add", "flow", pixels), scale), np.float32(1))
+    graph.op("GridSample", "x", graph.op("Transpose", grid, perm=[0, 2, 3, 1]), align_corners=1)
+    return graph.case(runs)
+
+
+def dialect(name, batches, opset):
+    """A case of the operators' own tests. The second run differs in more sizes than the batch."""
+    cases = [cached_case(name, variant) for variant in range(len(batches))]
+    runs = [Run(case.feeds, {"y": case.expected}) for case in cases]
+    constants = {each: cases[0].inputs[each] for each in cases[0].constants}
+    return case_of([cases[0].node()], runs, opset, constants)

@@ -33,8 +33,6 @@ def hold(bench, only="", every=1):
     for name, make in [item for item in probes().items() if only in item[0]][::every]:
         case = make()
         samplers = gsrewrite.check(case.model, target=target).samplers
-        if not samplers:
-            continue
         (verdict,) = {sampler.native for sampler in samplers}
         result = bench.judge(case)
         yield Finding(name, verdict, result, fault(verdict, result, bench.stand_ins))
