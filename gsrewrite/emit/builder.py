@@ -3,7 +3,7 @@
 import hashlib
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -31,6 +31,7 @@ _FOLDS: dict[str, Callable[..., Sequence[Any]]] = {
     "Add": lambda a, b: [a + b],
     "Cast": lambda x, to: [x],
     "Concat": lambda *parts, axis: [np.concatenate(parts, axis)],
+    "Div": lambda a, b: [a / b] if a.dtype.kind == "f" and b.all() else [],
     "Expand": lambda x, shape: [x * np.ones(shape, x.dtype)] if shape.prod() <= 1024 else [],
     "Mul": lambda a, b: [a * b],
     "Reshape": lambda x, shape: [x.reshape(shape)],
@@ -72,6 +73,8 @@ class Builder:
         return quirks.restated(value, tensor.shape or ())
 
     def _existing(self, tensor: Tensor, holds_pixels: bool) -> Value:
+        if tensor.misjudged:  # a -1 would carry onnx's wrong guess on
+            self.profile = replace(self.profile, quirks=self.profile.quirks - {Quirk.DOUBTS_SHAPES})
         new = Value(self, Step("", (), {"tensor": tensor}, 1, holds_pixels), tensor.dtype)
         return self._steps.setdefault((tensor.name, holds_pixels), [new])[0]
 

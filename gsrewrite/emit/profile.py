@@ -1,6 +1,6 @@
 """What the builder and the sampling know of a target. They never see which runtime it is."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -19,7 +19,7 @@ class Tuning:
     most_tiles: int = 8  # of one sampler
     matmul_from: int | None = None  # from this many elements per point on, weigh rows by MatMul
     repeats_up_to: int = 0  # over rows of up to this many channels, broadcasting is slow
-    sums_by: Literal["ReduceSum", "MatMul", "halves"] = "ReduceSum"
+    sums_by: Literal["ReduceSum", "MatMul", "halves", "only halves"] = "ReduceSum"
     margin: bool = False  # whether a zero border around a copy of X beats masking
     ramps_up_to: int = 0  # points × pixels for which the gather-free form is the best
     shuns_reshapes: bool = False  # its device has only those of rank 4 that keep the last axis
@@ -40,7 +40,7 @@ NativeSamplers = Mapping[NativeKind, str]
 class Profile:
     name: str  # for messages
     operators: Operators
-    quirks: frozenset[Quirk]
+    quirks: Set[Quirk]
     index_bits: int = 31  # a table has at most 2**index_bits entries
     tuning: Tuning = field(default_factory=Tuning)
     on_cpu: frozenset[str] = frozenset()  # operators that it allows, but does not run on its device

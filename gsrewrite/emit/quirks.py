@@ -23,6 +23,7 @@ class Quirk(Enum):
     MULTIPLIES_WHERE = "onnx2tf turns a Where that broadcasts into a product, which keeps NaN"
     LOSES_BATCH = "onnx2tf loses a dynamic axis that an Add broadcasts against"
     OVERWRITES_UPLOADS = "onnxruntime-web copies a size to the GPU over a buffer still in use"
+    CONFUSES_WHERE = "onnxruntime-web has one shader for Wheres of equal ranks, broadcast or not"
     FIXES_SIZES = "an NPU's compiler takes no size from an input"
     MERGES_GATHERS = "RKNN takes two Gathers on one table for the same, whatever their indices"
 
@@ -69,10 +70,29 @@ def floorable(position: Value, bound: Operand) -> Value:
     return position.at_most(bound) if wraps else position
 
 
+def select(condition: Value, *branches: Value) -> Value:
+    """A Where. One whose inputs differ in rank cannot be taken for one that does not broadcast."""
+    b, dtype = condition.builder, branches[0].dtype
+    if b.suffers(Quirk.CONFUSES_WHERE):
+        short = [x.array is not None and x.array.shape[:1] in ((), (1,)) for x in branches]
+        if not any(short):
+            zero = b.constant(0, dtype)
+            return select(condition, branches[0], zero) + select(condition, zero, branches[1])
+        branches = tuple(
+            x.reshape(*x.array.shape[1:]) if is_short and x.array is not None else x
+            for x, is_short in zip(branches, short)
+        )
+    return b.node("Where", [condition, *branches], dtype)[0]
+
+
 def else_branch(condition: Value, otherwise: Operand, dtype: int) -> Value:
-    if condition.builder.suffers(Quirk.MULTIPLIES_WHERE):
-        return condition.cast(dtype) + otherwise
-    return condition.builder.values([otherwise], dtype)[0]
+    """One as large as the condition keeps a Where from broadcasting. It holds no NaN itself."""
+    b = condition.builder
+    if not b.suffers(Quirk.MULTIPLIES_WHERE):
+        return b.values([otherwise], dtype)[0]
+    if otherwise == 0:
+        return condition.cast(dtype)
+    return select(condition, *b.values([0, otherwise], dtype))
 
 
 def zero_unless(x: Value, coverage: Value, shape: list[Size]) -> Value:

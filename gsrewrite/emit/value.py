@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gsrewrite.emit import quirks
+from gsrewrite.emit.shapes import shape_of
 from gsrewrite.model.tensors import BOOL, FLOATS, INT32, INT64, Array
 
 if TYPE_CHECKING:
@@ -81,6 +82,10 @@ class Value:
         """Its numbers, if it is a constant."""
         return self.step.attributes["value"] if self.step.op_type == "Constant" else None
 
+    @functools.cached_property
+    def shape(self) -> tuple[int, ...] | None:
+        return shape_of(self)
+
     def apply(self, op_type: str, *others: Operand, **attributes: Any) -> Value:
         return self.builder.op(op_type, self, *others, **attributes)
 
@@ -103,8 +108,7 @@ class Value:
 
     def where(self, condition: Value, otherwise: Operand = 0) -> Value:
         """self where the condition holds. The condition has the result's shape."""
-        other = quirks.else_branch(condition, otherwise, self.dtype)
-        return self.builder.node("Where", [condition, self, other], self.dtype)[0]
+        return quirks.select(condition, self, quirks.else_branch(condition, otherwise, self.dtype))
 
     def at_least(self, low: Operand) -> Value:
         if low == 0 and self.has("Relu"):
@@ -114,9 +118,7 @@ class Value:
     def at_most(self, top: Operand) -> Value:
         if self.has("Min"):
             return self.apply("Min", top)
-        return self.builder.node(
-            "Where", [self > top, *self.builder.values([top], self.dtype), self], self.dtype
-        )[0]
+        return quirks.select(self > top, *self.builder.values([top, self], self.dtype))
 
     def within(self, low: Operand, top: Operand) -> Value:
         """Clamp, and bring NaN to one of the two ends."""
@@ -146,7 +148,7 @@ class Value:
         if dynamic == 1 and b.suffers(quirks.Quirk.DOUBTS_SHAPES):
             return source.reshape(*(-1 if isinstance(size, Value) else size for size in shape))
         if not dynamic:
-            return source.apply("Reshape", b.vector(shape))
+            return source if source.shape == shape else source.apply("Reshape", b.vector(shape))
         if b.opset >= 14:
             return quirks.restated(source.apply("Reshape", b.vector(shape), allowzero=1), shape)
         result = source.apply("Reshape", b.vector(_without_zeros(shape)))
@@ -162,9 +164,8 @@ class Value:
 
     def expand(self, *shape: Size) -> Value:
         if self.array is not None and not self.has("Expand"):
-            return self.builder.constant(
-                np.broadcast_to(self.array, tuple(map(known, shape))), self.dtype
-            )
+            spread = np.broadcast_to(self.array, tuple(map(known, shape)))
+            return self.builder.constant(spread, self.dtype)
         return self.apply("Expand", self.builder.vector(shape))
 
     def transpose(self, *order: int) -> Value:

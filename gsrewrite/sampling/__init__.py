@@ -32,6 +32,15 @@ class Axis:
     shift: Operand = 0
     lead: float = 0  # is added to the coordinate first, where the order decides ties
 
+    @classmethod
+    def of_grid(
+        cls, size: Size, aligned: bool, dtype: int, scale: float = 1, shift: float = 0
+    ) -> "Axis":
+        """-1 and 1 are the centres of the edge pixels if aligned, else their outer edges."""
+        middle = cast(size - 1, dtype) * 0.5
+        half = middle if aligned else cast(size, dtype) * 0.5
+        return cls(size, half * scale, middle + half * shift if shift else middle)
+
     def in_grid_units(self, aligned: bool, dtype: int) -> "Axis":
         """The scale and shift that give GridSample's coordinate, in place of the position."""
         span = cast(self.size - int(aligned), dtype)

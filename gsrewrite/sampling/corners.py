@@ -136,17 +136,22 @@ def firsts(image: Labelled, dtype: int, unit: Callable[[str], Size]) -> Value:
 
 def total(x: Value, before: Size, count: Size, after: Size, small: bool = False) -> Value:
     """Sum (before, count, after) over its middle axis. The result has some shape of its size."""
-    b = x.builder
-    way, whole = b.profile.tuning.sums_by, known(count)
+    b, whole = x.builder, known(count)
+    way = b.profile.tuning.sums_by
     if count == 1:
+        return x
+    halves = way == "only halves" or (way == "halves" and not small)
+    if halves and whole.bit_count() == 1:
+        axis, length = 0, x.shape[0] if x.shape else 1
+        if before != 1 or length % whole:
+            x, axis, length = x.reshape(before, count, after), 1, whole
+        while whole := whole // 2:
+            length //= 2
+            x = operator.add(*x.split(axis, [length, length]))
         return x
     x = x.reshape(before, count, after)
     if whole and (way == "MatMul" or not x.has("ReduceSum")):
         return b.constant(np.ones((1, whole)), x.dtype) @ x
-    if way == "halves" and whole and not whole & (whole - 1) and not small:
-        while whole := whole // 2:
-            x = operator.add(*x.split(1, [whole, whole]))
-        return x
     return x.reduce("ReduceSum", 1)
 
 

@@ -19,6 +19,7 @@ from gsrewrite.emit.quirks import Quirk
 from gsrewrite.emit.value import Operand, Size, Value, cast, known
 from gsrewrite.model.tensors import Array
 from gsrewrite.sampling import Axis, Level, Mode, Sampling
+from gsrewrite.sampling.reflection import folded
 
 STEPS: dict[Mode, tuple[int, ...]] = {"nearest": (0,), "linear": (0, 1), "cubic": (-1, 0, 1, 2)}
 # Each step's weight as a polynomial in the fraction, highest power first. Keys' kernel, a = -0.75.
@@ -31,7 +32,6 @@ KERNELS: dict[Mode, Sequence[Sequence[float]]] = {
         (0.75, -0.75, 0, 0),
     ],
 }
-FARTHEST = 2**22  # pixels: a reflection from beyond has no fraction left in float32
 FLOAT16_EXACT = 2048  # float16 holds every whole number up to here
 
 
@@ -98,14 +98,15 @@ class Taps:
 def taps(s: Sampling, coordinates: Value) -> Taps:
     if s.mode == "nearest":
         return _nearest(coordinates, s.levels, s.padding, s.aligned)
-    steps, reflects = STEPS[s.mode], s.padding == "reflection"
     if s.padding == "margin":  # far outside, all taps are in the margin
         return _taps_in_margin(s, coordinates)
-    reach = FARTHEST if reflects else steps[-1] + 1
-    at = position(coordinates, s.levels, reach, reach)
+    steps, levels = STEPS[s.mode], s.levels
+    if s.padding == "reflection":
+        coordinates, levels = _reflected(s, coordinates)
+    at = position(coordinates, levels, steps[-1] + 1, steps[-1] + 1)
     wanted, weight = at.whole + along_taps(coordinates, steps), weights(at.fraction, s.mode)
-    if reflects:
-        return Taps(at.frame, _reflect(at.frame, wanted, s.aligned), weight, trusted=False)
+    if s.padding == "reflection" and s.mode == "cubic":
+        wanted = _mirrored(at.frame, wanted, s.aligned)
     pixel = at.frame.clamp(wanted)
     if s.padding == "zeros":
         beyond = abs(wanted - pixel)  # 0 inside, and at least 1 outside
@@ -147,7 +148,7 @@ def position(coordinates: Value, levels: Sequence[Level], below: int, above: flo
     b, dtype = coordinates.builder, coordinates.dtype
     demotes = b.suffers(Quirk.DEMOTES)
     # Numbers near 0 are the finest. Where that does not matter, a clamp at 0 is the cheapest.
-    origin = _nearest_to_shift if demotes or below == FARTHEST else lambda _: -below
+    origin = _nearest_to_shift if demotes else lambda _: -below
     frame = Frame(b, levels, dtype, origin)
 
     def shift(axis: Axis) -> Operand:
@@ -199,11 +200,17 @@ def weights(x: Value, mode: Mode) -> Value:
     return total
 
 
-def _reflect(frame: Frame, pixel: Value, aligned: bool) -> Value:
-    """Wrap whole pixels into one period about the origin, then mirror that at both edges."""
+def _reflected(s: Sampling, coordinates: Value) -> tuple[Value, tuple[Level]]:
+    """A grid in [-1, 1], and the axes that read it. Only cubic taps still reach past the edge."""
+    (level,), dtype = s.levels, coordinates.dtype
+    units = Level(tuple(axis.in_grid_units(s.aligned, dtype) for axis in level.axes))
+    frame = Frame(s.builder, [units], dtype, lambda _: 0)
+    grid = coordinates * frame.each(lambda axis: axis.scale) + frame.each(lambda axis: axis.shift)
+    return folded(grid), (Level(tuple(Axis.of_grid(a.size, s.aligned, dtype) for a in level.axes)),)
+
+
+def _mirrored(frame: Frame, pixel: Value, aligned: bool) -> Value:
     edge = 0 if aligned else 1
-    period = frame.each(lambda axis: _period(axis.size, aligned, frame.dtype))
-    pixel = pixel - (pixel / period + 0.5).floor() * period
     pixel = pixel.at_least(frame.each(lambda axis: 2 * frame.first(axis) - edge) - pixel)
     return pixel.at_most(frame.each(lambda axis: 2 * frame.last(axis) + edge) - pixel)
 

@@ -34,27 +34,32 @@ _PAD = _ops("Pad", [FLOAT32])
 _LOOP = _ops("Loop", [INT64], since=11)
 _RAMPS = _ops("Conv Clip", [FLOAT32])
 _NPU = {key: since for key, since in _STATIC.items() if key[0] != "ReduceSum"} | _RAMPS
-_WEBGPU = _SHAPE | {
-    key: since for key, since in _BARE.items() if key[0] != "Split" and key != ("Slice", INT32)
-}
+_WEBGPU = (
+    {key: since for key, since in _BARE.items() if key not in _ops("Slice Split", [INT32])}
+    | _SHAPE
+    | _ops("Clip", [FLOAT32])
+)
 _NCNN = (
     _RAMPS
     | _ROUND
     | _ops(
         "Concat Reshape Slice Transpose Add Sub Mul Div Abs Floor Ceil Relu "
-        "Min Max MatMul ReduceMax Sin Cos Sigmoid Softmax",
+        "Min Max MatMul Sin Cos Sigmoid Softmax",
         [FLOAT32],
     )
 )
 
-_ORT_QUIRKS = frozenset({Quirk.REQUANTIZES, Quirk.FLOOR_WRAPS})
-_GPU_QUIRKS = frozenset({Quirk.REQUANTIZES, Quirk.DEMOTES})
+_ORT_QUIRKS = {Quirk.REQUANTIZES, Quirk.FLOOR_WRAPS}
+_GPU_QUIRKS = {Quirk.REQUANTIZES, Quirk.DEMOTES}
+# With a node on the CPU, as `generic` has there, no way around these is enough.
+_BROWSER_QUIRKS = {Quirk.OVERWRITES_UPLOADS, Quirk.CONFUSES_WHERE}
+_GENERIC_QUIRKS = set(Quirk) - _BROWSER_QUIRKS - {Quirk.FIXES_SIZES}
 _GPU = Tuning(fuses_from=16)
 _PLAIN_CPU = Tuning(rows_from=4, sums_by="halves")
 
 PROFILES = (
     Target(
-        Profile("generic", _DYNAMIC | _DOUBLE | _LOOP, frozenset(Quirk), 63, _PLAIN_CPU),
+        Profile("generic", _DYNAMIC | _DOUBLE | _LOOP, _GENERIC_QUIRKS, 63, _PLAIN_CPU),
         "the runtimes of the conformance suite",
         "run",
         (),
@@ -102,7 +107,7 @@ PROFILES = (
         "onnxruntime",
     ),
     Target(
-        Profile("cuda", _DYNAMIC | _DOUBLE | _LOOP, frozenset({Quirk.REQUANTIZES}), 63, _GPU),
+        Profile("cuda", _DYNAMIC | _DOUBLE | _LOOP, {Quirk.REQUANTIZES}, 63, _GPU),
         "ONNX Runtime 1.19 and later, CUDA provider",
         "placed, not run",
         (native.CUDA,),
@@ -128,7 +133,7 @@ PROFILES = (
     ),
     Target(
         Profile(
-            "opencv", _STATIC, frozenset({Quirk.REQUANTIZES, Quirk.MISREADS_ROW}), 24, _PLAIN_CPU
+            "opencv", _STATIC, {Quirk.REQUANTIZES, Quirk.MISREADS_ROW}, 24, _PLAIN_CPU
         ),  # it holds integers in float32
         "OpenCV 4.14, static shapes",
         "run",
@@ -148,7 +153,12 @@ PROFILES = (
         "tflite",
     ),
     Target(
-        Profile("webgpu", _WEBGPU, _GPU_QUIRKS | {Quirk.OVERWRITES_UPLOADS}),
+        Profile(
+            "webgpu",
+            _WEBGPU,
+            {Quirk.REQUANTIZES} | _BROWSER_QUIRKS,
+            tuning=Tuning(sums_by="only halves"),
+        ),
         "onnxruntime-web 1.31 and onnxruntime-ep-webgpu 0.4",
         "run on a software adapter",
         (native.WEBGPU,),
@@ -158,7 +168,7 @@ PROFILES = (
         Profile(
             "rknn",
             _NPU,
-            frozenset({Quirk.DEMOTES, Quirk.FIXES_SIZES, Quirk.MERGES_GATHERS}),
+            {Quirk.DEMOTES, Quirk.FIXES_SIZES, Quirk.MERGES_GATHERS},
             tuning=Tuning(fuses_from=1, ramps_up_to=2**31, shuns_reshapes=True),
             on_cpu=frozenset(
                 {"GridSample", "Gather", "Floor", "Ceil", "Greater", "Min", "Sin", "Cos"}
@@ -183,7 +193,7 @@ PROFILES = (
         Profile(
             "ncnn",
             _NCNN,
-            frozenset({Quirk.FIXES_SIZES}),
+            {Quirk.FIXES_SIZES},
             tuning=Tuning(fuses_from=1, ramps_up_to=2**31),
         ),
         "ncnn and pnnx 20261020, static shapes",

@@ -135,7 +135,7 @@ def test_targets_lists_and_shows_each(command):
     assert (status, [line.split()[0] for line in out.splitlines()[1:-2]]) == (0, TARGETS)
     for name in TARGETS:
         status, out, _ = command(f"targets {name.upper()}")
-        assert (status, out.startswith(f"{name}: "), "Gather" in out) == (0, True, True)
+        assert (status, out.startswith(f"{name}: "), "MatMul" in out) == (0, True, True)
     assert "not run" in command("targets cuda")[1]
 
 

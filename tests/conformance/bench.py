@@ -54,7 +54,7 @@ class Bench:
 
     def _key(self, case, coarse):
         digest = hashlib.sha256(self._seed + case.model.SerializeToString())
-        digest.update(repr((coarse, case.extent, case.tolerance)).encode())
+        digest.update(repr((coarse, case.extent, case.tolerance, case.half_tolerance)).encode())
         for run in case.runs:
             for array in (*run.feed.values(), *run.expected.values()):
                 digest.update(array.tobytes())

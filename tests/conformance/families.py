@@ -4,6 +4,8 @@ To add one, write a function of (the batch size of each run, the opset) that ret
 give it a line in suite.FAMILIES.
 """
 
+from dataclasses import replace
+
 import numpy as np
 from onnx import helper
 
@@ -11,9 +13,13 @@ from tests.conformance.judge import Run
 from tests.conformance.samplers import case_of
 from tests.support import oracles as reference
 from tests.support.dialects import cached_case
+from tests.support.dialects.case import Draw
+from tests.support.dialects.roi_align import standard
 
 LEVELS, STARTS, PIXELS = np.array([(6, 8), (3, 4)]), np.array([0, 48]), 60
 QUERIES, HEADS, HEAD_SIZE, POINTS = 5, 2, 32, 4
+COMPUTED = 3e-2  # the tolerance where a float16 device itself works out the positions
+TURNED = 2e-3  # WebGPU promises a sine only to 2^-11
 
 
 def uniform(shape, low=-1.0, high=1.0):
@@ -172,7 +178,7 @@ def warp(batches, opset):
     graph = Graph(opset)
     grid = graph.op("Sub", graph.op("Mul", graph.op("Add", "flow", pixels), scale), np.float32(1))
     graph.op("GridSample", "x", graph.op("Transpose", grid, perm=[0, 2, 3, 1]), align_corners=1)
-    return graph.case(runs)
+    return replace(graph.case(runs), half_tolerance=COMPUTED)
 
 
 def dialect(name, batches, opset):
@@ -180,4 +186,17 @@ def dialect(name, batches, opset):
     cases = [cached_case(name, variant) for variant in range(len(batches))]
     runs = [Run(case.feeds, {"y": case.expected}) for case in cases]
     constants = {each: cases[0].inputs[each] for each in cases[0].constants}
-    return case_of([cases[0].node()], runs, opset, constants)
+    case = replace(case_of([cases[0].node()], runs, opset, constants), half_tolerance=COMPUTED)
+    return replace(case, tolerance=TURNED) if "rotate" in name else case
+
+
+def roi_align(batches, opset, mode="avg", ratio=2):
+    """The standard node. Its answer is that of ONNX Runtime's kernel."""
+    make = standard(opset >= 16, mode=mode, sampling_ratio=ratio)
+    cases = [make(Draw(variant)) for variant in range(len(batches))]
+    if opset < 16:
+        del cases[0].attributes["coordinate_transformation_mode"]
+    for case in cases if ratio == 0 else ():
+        case.expected[1:3] = np.nan  # a box without area has no sample, and runtimes differ on it
+    runs = [Run(case.feeds, {"y": case.expected}) for case in cases]
+    return replace(case_of([cases[0].node()], runs, opset), half_tolerance=COMPUTED)

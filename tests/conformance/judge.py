@@ -29,6 +29,7 @@ class Case:
     runs: list[Run]
     extent: int = 16  # the largest pixel position that matters
     tolerance: float = TOLERANCE
+    half_tolerance: float = HALF_TOLERANCE
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ def judge(case, trial, coarse=False):
 def _values(case, trial, coarse):
     # Neighbouring pixels differ by up to 2, and a position is rounded more than once.
     slack = 2 * HALF_STEP * case.extent if coarse else 0
-    tolerance = max(case.tolerance, HALF_TOLERANCE * trial.session.half) + slack
+    tolerance = max(case.tolerance, case.half_tolerance * trial.session.half) + slack
     result, names = Result("right"), [output.name for output in case.model.graph.output]
     for run, outputs in zip(case.runs, trial.runs, strict=True):
         for name, got in zip(names, outputs, strict=True):

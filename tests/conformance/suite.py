@@ -47,6 +47,30 @@ FAMILIES = {
 }
 
 
+def _dialects(*names):
+    return 17, [partial(families.dialect, name) for name in names]
+
+
+MORE_FAMILIES = {
+    "Window": (16, [families.window]),
+    "Warp": (16, [families.warp]),
+    "RoiAlign": (
+        16,
+        [
+            families.roi_align,
+            partial(families.roi_align, ratio=0),
+            partial(families.roi_align, mode="max"),
+        ],
+    ),
+    "MMCV RoiAlign": _dialects("roi-mmcv", "roi-rotated", "roi-multi-enlarged"),
+    "DCNv2": _dialects("conv-joint"),
+    "DCNv3, v4": _dialects("plugin-dcnv3", "plugin-dcnv4"),
+    "BEVFormer": _dialects("plugin-bev", "plugin-rotate"),
+    "Sparse4D": _dialects("plugin-sparse4d"),
+    "Resampler": _dialects("plugin-resampler"),
+}
+
+
 @dataclass(frozen=True)
 class Check:
     column: str  # in the table
@@ -112,7 +136,7 @@ def shapes(opset=None, finite=False):
 
 
 def other_families(opset=None):
-    for title, (standard, variants) in FAMILIES.items():
+    for title, (standard, variants) in (FAMILIES | MORE_FAMILIES).items():
         version = opset or standard
         for number, make in enumerate(variants, 1):
             name, static = f"model {number}, opset {version}", partial(make, [2], version)

@@ -4,13 +4,14 @@ import re
 from pathlib import Path
 
 from tests.conformance.runtimes import ROWS, RUNTIMES
-from tests.conformance.suite import FAMILIES, SIZES
+from tests.conformance.suite import FAMILIES, MORE_FAMILIES, SIZES
 from tests.support import MODES, PADDINGS
 
 PAGE = Path(__file__).parents[2] / "docs" / "conformance.md"
 TABLES = {
     "gridsample": [f"{rank}-D {mode}" for rank in SIZES for mode in MODES],
     "others": ["Shapes", "Dynamic", *FAMILIES],
+    "more": list(MORE_FAMILIES),
 }
 MARKS = {  # worst first
     "wrong": "**W**",

@@ -153,6 +153,8 @@ def test_onnxs_backend_cases(op_type, target):
     assert len(found) >= 3
     for each in found:
         model = rewritten(each.model, target)
+        if op_types(model) == {"RoiAlign"}:  # it stays, and ONNX Runtime knows it by its old opset
+            model.opset_import[0].version = 16
         for inputs, (expected,) in each.data_sets:
             feeds = {info.name: value for info, value in zip(model.graph.input, inputs)}
             assert_gives(model, feeds, expected)

@@ -3,6 +3,8 @@
 from gsrewrite.targets import TARGETS as PROFILES
 
 TARGETS = list(PROFILES)
+NPU_TARGETS = ("rknn", "qnn", "ncnn")
+GATHER_TARGETS = [name for name in TARGETS if name not in NPU_TARGETS]
 
 TWO_TARGETS = ("generic", "onnxruntime")
 MAIN_TARGETS = ("generic", "tensorrt", "onnxruntime")

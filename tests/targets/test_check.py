@@ -62,7 +62,7 @@ def test_only_what_the_target_runs_passes_and_is_kept(target, model, verdict):
     assert (target in sampler.reason) == (verdict != "runs")
 
     kept = gsrewrite.rewrite(model, target=target, keep_native=True)
-    assert (kept == model) == ("GridSample" in op_types(kept)) == (verdict == "runs")
+    assert (kept == model) == (verdict == "runs")
     assert gsrewrite.check(kept, target=target).ok
     assert "GridSample" not in op_types(gsrewrite.rewrite(model, target=target))
 
@@ -97,13 +97,13 @@ def test_a_custom_sampler_is_replaced_where_the_standard_node_will_not_do(opset)
 
 
 @pytest.mark.parametrize(("dtype", "native"), [(np.float32, True), (np.float16, False)])
-def test_a_scaled_grid_is_converted_only_where_that_loses_nothing(dtype, native):
+def test_a_scaled_grid_is_divided_in_float32(dtype, native):
     """BEVFormer's grid is channels-first and spans ±10."""
     feeds = {"x": X.astype(dtype), "grid": (10 * GRID.transpose(0, 3, 1, 2)).astype(dtype)}
     node = helper.make_node("GridSampler2DTRT", ["x", "grid"], ["y"])
     model = make_model([node], feeds, {"y": (dtype, SAMPLED[1])})
     result = gsrewrite.rewrite(model, target="tensorrt", keep_native=True)
-    assert ("GridSample" in op_types(result)) == native
+    assert ("Cast" not in op_types(result)) == native
     expected = run(MODELS["linear 16"], FEEDS)
     np.testing.assert_allclose(run(result, feeds), expected, atol=1e-5 if native else 0.02)
 

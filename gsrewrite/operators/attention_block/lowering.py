@@ -4,8 +4,7 @@ from gsrewrite.emit.builder import Builder
 from gsrewrite.emit.labelled import label
 from gsrewrite.emit.value import quotient
 from gsrewrite.operators.attention_block.description import AttentionBlock
-from gsrewrite.operators.grid_sample.lowering import pixel_axis
-from gsrewrite.sampling import Level, Lowered, Sampling
+from gsrewrite.sampling import Axis, Level, Lowered, Sampling
 from gsrewrite.sampling.forms import sample
 from gsrewrite.sampling.precision import real_type
 
@@ -18,7 +17,7 @@ def lower(b: Builder, block: AttentionBlock) -> Lowered:
 
     levels: list[Level] = []
     for level in block.levels:
-        axes = tuple(pixel_axis(b.entry(level.shape, axis), False, dtype) for axis in (3, 2))
+        axes = tuple(Axis.of_grid(b.entry(level.shape, axis), False, dtype) for axis in (3, 2))
         levels.append(Level(axes, b.size((level.grid, 2)), sum(each.pixels for each in levels)))
 
     each = {"n": batch, "h": heads, "p": b.size((block.weights, 2))}

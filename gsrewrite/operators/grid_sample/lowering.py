@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from gsrewrite.emit.builder import Builder
 from gsrewrite.emit.labelled import Labelled, label
-from gsrewrite.emit.value import Size, cast, multiply
+from gsrewrite.emit.value import Size, multiply
 from gsrewrite.model.tensors import INTEGERS, Tensor
 from gsrewrite.operators.grid_sample.description import GridSample
 from gsrewrite.sampling import Axis, Level, Lowered, Mode, Padding, Sampling
@@ -37,7 +37,7 @@ def sample_grid(
     sizes = [b.size((x, axis)) for axis in range(len(x.dims) - 1, 1, -1)]
     image = label(b.pixels(x), n=grid["n"], c=b.size((x, 1)), s=multiply(sizes))
     axes = [
-        pixel_axis(size, aligned, dtype, *scaled)
+        Axis.of_grid(size, aligned, dtype, *scaled)
         for size, scaled in zip(sizes, maps or [(1, 0)] * len(sizes))
     ]
     s = Sampling(image, (Level(tuple(axes)),), grid, real_type(b, x), mode, padding, aligned)
@@ -53,13 +53,6 @@ def sample_grid(
         copies = sample(replace(s, mode="nearest", dtype=copy_type(b, x))).result
         nearest = copies.arrange("n", "c", "p").reshape(*shape)
     return Lowered(restore(total, x.dtype, nearest), samples.method)
-
-
-def pixel_axis(size: Size, aligned: bool, dtype: int, scale: float = 1, shift: float = 0) -> Axis:
-    """-1 and 1 are the centres of the edge pixels if aligned, else their outer edges."""
-    middle = cast(size - 1, dtype) * 0.5
-    half = middle if aligned else cast(size, dtype) * 0.5
-    return Axis(size, half * scale, middle + half * shift if shift else middle)
 
 
 def standard_node(b: Builder, sampler: GridSample) -> Lowered:

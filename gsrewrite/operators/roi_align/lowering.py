@@ -1,5 +1,6 @@
 """Each map pools every box, and a box's size says which result counts."""
 
+import functools
 import math
 from dataclasses import replace
 
@@ -111,7 +112,10 @@ def _pool(align: RoiAlign, x: Tensor, scaled: Boxes, rows: Size, columns: Size) 
     s = replace(s, mode="nearest") if align.pooling == "largest corner" else s
 
     def largest(rows: Value, runs: Size) -> Value:
-        return rows.reshape(runs, count, channels).reduce("ReduceMax", 1)
+        rows = rows.reshape(runs, count, channels)
+        if rows.has("ReduceMax"):
+            return rows.reduce("ReduceMax", 1)
+        return functools.reduce(Value.at_least, rows.split(1, [1] * known(count)))
 
     if isinstance(count, int):
         samples = sample(
@@ -122,9 +126,7 @@ def _pool(align: RoiAlign, x: Tensor, scaled: Boxes, rows: Size, columns: Size) 
         pooled = samples.result.arrange("p", "c")
     else:
         samples = sample(s)
-        pooled = (
-            samples.result.arrange("p", "c").reshape(bins, count, channels).reduce("ReduceMax", 1)
-        )
+        pooled = largest(samples.result.arrange("p", "c"), bins)
     return Lowered(
         label(pooled, b=scaled.count, p=bins, c=channels).arrange("b", "c", "p"), samples.method
     )

@@ -10,6 +10,7 @@ from gsrewrite.model.tensors import FLOAT32
 from gsrewrite.sampling import Axis, Level, Samples, Sampling
 from gsrewrite.sampling.forms import ramps
 from gsrewrite.sampling.forms.levels import level_by_level, sum_rows
+from gsrewrite.sampling.reflection import folded
 from gsrewrite.sampling.taps import Frame, exact_position
 
 
@@ -54,7 +55,7 @@ def _grid_sample(s: Sampling, image: Value, grid: Value, rank: int) -> Value:
         options["mark"] = PREPARED_MARK
     folds = s.mode != "nearest" if kind.prepared else kind.padding != s.padding
     if folds and s.padding == "reflection":
-        grid = ramps.folded(grid)
+        grid = folded(grid)
     return b.unchecked(b.native[kind], [image, grid], s.dtype, 1, **options)[0]
 
 

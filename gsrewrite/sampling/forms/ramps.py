@@ -15,11 +15,11 @@ from gsrewrite.emit.value import Operand, Value, known
 from gsrewrite.model.tensors import FLOAT32, Array
 from gsrewrite.sampling import Axis, Samples, Sampling
 from gsrewrite.sampling.forms.levels import level_by_level, sum_rows
+from gsrewrite.sampling.reflection import folded
 from gsrewrite.sampling.taps import KERNELS, STEPS
 
 LONGEST = 2048  # pixels on an axis: up to here, float16 holds each ramp's start exactly
 TILE = 4096  # points
-MIRRORS = (2047, 729, 243, 81, 27, 9, 3, 1)  # each odd, and a third of the range that it folds
 STEEP = 4096  # twice over, this turns a ramp into a step for any number that float16 holds
 
 
@@ -136,15 +136,6 @@ def bounded(s: Sampling, coordinates: Value) -> Value:
         for each in zip(*((u.scale, u.shift) for u in units))
     )
     return folded(coordinates * scale + shift)
-
-
-def folded(grid: Value) -> Value:
-    """Reflect into [-1, 1], exactly and by Clip alone. Beyond ±6141, it gives an edge."""
-    grid = grid.clip(-3 * MIRRORS[0], 3 * MIRRORS[0])
-    for mirror in MIRRORS:
-        inside = grid.clip(-mirror, mirror)
-        grid = inside - (grid - inside)
-    return grid
 
 
 def weights(s: Sampling, coordinates: Value, number: int, spare: int = 0) -> Value:

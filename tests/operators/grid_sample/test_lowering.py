@@ -20,7 +20,7 @@ from tests.support import (
 from tests.support.models import OPTIONS
 from tests.support.oracles import grid_sample
 from tests.support.running import assert_matches
-from tests.support.targets import MAIN_TARGETS, TARGETS, TWO_TARGETS
+from tests.support.targets import GATHER_TARGETS, MAIN_TARGETS, TWO_TARGETS
 
 SHAPES = {"4d": ((2, 3, 5, 7), (4, 6)), "5d": ((2, 3, 4, 5, 7), (3, 4, 6))}
 EVERY_AXIS = (0, 1, 2, 3, 4, "points")
@@ -52,7 +52,7 @@ def test_any_shape_mode_opset_and_target(data):
     def sizes(count, low=1):
         return data.draw(st.tuples(*[st.integers(low, 5)] * count))
 
-    rank, target = data.draw(st.integers(1, 3)), data.draw(st.sampled_from(TARGETS))
+    rank, target = data.draw(st.integers(1, 3)), data.draw(st.sampled_from(GATHER_TARGETS))
     channels = data.draw(st.sampled_from([1, 2, 3, 32]))
     x, grid = sampler_inputs((*sizes(1), channels, *sizes(rank)), sizes(rank), reach=2)
     dynamic = () if target == "opencv" else data.draw(st.sets(st.sampled_from(EVERY_AXIS)))
