@@ -124,4 +124,5 @@ def gather_rows(table: Value, length: Size, width: Size, index: Value, *shape: S
         table, length = b.concat([table.reshape(length, width), longer], 0), length + copies
     column = width != 1 or b.suffers(Quirk.MISREADS_ROW)
     table = table.reshape(length, *[width] * column, *[1] * extra_axes)
+    index = index.reshape(-1) if extra_axes else index  # Qualcomm's Gather ends at rank 4
     return table.gather(index).reshape(*shape)

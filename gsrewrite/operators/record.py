@@ -1,7 +1,7 @@
 """What an operator consists of. Each has a folder here, and a row in the table of `__init__`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Callable, Iterable, Mapping, Set
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -52,6 +52,11 @@ class Description(ABC):
         return 2**31
 
     @property
+    def rounds(self) -> bool:
+        """Whether it copies the nearest pixel."""
+        return False
+
+    @property
     def warnings(self) -> tuple[str, ...]:
         return ()
 
@@ -91,6 +96,8 @@ class Operator(Generic[D]):
     lowering: Callable[[Builder, D], Lowered]
     reference: Callable[[D, Feeds], Array]  # in float64 NumPy
     probe: Callable[[Probe, D], None]  # draws inputs that put a replacement to the test
+    # If it rounds: the other results that it could give, had its positions been rounded otherwise.
+    near_ties: Callable[[D, Feeds, bool], Iterable[Array]] = lambda *_: ()
     optional: Set[str] = frozenset()  # dialects whose nodes stay, with a warning, if they must
     native_first: bool = False  # its nodes stay wherever the target is known to run them
     is_attention: bool = False

@@ -22,6 +22,7 @@ class Damage:
 
     quantized: list[str]
     halved: list[str]
+    rounded: list[str]  # they do, but from inputs that Casts have halved
 
 
 def sensitive_nodes(found: Survey) -> list[str]:
@@ -49,7 +50,7 @@ def sensitive_nodes(found: Survey) -> list[str]:
 
 
 def damage(found: Survey) -> Damage:
-    result = Damage([], [])
+    result = Damage([], [], [])
     for scope in found.inferred.scopes:
         for node in scope.body.node:
             if (
@@ -60,8 +61,10 @@ def damage(found: Survey) -> Damage:
             on_the_way = [step for name in node.input for step in _conversions(scope, name)]
             if node.op_type.startswith("QLinear") or "QuantizeLinear" in on_the_way:
                 result.quantized.append(node.name)
-            elif "half" in on_the_way or _is_half(scope, node.output[0]):
+            elif _is_half(scope, node.output[0]):
                 result.halved.append(node.name)
+            elif "half" in on_the_way:
+                result.rounded.append(node.name)
     return result
 
 

@@ -24,15 +24,17 @@ def checked(model: ModelProto, found: Survey, options: Options) -> Report:
     runs = all(s.native == "runs" or s.action == "kept" for s in report.samplers)
     known = not any(node.sampler_like for node in report.custom_nodes)
     lost, notes = damage(found), list(report.notes)
+    spare = "do that before the rewrite, or exclude gsrewrite.sensitive_nodes(model)"
     for names, harm in (
-        (lost.quantized, "were quantized, which ruins the sampling"),
-        (lost.halved, "were converted to float16, which blurs positions"),
+        (lost.quantized, f"were quantized, which ruins the sampling; {spare}"),
+        (lost.halved, f"were converted to float16, which blurs positions; {spare}"),
+        (
+            lost.rounded,
+            "have Casts between them that round; remove those, or rewrite last",
+        ),
     ):
         if names:
-            notes.append(
-                f"the coordinate nodes {some(names)} {harm}; do that before the rewrite, or "
-                "exclude gsrewrite.sensitive_nodes(model)"
-            )
+            notes.append(f"the coordinate nodes {some(names)} {harm}")
     return replace(report, ok=runs and known and not lost.quantized, notes=tuple(notes))
 
 

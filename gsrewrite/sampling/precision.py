@@ -69,7 +69,7 @@ def restore(total: Value, dtype: int, nearest: Value | None = None) -> Value:
     whole, slack = np.iinfo(tensor_dtype_to_np_dtype(dtype)), float(16 * real.eps)
     top = real.dtype.type(whole.max)
     top = top if int(top) <= whole.max else np.nextafter(top, real.dtype.type(0))
-    nudged = total if nearest else total * (1 + slack)
+    nudged = total if nearest else total + total * slack  # an optimizer takes 1 + slack for 1
     result = nudged.at_least(whole.min).at_most(float(top))
     if nearest is None:
         return result.cast(dtype)

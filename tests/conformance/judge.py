@@ -39,7 +39,7 @@ class Result:
 
     @property
     def passed(self):
-        return self.verdict in ("right", "coarse", "on CPU, allowed", "placed", "builds")
+        return self.verdict in ("right", "coarse", "on CPU, allowed", "placed", "builds", "stays")
 
     def __str__(self):
         return f"{self.verdict} {self.detail}".strip()

@@ -17,6 +17,7 @@ class Runtime:
     dynamic: bool = True
     finite: bool = False  # its target takes pixels and coordinates to be finite
     generic: bool = True  # it can load what `generic` writes
+    most_axes: int = 8  # of an input or an output
     stand_ins: bool = False  # for the CUDA libraries: nodes are placed, and nothing is computed
 
 
@@ -48,7 +49,9 @@ RUNTIMES = {
     "tflite": Runtime("tflite", "tflite", ("onnx2tf ai-edge-litert",), python="3.12"),
     "rknn": Runtime("rknn", "rknn", _RKNN, python="3.11", newest_opset=19, **_NPU),
     "qnn": Runtime("qnn", "qnn", ("onnxruntime-qnn",), python="3.11", **_NPU),
-    "ncnn": Runtime("ncnn", "ncnn", ("ncnn pnnx numpy --no-deps",), generic=False, **_NPU),
+    "ncnn": Runtime(
+        "ncnn", "ncnn", ("ncnn pnnx numpy --no-deps",), generic=False, most_axes=4, **_NPU
+    ),
     "tract": Runtime("tract", "generic", ("tract",), "tract"),
     "mnn": Runtime("mnn", "generic", ("MNN",)),
     "tvm": Runtime("tvm", "generic", ("apache-tvm onnx",), dynamic=False),

@@ -3,13 +3,14 @@
 All finite inputs are exact in float16, so that a device that rounds them loses nothing.
 """
 
+import copy
 from dataclasses import replace
 
 import numpy as np
-from onnx import helper
+from onnx import helper, numpy_helper
 
 from tests.conformance.judge import Case, Run
-from tests.support import make_model
+from tests.support import make_model, tensor_type
 from tests.support import oracles as reference
 
 OUTPUTS = {"unaligned": False, "aligned": True}
@@ -57,6 +58,34 @@ def case_of(nodes, runs, opset, constants=None):
     inputs = {k: declare([r.feed[k] for r in runs], v.dtype) for k, v in runs[0].feed.items()}
     outputs = {k: declare([r.expected[k] for r in runs], np.float32) for k in runs[0].expected}
     return Case(make_model(nodes, inputs, outputs, opset=opset, constants=constants), runs)
+
+
+def flattened(case, most_axes):
+    """Tensors of more axes than a runtime can pass come and go as rows, as next to a Linear."""
+    model, first = copy.deepcopy(case.model), case.runs[0]
+    graph = model.graph
+
+    def rows(array):
+        return array.reshape(*array.shape[:2], -1) if array.ndim > most_axes else array
+
+    def each(arrays):
+        return {name: rows(array) for name, array in arrays.items()}
+
+    for info in (*graph.input, *graph.output):
+        name, array = info.name, (first.feed | first.expected)[info.name]
+        if array.ndim <= most_axes:
+            continue
+        for names in (names for node in graph.node for names in (node.input, node.output)):
+            names[:] = [f"{name}_whole" if old == name else old for old in names]
+        fed = name in first.feed
+        source, result = (name, f"{name}_whole") if fed else (f"{name}_whole", name)
+        shape = np.array(array.shape if fed else rows(array).shape)
+        graph.initializer.append(numpy_helper.from_array(shape, f"{name}_shape"))
+        reshape = helper.make_node("Reshape", [source, f"{name}_shape"], [result])
+        graph.node.insert(0 if fed else len(graph.node), reshape)
+        info.CopyFrom(tensor_type(name, (info.type.tensor_type.elem_type, rows(array).shape)))
+    runs = [Run(each(run.feed), each(run.expected), each(run.ties)) for run in case.runs]
+    return replace(case, model=model, runs=runs)
 
 
 def make_grid(rng, shape, beyond):

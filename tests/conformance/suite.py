@@ -12,7 +12,7 @@ import onnx
 import gsrewrite
 from tests.conformance import families
 from tests.conformance.judge import Result
-from tests.conformance.samplers import FAR, HOSTILE, OUTSIDE, sampler_case, spoiled_edges
+from tests.conformance.samplers import FAR, HOSTILE, OUTSIDE, flattened, sampler_case, spoiled_edges
 from tests.support import MODES, PADDINGS
 
 # By rank: (X's shape, the grid's points), then other sizes for a dynamic model's second run.
@@ -152,7 +152,7 @@ def targets_of(runtime):
 def run(bench, selection, targets):
     """Try each check with each target. The target None stands for the model as it was."""
     for check in selection:
-        case = check.make()
+        case = flattened(check.make(), bench.runtime.most_axes)
         for target in targets:
             if target:
                 yield Outcome(check, target, _after(bench, case, target))
@@ -172,6 +172,8 @@ def _after(bench, case, target):
         except gsrewrite.GsrewriteError as error:
             return Result("refused", str(error))
         model = onnx.load(Path(folder, "out.onnx"))
+    if stays := [note for s in report.samplers for note in s.notes if "it stays" in note]:
+        return Result("stays", stays[0])
     result = bench.judge(replace(case, model=model), coarse=target == "generic")
     notes = [*report.notes, *(note for sampler in report.samplers for note in sampler.notes)]
     # `generic` promises no placement, and a report may own up to a fallback.

@@ -18,6 +18,7 @@ MARKS = {  # worst first
     "crashed": "**X**",
     "refused": "**refused**",
     "rejected": "R",
+    "stays": "S",
     "on CPU": "CPU",
     "ties": "T",
     "on CPU, allowed": "(CPU)",

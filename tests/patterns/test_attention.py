@@ -10,18 +10,17 @@ from onnx import helper, numpy_helper
 import gsrewrite
 from tests.support import assert_gives, build_engine, make_model, need, op_types, run
 from tests.support.attention import attention_inputs, attention_module, export_attention
+from tests.support.idioms import answer, export
 from tests.support.targets import FUSING_TARGETS
 
 LEVELS = [(4, 6), (6, 4), (2, 3)]
 
 
 @pytest.fixture
-def rewrite(tmp_path):
+def fuse(rewrite):
     def to_model_and_actions(model, target="onnxruntime"):
-        onnx.save(model, path := tmp_path / "model.onnx")
-        report = gsrewrite.rewrite_file(path, path, target=target)
-        onnx.checker.check_model(path, full_check=True)
-        return onnx.load(path), {sampler.action for sampler in report.samplers}
+        result, samplers = rewrite(model, target)
+        return result, {sampler.action for sampler in samplers}
 
     return to_model_and_actions
 
@@ -42,9 +41,9 @@ def assert_gives_pytorchs_output(model, feeds):
 
 @pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
 @pytest.mark.parametrize("dynamo", [False, True], ids=["legacy", "dynamo"])
-def test_transformers_own_module(rewrite, dynamo, dynamic):
+def test_transformers_own_module(fuse, dynamo, dynamic):
     for target in FUSING_TARGETS:
-        model, actions = rewrite(exported_block(dynamo, dynamic), target)
+        model, actions = fuse(exported_block(dynamo, dynamic), target)
         assert actions == {"fused"}
         assert not op_types(model) & {"GridSample", "ReduceSum"}
         for feeds in [inputs(), *([inputs(7, 3), inputs(1, 1)] if dynamic else [])]:
@@ -52,22 +51,22 @@ def test_transformers_own_module(rewrite, dynamo, dynamic):
 
 
 @pytest.mark.parametrize("batch", [1, 2])
-def test_a_long_block_is_tiled(rewrite, batch):
-    model, actions = rewrite(exported_block(queries=401, batch=batch))
+def test_a_long_block_is_tiled(fuse, batch):
+    model, actions = fuse(exported_block(queries=401, batch=batch))
     assert actions == {"fused"}
     assert sum(node.op_type == "MatMul" for node in model.graph.node) > 1
     assert_gives_pytorchs_output(model, inputs(401, batch))
 
 
 @pytest.mark.parametrize(("target", "depth"), [("onnxruntime", 8), ("generic", 32)])
-def test_no_fusion_where_it_does_not_pay(rewrite, target, depth):
-    model, actions = rewrite(exported_block(depth=depth), target)
+def test_no_fusion_where_it_does_not_pay(fuse, target, depth):
+    model, actions = fuse(exported_block(depth=depth), target)
     assert actions == {"replaced"}
     assert_gives_pytorchs_output(model, inputs(depth=depth))
 
 
-def test_tensorrt_builds_a_fused_block(rewrite):
-    assert build_engine(rewrite(exported_block(), "tensorrt")[0])
+def test_tensorrt_builds_a_fused_block(fuse):
+    assert build_engine(fuse(exported_block(), "tensorrt")[0])
 
 
 def block(change=None):
@@ -167,19 +166,69 @@ NEAR_MISSES = {
 
 
 @pytest.mark.parametrize("name", ["the pattern", "factors swapped", *NEAR_MISSES])
-def test_near_misses_are_lowered_node_by_node(rewrite, name):
+def test_near_misses_are_lowered_node_by_node(fuse, name):
     changes = NEAR_MISSES | {"factors swapped": reads("weighted", "weights", "stack")}
     original, feeds = block(changes.get(name))
-    model, actions = rewrite(original)
+    model, actions = fuse(original)
     assert actions == {"replaced" if name in NEAR_MISSES else "fused"}
     for actual, expected in zip(run(model, feeds), run(original, feeds), strict=True):
         np.testing.assert_allclose(actual, expected, 0, 1e-4)
 
 
-def test_only_nodes_that_the_fusion_made_dead_are_removed(rewrite):
+def test_only_nodes_that_the_fusion_made_dead_are_removed(fuse):
     original, _ = block()
     unused = helper.make_node("Transpose", ["value"], ["unused"], "dead before")
     original.graph.node.append(unused)
-    model, actions = rewrite(original)
+    model, actions = fuse(original)
     assert actions == {"fused"}
     assert [node for node in model.graph.node if "/gsrewrite/" not in node.name] == [unused]
+
+
+def open_batch(memory, grids):
+    """D-FINE: Shape nodes outside the block read the value's first slice."""
+    torch = need("torch")
+    parts = memory.reshape(memory.shape[0], 36, 2, 32).permute(0, 2, 3, 1).split([30, 6], -1)
+    batch, heads, depth, _ = parts[0].shape
+    grids = grids.reshape(batch * heads, 5, 4, 3)
+    levels = zip(parts, grids[..., :2].split(2, 2), [(5, 6), (2, 3)])
+    samples = [
+        torch.nn.functional.grid_sample(
+            x.reshape(batch * heads, depth, *size), at, align_corners=False
+        )
+        for x, at, size in levels
+    ]
+    weights = grids[..., 2].reshape(batch * heads, 1, 5, 4)
+    return (torch.cat(samples, -1) * weights).sum(-1).reshape(batch, heads * depth, 5)
+
+
+def heads_later(memory, grids):
+    """RF-DETR: one level, whose value is transposed before it is cut into heads."""
+    torch, grids = need("torch"), grids.reshape(6, 5, 4, 3)
+    (value,) = memory.transpose(1, 2).reshape(3, 2, 32, 36).split([36], 3)
+    samples = torch.nn.functional.grid_sample(
+        value.reshape(6, 32, 4, 9), grids[..., :2], align_corners=False
+    )
+    return (torch.stack([samples], -2).flatten(-2) * grids[..., 2].reshape(6, 1, 5, 4)).sum(-1)
+
+
+@pytest.mark.parametrize(("spelling", "dynamic"), [(open_batch, (0,)), (heads_later, ())])
+def test_other_spellings(fuse, spelling, dynamic):
+    rng = np.random.default_rng(0)
+    shapes = {"image": (3, 36, 64), "other": (3, 120)}
+    feeds = {name: rng.uniform(-1, 1, shape).astype(np.float32) for name, shape in shapes.items()}
+    model, actions = fuse(export(spelling, feeds, dynamic=dynamic), "tensorrt")
+    assert actions == {"fused"}
+    assert_gives(model, feeds, answer(spelling, feeds))
+
+
+def test_a_block_that_is_not_fused_says_why(rewrite):
+    _, samplers = rewrite(exported_block(depth=8))
+    assert all("not fused" in s.notes[0] and "head size is 8" in s.notes[0] for s in samplers)
+
+
+@pytest.mark.parametrize(("target", "warns"), [("tensorrt@10.13", True), ("tensorrt@10.3", False)])
+def test_check_warns_of_a_sampler_that_tensorrt_may_miscompile(target, warns):
+    report = gsrewrite.check(exported_block(), target=target)
+    assert {any("inside deformable attention" in n for n in s.notes) for s in report.samplers} == {
+        warns
+    }

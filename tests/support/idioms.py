@@ -143,6 +143,11 @@ IDIOMS = {
 }
 
 
+def answer(function, feeds):
+    """What PyTorch itself computes."""
+    return function(*map(need("torch").from_numpy, feeds.values())).numpy()
+
+
 def export(function, feeds, *, dynamo=False, dynamic=(), opset=20):
     """`dynamic` names the image's open axes. The other input's axes of the same size follow."""
     torch = need("torch")

@@ -78,5 +78,9 @@ class GridSample(Description):
             amount = f"a step of {step * longest / 2:.3g} pixels"
         return (f"its grid is {kind}, with {amount}; {way_out}",)
 
+    @property
+    def rounds(self) -> bool:
+        return self.mode == "nearest"
+
     def __str__(self) -> str:
         return f"{self.rank + 2}-D {self.mode}/{self.padding}" + " aligned" * self.aligned

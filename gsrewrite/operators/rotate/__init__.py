@@ -9,5 +9,6 @@ OPERATOR = Operator(
     lowering.lower,
     reference.evaluate,
     probe.draw,
+    near_ties=reference.near_ties,
     optional=dialects.NAMES.keys(),
 )

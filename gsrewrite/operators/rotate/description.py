@@ -18,5 +18,9 @@ class Rotate(Description):
     def result(self) -> Tensor:
         return Tensor("", self.image.dtype, self.image.shape)
 
+    @property
+    def rounds(self) -> bool:
+        return self.mode == "nearest"
+
     def __str__(self) -> str:
         return f"{self.mode} rotation"

@@ -3,4 +3,11 @@
 from gsrewrite.operators.record import Operator
 from gsrewrite.operators.warp import description, lowering, probe, reference
 
-OPERATOR = Operator(description.Warp, {}, lowering.lower, reference.evaluate, probe.draw)
+OPERATOR = Operator(
+    description.Warp,
+    {},
+    lowering.lower,
+    reference.evaluate,
+    probe.draw,
+    near_ties=reference.near_ties,
+)

@@ -75,5 +75,9 @@ class Warp(Description):
     def result(self) -> Tensor:
         return self.sampler.result
 
+    @property
+    def rounds(self) -> bool:
+        return self.sampler.rounds
+
     def __str__(self) -> str:
         return str(self.sampler)

@@ -1,10 +1,11 @@
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from gsrewrite.model.tensors import Array, Feeds
+from gsrewrite.operators.grid_sample import reference as plain
 from gsrewrite.operators.interpolation import grid_sample, interpolate
 from gsrewrite.operators.warp.description import Arithmetic, Centres, Expression, Leaf, Warp
 
@@ -17,26 +18,31 @@ OPERATIONS: dict[str, Callable[[Any, Any], Any]] = {
 
 
 def evaluate(warp: Warp, feeds: Feeds) -> Array:
+    sampler, x, grid = warp.sampler, feeds[warp.sampler.image.name], _grid(warp, feeds)
+    if not warp.window:
+        return grid_sample(x, grid, sampler.mode, sampler.padding, sampler.aligned, grid.dtype.type)
+    positions = []
+    for centre, steps in zip(np.moveaxis(grid, -1, 0), warp.window):
+        along = [-1 if axis == steps.axis else 1 for axis in range(centre.ndim)]
+        positions.append(centre + np.reshape(steps.pixels, along))
+    return interpolate(x, positions[::-1], sampler.mode, sampler.padding, sampler.aligned)
+
+
+def near_ties(warp: Warp, feeds: Feeds, half: bool) -> Iterator[Array]:
+    feeds = {**feeds, warp.sampler.grid.name: _grid(warp, feeds)}
+    return plain.near_ties(warp.sampler, feeds, half)
+
+
+def _grid(warp: Warp, feeds: Feeds) -> Array:
+    """Nearest mode's is computed in the precision that decides its ties."""
     sampler, x = warp.sampler, feeds[warp.sampler.image.name]
     sizes = [len(x), *(sampler.grid.static(axis) or -1 for axis in sampler.point_axes)]
-    narrow = sampler.mode == "nearest" and np.float64 not in (
-        x.dtype,
-        *(a.dtype for a in feeds.values()),
-    )
-    precision: Any = np.float32 if narrow else np.float64
+    narrow = sampler.rounds and np.float64 not in [array.dtype for array in feeds.values()]
+    precision = np.float32 if narrow else np.float64
     with np.errstate(all="ignore"):
         values = [compute(each, feeds, sizes, precision) for each in warp.coordinates]
-    shape = np.broadcast_shapes(
-        tuple(abs(size) for size in sizes), *(value.shape for value in values)
-    )
-    if not warp.window:
-        grid = np.stack([np.broadcast_to(value, shape) for value in values], -1)
-        return grid_sample(x, grid, sampler.mode, sampler.padding, sampler.aligned, precision)
-    positions = []
-    for centre, steps in zip(values, warp.window):
-        along = [-1 if axis == steps.axis else 1 for axis in range(len(sizes))]
-        positions.append(np.broadcast_to(centre + np.reshape(steps.pixels, along), shape))
-    return interpolate(x, positions[::-1], sampler.mode, sampler.padding, sampler.aligned)
+    shape = np.broadcast_shapes(tuple(map(abs, sizes)), *(value.shape for value in values))
+    return np.stack([np.broadcast_to(value, shape) for value in values], -1)
 
 
 def compute(expression: Expression, feeds: Feeds, sizes: Sequence[int], precision: Any) -> Array:

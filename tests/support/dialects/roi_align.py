@@ -5,6 +5,7 @@ import math
 from functools import partial
 
 import numpy as np
+import onnxruntime
 from onnx import helper
 
 from tests.support.dialects.case import Case
@@ -31,6 +32,7 @@ def standard_case(op, written, draw, channels=3, **meaning):
     meaning = BINS | {"spatial_scale": 0.5} | meaning
     feeds = inputs | {"x": x.astype(np.float32), "rois": rois.astype(np.float32)}
     node = helper.make_node("RoiAlign", list(feeds), ["y"], **meaning)
+    onnxruntime.set_default_logger_severity(3)  # it warns of its own max mode
     (expected,) = run(make_model([node], feeds, {"y": (np.float32, None)}, opset=16), feeds)
     if op != "RoiAlign":
         inputs["indices"] = inputs["indices"].astype(np.int32)

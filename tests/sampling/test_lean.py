@@ -1,0 +1,98 @@
+"""What a replacement costs to load, and what it does at sizes that it was not made for."""
+
+from collections import Counter
+
+import numpy as np
+import pytest
+from onnx import helper
+
+import gsrewrite
+from tests.support import (
+    PADDINGS,
+    assert_gives,
+    make_model,
+    op_types,
+    run,
+    sampler_inputs,
+    sampler_model,
+)
+from tests.support.running import assert_matches
+from tests.support.targets import GATHER_TARGETS, TARGETS, WIDER_TARGETS
+
+
+def counted(model):
+    return Counter(node.op_type for node in model.graph.node if node.op_type != "Constant")
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(("sizes", "most"), [((14, 18), 55), ((6, 14, 18), 65)], ids=["4-D", "5-D"])
+def test_linear_mode_keeps_to_its_budget_of_nodes(sizes, most, target):
+    for channels in (3, 32):
+        for padding in PADDINGS:
+            x, grid = sampler_inputs((2, channels, *sizes), [size - 1 for size in sizes])
+            model = sampler_model(x[..., :10], grid[..., :8, :], padding=padding, opset=19)
+            assert counted(gsrewrite.rewrite(model, target=target)).total() <= most
+
+
+@pytest.mark.parametrize("target", [name for name in GATHER_TARGETS if name != "webgpu"])
+@pytest.mark.parametrize("mode", ["linear", "cubic"])
+def test_one_gather_reads_all_corners(mode, target):
+    counts = counted(gsrewrite.rewrite(sampler_model(*sampler_inputs(), mode), target=target))
+    assert counts["Gather"] + counts["GatherElements"] == 1
+
+
+def warps(count, shape=(1, 3, 720, 1280)):
+    names = [f"{index}" for index in range(count)]
+    nodes = [helper.make_node("GridSample", ["x", f"grid{name}"], [f"y{name}"]) for name in names]
+    inputs = {"x": (np.float32, shape)} | {
+        f"grid{name}": (np.float32, (1, *shape[2:], 2)) for name in names
+    }
+    return make_model(nodes, inputs, {f"y{name}": (np.float32, shape) for name in names})
+
+
+@pytest.mark.parametrize("target", WIDER_TARGETS)
+def test_a_models_samplers_share_one_budget_of_tiles(target):
+    one, six = (counted(gsrewrite.rewrite(warps(count), target=target)).total() for count in (1, 6))
+    assert max(one, six) < 1500
+
+
+@pytest.mark.parametrize("target", WIDER_TARGETS)
+@pytest.mark.parametrize("opset", [11, 13, 14, 20])
+@pytest.mark.parametrize("dynamic", [(0,), (0, "points"), (0, 1, 2, 3, "points")], ids=str)
+@pytest.mark.parametrize("channels", [3, 32])
+def test_an_empty_batch_and_no_points(channels, dynamic, opset, target):
+    x, grid = sampler_inputs((2, channels, 5, 7))
+    model = gsrewrite.rewrite(sampler_model(x, grid, opset=opset, dynamic=dynamic), target=target)
+    assert_gives(model, {"x": x[:0], "grid": grid[:0]}, np.zeros((0, channels, 4, 6)))
+    if "points" in dynamic:
+        assert_gives(model, {"x": x, "grid": grid[:, :0]}, np.zeros((2, channels, 0, 6)))
+    assert_matches(model, x, grid, "linear", "zeros", False)
+
+
+@pytest.mark.parametrize("target", WIDER_TARGETS)
+@pytest.mark.parametrize("dynamic", [(), (0,)], ids=["static", "open batch"])
+@pytest.mark.parametrize("name", ["x", "grid"])
+def test_a_size_that_was_baked_in_fails_loudly_at_another(name, dynamic, target):
+    """Someone opens an input's axes after the rewrite."""
+    x, grid = sampler_inputs((1, 3, 5, 7))
+    model = gsrewrite.rewrite(sampler_model(x, grid, dynamic=dynamic), target=target)
+    for info in (*model.graph.input, *model.graph.output):
+        for axis, dim in enumerate(info.type.tensor_type.shape.dim):
+            dim.dim_param = f"{info.name}{axis}"
+    feeds = {"x": x, "grid": grid}
+    with pytest.raises(Exception, match="Reshape"):
+        run(model, feeds | {name: feeds[name].repeat(2, axis=2)})
+
+
+@pytest.mark.parametrize("target", GATHER_TARGETS)
+def test_a_flat_image_of_large_integers_stays_flat(target):
+    x, grid = np.full((1, 2, 5, 7), 4_000_000, np.int32), sampler_inputs((1, 2, 5, 7), (30, 30))[1]
+    model = gsrewrite.rewrite(sampler_model(x, grid, padding="border"), target=target)
+    assert_gives(model, {"x": x, "grid": grid}, np.full((1, 2, 30, 30), 4_000_000), np.int32, 0)
+
+
+def test_webgpu_has_no_node_that_the_browser_leaves_to_the_cpu():
+    model = gsrewrite.rewrite(
+        sampler_model(*sampler_inputs(), "cubic", "reflection"), target="webgpu"
+    )
+    assert not op_types(model) & {"Min", "Max", "Round"}
