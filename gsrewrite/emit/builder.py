@@ -36,6 +36,7 @@ _FOLDS: dict[str, Callable[..., Sequence[Any]]] = {
     "Mul": lambda a, b: [a * b],
     "Reshape": lambda x, shape: [x.reshape(shape)],
     "Split": lambda x, split, axis: np.split(x, np.cumsum(split)[:-1], axis),
+    "Sub": lambda a, b: [a - b],
     "Transpose": lambda x, perm: [x.transpose(perm)],
 }
 

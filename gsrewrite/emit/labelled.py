@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from gsrewrite.emit.quirks import Quirk
 from gsrewrite.emit.value import Size, Value, multiply
 
 
@@ -50,6 +51,8 @@ class Labelled:
             else:
                 runs.append(letter)
         value = self.value
+        if len(runs) > 4 and value.builder.suffers(Quirk.FOUR_AXES):
+            return self._with_one_run_placed(runs).arrange(*axes)
         if len(runs) > 1:
             # A Reshape to another rank follows, which keeps optimisers from moving the Transpose.
             runs = [""] * (len(runs) == 2) + runs
@@ -58,6 +61,16 @@ class Labelled:
                 *map(before.index, runs)
             )
         return value.reshape(*(self[axis] for axis in axes))
+
+    def _with_one_run_placed(self, runs: list[str]) -> "Labelled":
+        """Bring the first run that is out of place forward, by a Transpose of four axes."""
+        count = next(
+            n for n in range(len(runs)) if not self.order.startswith("".join(runs[: n + 1]))
+        )
+        placed = "".join(runs[:count])
+        passed, moved, rest = self.order.removeprefix(placed).partition(runs[count])
+        value = self.arrange(placed, moved, passed, rest)
+        return Labelled(value, {letter: self[letter] for letter in placed + moved + passed + rest})
 
     def split(self, letter: str, /, **parts: Size) -> "Labelled":
         """Take one axis for several, the outermost first."""

@@ -1,8 +1,8 @@
 """What the builder and the sampling know of a target. They never see which runtime it is."""
 
-from collections.abc import Mapping, Set
+from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from gsrewrite.emit.quirks import Quirk
 
@@ -44,6 +44,7 @@ class Profile:
     index_bits: int = 31  # a table has at most 2**index_bits entries
     tuning: Tuning = field(default_factory=Tuning)
     on_cpu: frozenset[str] = frozenset()  # operators that it allows, but does not run on its device
+    doubts: Callable[[str, Any, Any], str] = lambda *_: ""  # of an operator, from and to a shape
 
     def allows(self, op_type: str, dtype: int, opset: int) -> bool:
         return opset >= self.operators.get((op_type, dtype), opset + 1)

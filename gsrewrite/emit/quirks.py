@@ -25,6 +25,7 @@ class Quirk(Enum):
     OVERWRITES_UPLOADS = "onnxruntime-web copies a size to the GPU over a buffer still in use"
     CONFUSES_WHERE = "onnxruntime-web has one shader for Wheres of equal ranks, broadcast or not"
     FIXES_SIZES = "an NPU's compiler takes no size from an input"
+    FOUR_AXES = "ncnn and NPUs transpose tensors of at most four axes"
     MERGES_GATHERS = "RKNN takes two Gathers on one table for the same, whatever their indices"
 
 

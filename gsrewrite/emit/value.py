@@ -116,6 +116,8 @@ class Value:
         return self.apply("Max", low) if self.has("Max") else self.where(self > low, low)
 
     def at_most(self, top: Operand) -> Value:
+        if self.has("Clip") and not isinstance(top, Value):  # not every NPU has a Min
+            return self.clip(float(np.finfo(np.float32).min), top)
         if self.has("Min"):
             return self.apply("Min", top)
         return quirks.select(self > top, *self.builder.values([top, self], self.dtype))

@@ -5,12 +5,14 @@ from dataclasses import dataclass, field, replace
 
 from gsrewrite.emit.builder import Builder
 from gsrewrite.emit.profile import Profile
+from gsrewrite.emit.value import multiply
 from gsrewrite.emit.writer import Writer
 from gsrewrite.errors import Refusal
 from gsrewrite.model import walk
 from gsrewrite.model.editing.splice import Edit
 from gsrewrite.model.editing.validate import validate
 from gsrewrite.model.scopes import Scope
+from gsrewrite.model.tensors import Tensor, bits
 from gsrewrite.operators import lower
 from gsrewrite.operators.grid_sample.description import GridSample
 from gsrewrite.operators.grid_sample.lowering import standard_node
@@ -62,13 +64,12 @@ def build(
         return Built(outcomes=built.outcomes)
 
     new = [node for edit in built.edits for node in edit.nodes]
-    sizes = validate(new, list(writer.inputs.values()), [result for *_, result in done], b.opset)
+    fixed = validate(new, list(writer.inputs.values()), [result for *_, result in done], b.opset)
     for (step, method, _), edit in zip(done, built.edits):
-        each = [sizes.get(name) for node in edit.nodes for name in node.output]
-        largest = None if None in each else max(filter(None, each), default=0)
         block = walk.label(scope.body.node[edit.index]) if step.action == "fused" else None
+        note = _off_device(b.profile, edit, fixed)
         outcome = Outcome(
-            step.action, method, block, len(edit.nodes), largest, note=_on_cpu(b.profile, edit)
+            step.action, method, block, len(edit.nodes), _largest(edit, fixed), note=note
         )
         built.outcomes.update(dict.fromkeys(step.match.samplers, outcome))
     return built
@@ -81,6 +82,22 @@ def _lower(b: Builder, step: Step) -> Lowered:
     return lower(b, description)
 
 
-def _on_cpu(profile: Profile, edit: Edit) -> str:
+def _largest(edit: Edit, fixed: Mapping[str, Tensor]) -> int | None:
+    """In bytes, if all sizes are known."""
+    names = [name for node in edit.nodes for name in node.output]
+    if not fixed.keys() >= set(names):
+        return None
+    return int(max(multiply(fixed[x].dims) * bits(fixed[x].dtype) // 8 for x in names))
+
+
+def _off_device(profile: Profile, edit: Edit, fixed: Mapping[str, Tensor]) -> str:
     left = ", ".join(sorted(profile.on_cpu & {node.op_type for node in edit.nodes}))
-    return left and f"target {profile.name} will run its {left} on the CPU"
+    doubts = {
+        profile.doubts(node.op_type, fixed[node.input[0]].dims, fixed[node.output[0]].dims)
+        for node in edit.nodes
+        if node.input and fixed.keys() >= {node.input[0], node.output[0]}
+    }
+    said = [f"will run its {left} on the CPU"] * bool(left) + [
+        f"may {x}" for x in sorted(doubts) if x
+    ]
+    return f"target {profile.name} {', and '.join(said)}" if said else ""

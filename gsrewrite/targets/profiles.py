@@ -7,7 +7,7 @@ from onnx import TensorProto
 from gsrewrite.emit.profile import Profile, Tuning
 from gsrewrite.emit.quirks import Quirk
 from gsrewrite.model.tensors import FLOAT32, FLOAT64, INT32, INT64
-from gsrewrite.targets import native
+from gsrewrite.targets import native, placement
 from gsrewrite.targets.record import Target
 
 
@@ -53,7 +53,8 @@ _ORT_QUIRKS = {Quirk.REQUANTIZES, Quirk.FLOOR_WRAPS}
 _GPU_QUIRKS = {Quirk.REQUANTIZES, Quirk.DEMOTES}
 # With a node on the CPU, as `generic` has there, no way around these is enough.
 _BROWSER_QUIRKS = {Quirk.OVERWRITES_UPLOADS, Quirk.CONFUSES_WHERE}
-_GENERIC_QUIRKS = set(Quirk) - _BROWSER_QUIRKS - {Quirk.FIXES_SIZES}
+_NPU_QUIRKS = {Quirk.FIXES_SIZES, Quirk.FOUR_AXES}
+_GENERIC_QUIRKS = set(Quirk) - _BROWSER_QUIRKS - _NPU_QUIRKS
 _GPU = Tuning(fuses_from=16)
 _PLAIN_CPU = Tuning(rows_from=4, sums_by="halves")
 
@@ -168,11 +169,12 @@ PROFILES = (
         Profile(
             "rknn",
             _NPU,
-            {Quirk.DEMOTES, Quirk.FIXES_SIZES, Quirk.MERGES_GATHERS},
+            _NPU_QUIRKS | {Quirk.DEMOTES, Quirk.MERGES_GATHERS},
             tuning=Tuning(fuses_from=1, ramps_up_to=2**31, shuns_reshapes=True),
             on_cpu=frozenset(
                 {"GridSample", "Gather", "Floor", "Ceil", "Greater", "Min", "Sin", "Cos"}
             ),
+            doubts=placement.on_rknn,
         ),
         "RKNN-Toolkit2 2.5 for the RK3588, static shapes",
         "run in its simulator",
@@ -182,7 +184,13 @@ PROFILES = (
         newest_opset=19,
     ),
     Target(
-        Profile("qnn", _NPU, _GPU_QUIRKS | {Quirk.FIXES_SIZES}, tuning=Tuning(ramps_up_to=2**31)),
+        Profile(
+            "qnn",
+            _NPU,
+            _NPU_QUIRKS | _GPU_QUIRKS,
+            tuning=Tuning(ramps_up_to=2**31),
+            doubts=placement.on_qnn,
+        ),
         "onnxruntime-qnn 2.7 on the HTP, static shapes",
         "run on its emulator",
         (native.QNN,),
@@ -193,7 +201,7 @@ PROFILES = (
         Profile(
             "ncnn",
             _NCNN,
-            {Quirk.FIXES_SIZES},
+            _NPU_QUIRKS,
             tuning=Tuning(fuses_from=1, ramps_up_to=2**31),
         ),
         "ncnn and pnnx 20261020, static shapes",

@@ -176,7 +176,8 @@ def _after(bench, case, target):
         return Result("stays", stays[0])
     result = bench.judge(replace(case, model=model), coarse=target == "generic")
     notes = [*report.notes, *(note for sampler in report.samplers for note in sampler.notes)]
-    # `generic` promises no placement, and a report may own up to a fallback.
-    if result.verdict == "on CPU" and (target == "generic" or any("CPU" in note for note in notes)):
+    # `generic` promises no placement, a report may own up to a fallback, and WebGPU has no int64.
+    int64 = any(x.dtype.kind == "i" for x in case.runs[0].feed.values()) and result.detail == "Cast"
+    if result.verdict == "on CPU" and (target == "generic" or int64 or "CPU" in str(notes)):
         return replace(result, verdict="on CPU, allowed")
     return result

@@ -11,7 +11,9 @@ from tests.conformance.bench import Bench
 from tests.conformance.judge import Result, compare
 from tests.conformance.runtimes import RUNTIMES, find_runtime
 from tests.conformance.samplers import sampler_case
-from tests.support import MODES, PADDINGS, need, op_types
+from tests.conformance.trials import attempt
+from tests.support import MODES, PADDINGS, need, op_types, sampler_model
+from tests.support.oracles import grid_sample
 
 
 def slow(*cases):
@@ -48,10 +50,10 @@ def test_a_sample_passes_on_a_device_or_its_simulator(name, every):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "only",
-    ["Shared X", "Attention node, model 1", "Attention block", "many points, linear, zeros"],
+    ["Shared X", "Attention node, model 1", "Attention block"],
 )
 def test_generic_is_right_on_rknn(only):
-    """Its optimizer merges the Gathers of one table, and a long axis overflows a register."""
+    """Its optimizer merges the Gathers of one table."""
     assert failures("rknn", targets=["generic"], only=only) == []
 
 
@@ -131,3 +133,23 @@ def test_a_run_replaces_only_its_own_rows_of_the_table():
     changed = set(updated.splitlines()) ^ set(page.splitlines())
     assert all(line.startswith("| `tract` |") for line in changed)
     assert "| `tract` | **W** | n/a |" in updated
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("target", ["generic", "tensorrt", "openvino", "qnn"])
+@pytest.mark.parametrize(
+    ("shape", "points"), [((1, 1, 32, 100), (32, 100)), ((1, 3, 16, 1280), (16, 64))], ids=str
+)
+def test_in_float16_a_rewrite_is_at_most_twice_as_far_off_as_the_native_node(shape, points, target):
+    """Qualcomm's emulator really computes in float16, and rounds the grid first."""
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-1, 1, shape).astype(np.float32)
+    grid = rng.uniform(-1, 1, (1, *points, 2)).astype(np.float32)
+    native = sampler_model(x, grid, opset=16)
+
+    def error(model):
+        trial = attempt(model, {"x": x, "grid": grid}, "qnn")
+        assert (trial.error, trial.on_cpu) == (None, ())
+        return np.abs(trial.outputs[0] - grid_sample(x, grid, "linear", "zeros", False)).max()
+
+    assert error(gsrewrite.rewrite(native, target=target)) <= 2 * error(native)

@@ -3,6 +3,7 @@
 from collections import Counter
 
 import numpy as np
+import onnx
 import pytest
 from onnx import helper
 
@@ -54,6 +55,14 @@ def warps(count, shape=(1, 3, 720, 1280)):
 def test_a_models_samplers_share_one_budget_of_tiles(target):
     one, six = (counted(gsrewrite.rewrite(warps(count), target=target)).total() for count in (1, 6))
     assert max(one, six) < 1500
+
+
+def test_no_two_gathers_of_generic_read_tables_of_one_shape():
+    """RKNN would take them for one Gather, whatever their indices."""
+    graph = onnx.shape_inference.infer_shapes(gsrewrite.rewrite(warps(2))).graph
+    types = {info.name: info.type.SerializeToString() for info in graph.value_info}
+    tables = [types[node.input[0]] for node in graph.node if node.op_type == "Gather"]
+    assert len(set(tables)) == len(tables) > 3
 
 
 @pytest.mark.parametrize("target", WIDER_TARGETS)

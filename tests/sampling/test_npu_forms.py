@@ -58,6 +58,11 @@ def test_rknn_gets_no_integer_and_no_sampler(rewrite, shape, points):
     assert_matches(model, x, grid, "linear", "zeros", False)
 
 
+def test_the_report_owns_up_to_a_reshape_that_rknn_may_leave_to_the_cpu(rewrite):
+    _, sampler = rewrite(sampler_model(*sampler_inputs(*SHAPES["5-D"])), "rknn")
+    assert "Reshape on the CPU" in sampler.notes[0]
+
+
 def test_past_the_bound_of_ramps_the_report_names_what_runs_on_the_cpu(rewrite):
     x, grid = np.zeros((1, 3, 720, 1280), np.float32), np.zeros((1, 720, 1280, 2), np.float32)
     _, sampler = rewrite(sampler_model(x, grid, opset=16), "rknn")

@@ -1,6 +1,5 @@
 """Hold new nodes to onnx's strict inference before they touch the model."""
 
-import math
 from collections.abc import Sequence
 
 import onnx
@@ -8,13 +7,13 @@ from onnx import NodeProto, helper, shape_inference
 
 from gsrewrite.errors import RewriteError
 from gsrewrite.model.inference.shapes import from_type, to_type
-from gsrewrite.model.tensors import FLOAT32, Tensor, bits
+from gsrewrite.model.tensors import FLOAT32, Tensor
 
 
 def validate(
     nodes: Sequence[NodeProto], inputs: Sequence[Tensor], outputs: Sequence[Tensor], opset: int
-) -> dict[str, int]:
-    """Raise unless the nodes give these outputs. Return the bytes of each tensor of fixed size."""
+) -> dict[str, Tensor]:
+    """Raise unless the nodes give these outputs. Return the tensors of fixed size, by name."""
 
     def declare(tensor: Tensor) -> onnx.ValueInfoProto:
         typed = Tensor(tensor.name, tensor.dtype or FLOAT32, tensor.shape)
@@ -31,10 +30,8 @@ def validate(
             "the new nodes fail onnx's check, so a sampler's inputs are not what its contract "
             f"says; check the model with onnx.checker. {str(error).splitlines()[0][:300]}"
         ) from None
-    found = (from_type(i.name, i.type, lambda _: None) for i in [*graph.value_info, *graph.output])
+    infos = [*graph.input, *graph.value_info, *graph.output]
+    found = (from_type(info.name, info.type, lambda _: None) for info in infos)
     return {
-        tensor.name: math.prod(sizes) * bits(tensor.dtype) // 8
-        for tensor in found
-        if tensor.shape is not None
-        and len(sizes := [size for size in tensor.shape if isinstance(size, int)]) == tensor.rank
+        x.name: x for x in found if x.shape is not None and all(isinstance(n, int) for n in x.shape)
     }

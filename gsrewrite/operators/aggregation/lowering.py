@@ -1,5 +1,7 @@
 """Each level of each camera is a level of deformable attention, and each group a head."""
 
+import numpy as np
+
 from gsrewrite.emit.builder import Builder
 from gsrewrite.emit.labelled import label
 from gsrewrite.emit.value import cast, quotient
@@ -28,10 +30,11 @@ def lower(b: Builder, sampler: Aggregation) -> Lowered:
     )
     inside = at.above(0) * (1 - at).above(0)
     at = at.clip(0, 1) - 2 * (1 - inside)
-    at = b.concat([at] * sampler.levels, 1).reshape(2 * count * points * batch, 1, anchors)
-    coordinates = label(
-        b.concat([at] * groups, 1), r=2, g=count * points, n=batch, h=groups, p=anchors
+    for_levels, for_groups = (
+        b.constant(np.ones((1, n, 1, 1)), dtype) for n in (sampler.levels, groups)
     )
+    at = (at * for_levels).reshape(2 * count * points * batch, 1, 1, anchors) * for_groups
+    coordinates = label(at, r=2, g=count * points, n=batch, h=groups, p=anchors)
     weights = label(b.pixels(sampler.weights).cast(dtype), **each, l=sampler.levels, h=groups)
 
     depth = quotient(b.size((features, 2)), groups)

@@ -96,18 +96,10 @@ def _pool(align: RoiAlign, x: Tensor, scaled: Boxes, rows: Size, columns: Size) 
 
     if align.pooling == "largest corner":  # each corner is a point of its own
         shape, count = (scaled.count, bins * count, 1), count * 4
-        xs, ys = (
-            [u.floor(), (u.floor() + 1).at_most(cast(size - 1, dtype))]
-            for u, size in ((across, width), (down, height))
-        )
-        wx, wy = ([1 - (u - u.floor()), u - u.floor()] for u in (across, down))
-        corners = [(xs[i], ys[j], wx[i] * wy[j] * weights) for j in (0, 1) for i in (0, 1)]
-        across, down, weights = (
-            b.concat([part.reshape(*shape) for part in parts], 2).reshape(
-                scaled.count, bins * count
-            )
-            for parts in zip(*corners)
-        )
+        across, wx = _corners(across.reshape(*shape), width, (0, 1, 0, 1))
+        down, wy = _corners(down.reshape(*shape), height, (0, 0, 1, 1))
+        weights = wx * wy * weights.reshape(*shape)
+        across, down = (u.reshape(scaled.count, bins * count) for u in (across, down))
     s = sampling(across, down, weights, points * count, 1)
     s = replace(s, mode="nearest") if align.pooling == "largest corner" else s
 
@@ -130,6 +122,13 @@ def _pool(align: RoiAlign, x: Tensor, scaled: Boxes, rows: Size, columns: Size) 
     return Lowered(
         label(pooled, b=scaled.count, p=bins, c=channels).arrange("b", "c", "p"), samples.method
     )
+
+
+def _corners(position: Value, size: Size, steps: tuple[int, ...]) -> tuple[Value, Value]:
+    """The pixels that lie these steps above a position's floor, and their weights."""
+    up = position.builder.constant([[steps]], position.dtype)
+    pixel = (position.floor() + up).at_most(cast(size - 1, position.dtype))
+    return pixel, abs(position - position.floor() + (up - 1))
 
 
 def _positions(align: RoiAlign, scaled: Boxes, rows: Size, columns: Size) -> tuple[Value, Value]:

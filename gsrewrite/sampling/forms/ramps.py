@@ -37,7 +37,7 @@ def cost(s: Sampling) -> int:
     longest = max(known(size) for level in s.levels for size in level.sizes)
     # Past these batches, an NPU leaves more to the CPU than one GridSample would be.
     lines = known(s.image["cs"]) == longest
-    few = known(s.coordinates["nh"]) <= (2 * TILE if lines else 512)
+    few = known(s.coordinates["nh"]) <= (2 * TILE if lines else 512 // _tiles(s))
     return 1 if few and work <= s.builder.profile.tuning.ramps_up_to and longest <= LONGEST else 5
 
 
@@ -53,6 +53,13 @@ def columns_of(s: Sampling) -> int:
     return _largest_divisor(columns, TILE)
 
 
+def _tiles(s: Sampling) -> int:
+    """Of one image's points, on the level that has most."""
+    columns = columns_of(s)
+    rows = known(s.coordinates["p"]) * max(known(level.terms) for level in s.levels) // columns
+    return rows // _largest_divisor(rows, TILE // columns)
+
+
 def _read(s: Sampling) -> Value:
     """Equal tiles of rows lie along the batch, since an NPU cannot even cut a larger plane."""
     at, sizes = s.coordinates, [known(size) for size in s.levels[0].sizes]
@@ -60,8 +67,8 @@ def _read(s: Sampling) -> Value:
     height, all_rows = channels * math.prod(sizes[:-1]), known(at["gp"]) // columns
     if height == 1 and images > 1:
         return _read_lines(s)
-    rows = _largest_divisor(all_rows, TILE // columns)
-    tiles, points = all_rows // rows, rows * columns
+    tiles = _tiles(s)
+    rows, points = all_rows // tiles, all_rows // tiles * columns
     batch, spare = images * tiles, _spare_channels(s, s.rank, rows, columns)
 
     grid = at.arrange("nh", "g", "p", "r").reshape(batch, rows, columns, s.rank)
