@@ -2,26 +2,40 @@
 
 import click
 
-from tests.benchmarks.attention import attention
 from tests.benchmarks.memory import memory
+from tests.benchmarks.patterns import attention, grids
 from tests.benchmarks.scale import scale
 from tests.benchmarks.speed import speed, variants
 from tests.benchmarks.timing import RUNTIMES
+from tests.benchmarks.whole import loading, models
 from tests.benchmarks.workloads import OTHER_SIZES, WORKLOADS
+from tests.conformance.runtimes import find_runtime
 
-PARTS = ("speed", "other-sizes", "variants", "attention", "memory", "scale")
+PARTS = (
+    "models",
+    "loading",
+    "grids",
+    "attention",
+    "speed",
+    "other-sizes",
+    "variants",
+    "memory",
+    "scale",
+)
 
 
 @click.command()
 @click.argument("parts", nargs=-1, type=click.Choice(PARTS))
 @click.option("--runtime", type=click.Choice(RUNTIMES), default="onnxruntime", show_default=True)
 @click.option("--target", help="The target to rewrite for.  [default: the runtime's own]")
-@click.option("--chart", type=click.Path(dir_okay=False), help="Draw the speed table here.")
-def main(parts, runtime, target, chart):
+def main(parts, runtime, target):
     """Print the tables of docs/performance.md: all of them, or the PARTS named."""
-    target = target or runtime
+    target = target or find_runtime(runtime).target
     tables = {
-        "speed": lambda: speed(WORKLOADS, runtime, target, chart),
+        "models": lambda: models(runtime, target),
+        "loading": lambda: loading(runtime, target),
+        "grids": lambda: grids(runtime, target),
+        "speed": lambda: speed(WORKLOADS, runtime, target),
         "other-sizes": lambda: speed(OTHER_SIZES, runtime, target),
         "variants": lambda: variants(WORKLOADS, runtime, target),
         "attention": lambda: attention(runtime, target),

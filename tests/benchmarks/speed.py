@@ -1,6 +1,6 @@
 """One sampler against the native kernel and two other decompositions."""
 
-from tests.benchmarks.timing import mean, print_table, race, ratio
+from tests.benchmarks.timing import IN_PROCESS, mean, print_table, race, ratio
 from tests.benchmarks.workloads import contenders, draw
 
 COLUMNS = {
@@ -17,17 +17,17 @@ VARIANTS = {
 }
 
 
-def speed(workloads, runtime, target, chart=None):
+def speed(workloads, runtime, target):
     times = {}
     for name, sizes in workloads.items():
         feeds = draw(*sizes)
-        times[name] = race(contenders(feeds, target), feeds, runtime)
+        times[name] = race(contenders(feeds, target, peers=runtime in IN_PROCESS), feeds, runtime)
     ratios = {name: [ratio(t, *pair) for pair in COLUMNS.values()] for name, t in times.items()}
     rows = [[name, t.get("native"), t["gsrewrite"], *ratios[name]] for name, t in times.items()]
     rows.append(["geometric mean", None, None, *map(mean, zip(*ratios.values()))])
+    flat = [ratios[name] for name, (shape, _) in workloads.items() if len(shape) == 4]
+    rows.append(["of the 4-D ones", None, None, *map(mean, zip(*flat))])
     print_table(["Workload", "native, ms", "gsrewrite, ms", *COLUMNS], rows)
-    if chart:
-        _chart(times, runtime, chart)
 
 
 def variants(workloads, runtime, target):
@@ -47,25 +47,3 @@ def variants(workloads, runtime, target):
     print_table(
         ["Workload", *VARIANTS], [*rows, ["geometric mean", *map(mean, zip(*ratios.values()))]]
     )
-
-
-def _chart(times, runtime, path):
-    from matplotlib import pyplot
-
-    figure, axes = pyplot.subplots(figsize=(8, 3.2), layout="constrained")
-    for shift, (name, colour) in enumerate(
-        {"gsrewrite": "#0b6fb8", "mmcv": "#999", "onnxsim": "#ccc"}.items()
-    ):
-        bars = {
-            i + (shift - 1) * 0.27: ratio(t, name, "native") for i, t in enumerate(times.values())
-        }
-        bars = {x: height for x, height in bars.items() if height}
-        axes.bar_label(
-            axes.bar(list(bars), bars.values(), 0.27, label=name, color=colour), fmt="%.1f", size=7
-        )
-    axes.axhline(1, color="black", linewidth=0.8)
-    axes.set_xticks(range(len(times)), times)
-    axes.set(ylabel="time over native (lower is better)", title=f"{runtime}, one thread")
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False)
-    figure.savefig(path, dpi=110, metadata={"Software": None})
