@@ -134,8 +134,12 @@ PROFILES = (
     ),
     Target(
         Profile(
-            "opencv", _STATIC, {Quirk.REQUANTIZES, Quirk.MISREADS_ROW}, 24, _PLAIN_CPU
-        ),  # it holds integers in float32
+            "opencv",
+            _STATIC,
+            {Quirk.REQUANTIZES, Quirk.MISREADS_ROW},
+            24,  # it holds integers in float32
+            Tuning(rows_from=4, tile=2**20, sums_by="halves"),
+        ),
         "OpenCV 4.14, static shapes",
         "run",
         (native.OPENCV,),
@@ -146,7 +150,7 @@ PROFILES = (
             "tflite",
             _DYNAMIC,
             _GPU_QUIRKS | {Quirk.MULTIPLIES_WHERE, Quirk.LOSES_BATCH, Quirk.DOUBTS_SHAPES},
-            tuning=_PLAIN_CPU,
+            tuning=Tuning(rows_from=4),
         ),
         "onnx2tf 2.6 with LiteRT",
         "run",
