@@ -43,6 +43,11 @@ class Description(ABC):
         """The type and shape of the one output."""
 
     @property
+    def tensor_names(self) -> set[str]:
+        fields = (each if isinstance(each, tuple) else (each,) for each in vars(self).values())
+        return {x.name for field in fields for x in field if isinstance(x, Tensor)}
+
+    @property
     def use(self) -> Use:
         return Use("", {self.result.dtype}, 4)
 

@@ -58,7 +58,9 @@ def build(
             built.outcomes.update(dict.fromkeys(match.samplers, outcome))
             continue
         nodes = writer.write(lowered.value, root.output[0], walk.label(root))
-        built.edits.append(Edit(scope, match.root, nodes, sweeps=bool(match.bypassed)))
+        # A lone node's options go too, since a runtime may reject even an unread boolean.
+        held = set() if match.bypassed else match.description.tensor_names
+        built.edits.append(Edit(scope, match.root, nodes, set(root.input) - held))
         done.append((step, lowered.method, replace(match.description.result, name=root.output[0])))
     if not done or any(outcome.action == "refused" for outcome in built.outcomes.values()):
         return Built(outcomes=built.outcomes)

@@ -40,7 +40,7 @@ def rewrite(
         steps = progress(planned.steps, "Rewriting")
         built = build(scope, steps, Builder(options.target.profile, version), shares, unique)
         edits += [without_guesses(edit, version, unique) for edit in built.edits]
-        edits += [Edit(scope, index, [], sweeps=True) for index in planned.dead]
+        edits += [Edit(scope, dead, [], set(scope.body.node[dead].input)) for dead in planned.dead]
         for site in sites:
             outcome = built.outcomes.get(site.index, Outcome("kept"))
             outcomes[site] = replace(

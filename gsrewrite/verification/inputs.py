@@ -136,11 +136,14 @@ def fixed(source: Source) -> Source:
 def random(graph: GraphProto, shapes: Shapes) -> Values:
     """Floats reach just past ±1, in case one is a grid. Wide integers, such as masks, are 1."""
     rng, feeds = np.random.default_rng(0), dict[str, Any]()
+    # These pick an image, and there may be only one.
+    picks = {name for node in graph.node if node.op_type == "RoiAlign" for name in node.input[2:]}
     for name, info in required(graph).items():
         dtype = tensor_of(info).elem_type
         if dtype not in NUMBERS or name not in shapes:
             raise InputError(f"cannot make up the input '{name}': pass --shape or --inputs")
-        low, high = (-1.1, 1.1) if dtype in FLOATS else (0, 128) if dtype in BYTES else (1, 1)
+        wide = (0, 0) if name in picks else (1, 1)
+        low, high = (-1.1, 1.1) if dtype in FLOATS else (0, 128) if dtype in BYTES else wide
         shape = shapes[name]
         try:
             drawn = [uniform(rng, low, high, shape, dtype) for _ in range(1 + is_sequence(info))]

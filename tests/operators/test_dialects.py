@@ -91,7 +91,12 @@ def test_options_may_come_from_constant_nodes(name):
     ]
     nodes = [*constants, *model.graph.node]
     model.graph.CopyFrom(helper.make_graph(nodes, "test", model.graph.input, model.graph.output))
-    assert_gives(rewritten(model), cached_case(name).feeds, cached_case(name).expected)
+    result = rewritten(model)
+    assert_gives(result, cached_case(name).feeds, cached_case(name).expected)
+    # OpenCV rejects a boolean constant, even one that nothing reads.
+    for each in (result, rewritten(cached_case(name).model())):
+        stored = [*each.graph.initializer, *(a.t for n in each.graph.node for a in n.attribute)]
+        assert helper.TensorProto.BOOL not in {tensor.data_type for tensor in stored}
 
 
 @pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])

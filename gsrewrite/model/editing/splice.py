@@ -1,7 +1,7 @@
 """Put new nodes where old ones stood."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto
@@ -19,7 +19,7 @@ class Edit:
     scope: Scope
     index: int
     nodes: Sequence[NodeProto]
-    sweeps: bool = False  # the initializers that only the old node read go with it
+    sweeps: Collection[str] = ()  # inputs of the old node, which go if they are unread constants
 
 
 def splice(model: ModelProto, inferred: Inferred, edits: Iterable[Edit]) -> None:
@@ -28,7 +28,7 @@ def splice(model: ModelProto, inferred: Inferred, edits: Iterable[Edit]) -> None
     released: dict[Scope, set[str]] = defaultdict(set)
     for edit in edits:
         by_scope[edit.scope][edit.index] = edit.nodes
-        released[edit.scope].update(edit.scope.body.node[edit.index].input if edit.sweeps else ())
+        released[edit.scope].update(edit.sweeps)
     copies = [variant.function for variant in inferred.variants]
     before = [_domains(owner) for owner in (model, *model.functions, *copies)]
     for variant in inferred.variants:
@@ -42,7 +42,7 @@ def splice(model: ModelProto, inferred: Inferred, edits: Iterable[Edit]) -> None
         gone -= {name for new in changes.values() for node in new for name in node.output}
         del body.node[:]
         body.node.extend(nodes)
-        if isinstance(body, GraphProto) and released[scope]:
+        if released[scope]:
             gone |= _sweep(body, released[scope])
         for index in reversed([i for i, info in enumerate(body.value_info) if info.name in gone]):
             del body.value_info[index]
@@ -59,20 +59,22 @@ def splice(model: ModelProto, inferred: Inferred, edits: Iterable[Edit]) -> None
             imports.add(domain="", version=standard_opset(model.opset_import, DEFAULT_OPSET))
 
 
-def _sweep(graph: GraphProto, names: set[str]) -> set[str]:
-    """Remove those of the named initializers that nothing needs, and return their names."""
-    needed = {name for node in graph.node for name in walk.reads(node)}
-    needed.update(walk.names([*graph.input, *graph.output]))
-    for note in graph.quantization_annotation:
-        needed.update(
-            [note.tensor_name], (entry.value for entry in note.quant_parameter_tensor_names)
-        )
-    unused = [
+def _sweep(body: walk.Body, names: set[str]) -> set[str]:
+    """Remove those of the named constants that nothing needs, and return their names."""
+    unread = names - {name for node in body.node for name in walk.reads(node)}
+    unread -= {*walk.names(body.input), *walk.output_names(body)}
+    gone = set()
+    if isinstance(body, GraphProto):
+        for note in body.quantization_annotation:
+            unread -= {note.tensor_name, *(e.value for e in note.quant_parameter_tensor_names)}
+        stored = [index for index, tensor in enumerate(body.initializer) if tensor.name in unread]
+        gone = {body.initializer.pop(index).name for index in reversed(stored)}
+    constants = [
         index
-        for index, tensor in enumerate(graph.initializer)
-        if tensor.name in names and tensor.name not in needed
+        for index, node in enumerate(body.node)
+        if node.op_type == "Constant" and not unread.isdisjoint(node.output)
     ]
-    return {graph.initializer.pop(index).name for index in reversed(unused)}
+    return gone | {body.node.pop(index).output[0] for index in reversed(constants)}
 
 
 def _domains(owner: ModelProto | FunctionProto) -> set[str]:

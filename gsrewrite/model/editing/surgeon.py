@@ -101,4 +101,7 @@ def _new_node(proto: NodeProto, tensors: dict[str, gs.Tensor]) -> gs.Node:
     (node,) = gs.import_onnx(helper.make_model(helper.make_graph([alone], "node", [], []))).nodes
     node.domain = proto.domain or None
     node.inputs, node.outputs = list(map(tensor, proto.input)), list(map(tensor, proto.output))
+    outer = set(walk.reads(proto))  # a new body has no bodies of its own
+    for inner in (each for name, _ in walk.subgraphs(proto) for each in node.attrs[name].nodes):
+        inner.inputs = [tensor(x.name) if x.name in outer else x for x in inner.inputs]
     return node

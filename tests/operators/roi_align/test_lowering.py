@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx
+import onnx_graphsurgeon as gs
 import pytest
 from onnx import helper
 
@@ -79,3 +80,24 @@ def test_boxes_of_whole_bins_and_boxes_far_larger_than_the_map(mode):
     )
     model = make_model([node], feeds, {"y": (np.float32, (4, 2, 7, 7))})
     assert_gives(rewritten(model), feeds, run(model, feeds)[0])
+
+
+def test_made_up_inputs_pick_an_image_that_is_there():
+    inputs = {
+        "x": (np.float32, [1, 2, 5, 6]),
+        "rois": (np.float32, [3, 4]),
+        "indices": (np.int64, [3]),
+    }
+    node = helper.make_node("RoiAlign", list(inputs), ["y"], sampling_ratio=2)
+    model = make_model([node], inputs, {"y": (np.float32, [3, 2, 1, 1])})
+    assert gsrewrite.verify(model, rewritten(model)).diagnosis == ""
+
+
+@pytest.mark.parametrize("name", LOOPS)
+def test_a_graphsurgeon_graph_takes_the_loop(name):
+    case = LOOPS[name](Draw())
+    graph = gsrewrite.rewrite(gs.import_onnx(case.model()))
+    model = gs.export_onnx(graph.cleanup().toposort())
+    model.ir_version = 9
+    assert "Loop" in op_types(model)
+    assert_gives(model, case.feeds, case.expected)
