@@ -96,7 +96,7 @@ class Value:
         return self.apply("Floor")
 
     def ceil(self) -> Value:
-        return self.apply("Ceil")
+        return self.apply("Ceil") if self.has("Ceil") else 0 - (0 - self).floor()
 
     def round(self) -> Value:
         """Round half to even."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import io
 import os
 import re
@@ -53,3 +54,5 @@ def _flush() -> None:
     for stream in filter(None, (sys.__stdout__, sys.__stderr__)):
         with suppress(OSError, ValueError):  # closed or full
             stream.flush()
+    if os.name == "posix":  # or what C has buffered would turn up in the log of a later model
+        ctypes.CDLL(None).fflush(None)

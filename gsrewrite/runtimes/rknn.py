@@ -11,7 +11,7 @@ from gsrewrite.runtimes.adapter import Job, Session, require, version_of
 
 _LAYER = re.compile(r"^D RKNN: \[[\d:.]+\] \d+ +(\S+) +\S+ +(CPU|NPU|GPU) ", re.MULTILINE)
 # A register that overflows, or an operator that the board's runtime lacks.
-_FAULT = re.compile(r"(?:REGTASK|No lowering found|[Uu]nsupport(?:ed)? (?:cpu|CPU)).*")
+_FAULT = re.compile(r"(?:REGTASK|[Uu]nsupport(?:ed)? (?:cpu|CPU)).*")
 _FRAME = re.compile(r'^  File ".*\n(?:    .*\n)*', re.MULTILINE)
 
 

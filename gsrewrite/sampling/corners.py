@@ -143,8 +143,8 @@ def total(x: Value, before: Size, count: Size, after: Size, small: bool = False)
     halves = way == "only halves" or (way == "halves" and not small)
     if halves and whole.bit_count() == 1:
         axis, length = 0, x.shape[0] if x.shape else 1
-        if before != 1 or length % whole:
-            x, axis, length = x.reshape(before, count, after), 1, whole
+        if before != 1 or length % whole:  # at rank 3, an NPU's optimizer moves the Split's axis
+            x, axis, length = x.reshape(before, count, 1, after), 1, whole
         while whole := whole // 2:
             length //= 2
             x = operator.add(*x.split(axis, [length, length]))

@@ -34,6 +34,7 @@ _PAD = _ops("Pad", [FLOAT32])
 _LOOP = _ops("Loop", [INT64], since=11)
 _RAMPS = _ops("Conv Clip", [FLOAT32])
 _NPU = {key: since for key, since in _STATIC.items() if key[0] != "ReduceSum"} | _RAMPS
+_CUSTOM_ON_RKNN = {"Ceil", "Min"}  # its compiler has no lowering for these
 _WEBGPU = (
     {key: since for key, since in _BARE.items() if key not in _ops("Slice Split", [INT32])}
     | _SHAPE
@@ -56,11 +57,11 @@ _BROWSER_QUIRKS = {Quirk.OVERWRITES_UPLOADS, Quirk.CONFUSES_WHERE}
 _NPU_QUIRKS = {Quirk.FIXES_SIZES, Quirk.FOUR_AXES}
 _GENERIC_QUIRKS = set(Quirk) - _BROWSER_QUIRKS - _NPU_QUIRKS
 _GPU = Tuning(fuses_from=16)
-_PLAIN_CPU = Tuning(rows_from=4, sums_by="halves")
+_ANY_CPU = Tuning(rows_from=4, sums_by="halves")
 
 PROFILES = (
     Target(
-        Profile("generic", _DYNAMIC | _DOUBLE | _LOOP, _GENERIC_QUIRKS, 63, _PLAIN_CPU),
+        Profile("generic", _DYNAMIC | _DOUBLE | _LOOP, _GENERIC_QUIRKS, 63, _ANY_CPU),
         "the runtimes of the conformance suite",
         "run",
         (),
@@ -172,12 +173,10 @@ PROFILES = (
     Target(
         Profile(
             "rknn",
-            _NPU,
+            {key: since for key, since in _NPU.items() if key[0] not in _CUSTOM_ON_RKNN},
             _NPU_QUIRKS | {Quirk.DEMOTES, Quirk.MERGES_GATHERS},
             tuning=Tuning(fuses_from=1, ramps_up_to=2**31, shuns_reshapes=True),
-            on_cpu=frozenset(
-                {"GridSample", "Gather", "Floor", "Ceil", "Greater", "Min", "Sin", "Cos"}
-            ),
+            on_cpu=frozenset({"GridSample", "Gather", "Floor", "Greater", "Sin", "Cos"}),
             doubts=placement.on_rknn,
         ),
         "RKNN-Toolkit2 2.5 for the RK3588, static shapes",

@@ -43,8 +43,9 @@ def cell(outcomes):
     rewritten = [outcome for outcome in outcomes if outcome.target is not None]
     # Beside a target of the runtime's own, `generic` shows only if it fails.
     own = [outcome for outcome in rewritten if outcome.target != "generic"]
-    after = _marks([*(own or rewritten), *(o for o in rewritten if not o.result.passed)])
-    return " → ".join(filter(None, (before, after))) or "n/a"
+    failed = [o for o in rewritten if own and o.target == "generic" and not o.result.passed]
+    marks = " → ".join(filter(None, (before, _marks(own or rewritten)))) or "n/a"
+    return f"{marks}; generic {_marks(failed)}" if failed else marks
 
 
 def _marks(outcomes):

@@ -1,5 +1,9 @@
 """What adapters read from a model's file and from a runtime's log."""
 
+import os
+import subprocess
+import sys
+
 import numpy as np
 import onnx
 import pytest
@@ -96,3 +100,13 @@ def test_cuda_is_not_taken_for_tensorrt(monkeypatch, tmp_path):
     onnx.save(sampler_model(X, GRID, opset=16), path := tmp_path / "model.onnx")
     assert RUNTIMES["tensorrt"].load(Job(path, {"y": 4})).run is None
     assert RUNTIMES["cuda"].load(Job(path, {"y": 4})).fell_back
+
+
+@pytest.mark.skipif(os.name != "posix", reason="it needs the C library by no name")
+def test_a_log_holds_what_c_had_buffered():
+    code = (
+        "import ctypes; from gsrewrite.runtimes import logs\n"
+        "with logs.captured(1) as log: ctypes.CDLL(None).printf(b'from C')\n"
+        "print(f'[{log.getvalue()}]')"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[from C]\n"
