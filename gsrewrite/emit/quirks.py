@@ -65,6 +65,13 @@ def _on_device(size: Value) -> Value:
     return b.op("Range", start, stop, 1)
 
 
+def columns(x: Value, count: int, deep: bool) -> list[Value]:
+    """Split axis 1. A Gather is not pushed up through a `deep` dynamic graph, as a Split is."""
+    if not (deep and x.builder.suffers(Quirk.FOLLOWS_SIZES)):
+        return list(x.split(1, [1] * count))
+    return [x.gather(x.builder.constant([[column]], INT64), axis=1) for column in range(count)]
+
+
 def floorable(position: Value, bound: Operand) -> Value:
     """A position whose Floor is right, given that none beyond `bound` matters."""
     wraps = position.builder.suffers(Quirk.FLOOR_WRAPS) and not position.has("Round")

@@ -48,11 +48,11 @@ def corners(
             done *= size
         return total.reshape(count, terms, images, points)
 
-    dtype, shares = (
-        first.dtype,
-        strided(found.frame, found.pixel, found.trusted, first.dtype, step, found.steps).split(
-            1, each
-        ),
+    dtype = first.dtype
+    shares = quirks.columns(
+        strided(found.frame, found.pixel, found.trusted, dtype, step, found.steps),
+        s.rank,
+        deep=(s.mode, s.padding) == ("nearest", "reflection") and not known(run),
     )
     first = first + origins(found.frame, dtype, step)
     if found.steps:
@@ -104,8 +104,8 @@ def origins(frame: Frame, dtype: int, step: Size) -> Operand:
     """The index of each term's origin, as (1, terms, 1, 1)."""
 
     def of(level: Level) -> Operand:
-        pairs = zip(level.axes, _strides(level, dtype, step))
-        shares = (_origin(frame, axis, dtype) * stride for axis, stride in pairs)
+        pairs = zip((_origin(frame, a, dtype) for a in level.axes), _strides(level, dtype, step))
+        shares = (origin * stride for origin, stride in pairs if origin != 0)
         return sum(shares, cast(level.start * step, dtype))
 
     table = frame.table([[of(level)] for level in frame.levels], dtype)

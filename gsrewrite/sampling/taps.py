@@ -217,7 +217,7 @@ def _mirrored(frame: Frame, pixel: Value, aligned: bool) -> Value:
 
 def _period(size: Size, aligned: bool, dtype: int) -> Operand:
     """A single pixel has any period."""
-    period = cast(2 * (size - int(aligned)), dtype)
+    period = (cast(size, dtype) - int(aligned)) * 2
     return period.at_least(1) if isinstance(period, Value) else max(period, 1)
 
 
