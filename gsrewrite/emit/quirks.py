@@ -62,14 +62,23 @@ def _on_device(size: Value) -> Value:
     if size.dtype != INT64 or not b.suffers(Quirk.OVERWRITES_UPLOADS):
         return size
     start, stop = (each.gather(b.constant(0, INT64)).cast(INT32) for each in (size, size + 1))
-    return b.op("Range", start, stop, 1)
+    numbers = b.op("Range", start, stop, 1)  # which tract takes to be of any length
+    return numbers.gather(b.constant([0], INT32)) if b.suffers(Quirk.FOLLOWS_SIZES) else numbers
 
 
-def columns(x: Value, count: int, deep: bool) -> list[Value]:
-    """Split axis 1. A Gather is not pushed up through a `deep` dynamic graph, as a Split is."""
-    if not (deep and x.builder.suffers(Quirk.FOLLOWS_SIZES)):
-        return list(x.split(1, [1] * count))
-    return [x.gather(x.builder.constant([[column]], INT64), axis=1) for column in range(count)]
+def columns(x: Value, lone: Sequence[bool], deep: bool) -> list[Value]:
+    """Split axis 1 of integers, and keep only the first row of each `lone` column.
+
+    Unlike a Split, a Gather stays on the device, and is not pushed up a `deep` dynamic graph.
+    """
+    b, places = x.builder, range(len(lone))
+    if deep and b.suffers(Quirk.FOLLOWS_SIZES):
+        parts = [x.gather(b.constant([[place]], INT32), axis=1) for place in places]
+    elif any(lone) and b.suffers(Quirk.OVERWRITES_UPLOADS):
+        parts = [x.gather(b.constant([place], INT32), axis=1) for place in places]
+    else:
+        parts = list(x.split(1, [1] * len(lone)))
+    return [part.gather(b.constant([0], INT32)) if one else part for part, one in zip(parts, lone)]
 
 
 def floorable(position: Value, bound: Operand) -> Value:

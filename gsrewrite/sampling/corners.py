@@ -51,7 +51,7 @@ def corners(
     dtype = first.dtype
     shares = quirks.columns(
         strided(found.frame, found.pixel, found.trusted, dtype, step, found.steps),
-        s.rank,
+        lone,
         deep=(s.mode, s.padding) == ("nearest", "reflection") and not known(run),
     )
     first = first + origins(found.frame, dtype, step)
@@ -61,10 +61,7 @@ def corners(
         first = first + s.builder.array([sum(move) for move in moves], (count, 1, 1, 1), dtype)
         index = add(shares).reshape(1, 1, images, points) + first
     else:
-        index = (
-            product(operator.add, [x.slice(0, 0, 1) if one else x for x, one in zip(shares, lone)])
-            + first
-        )
+        index = product(operator.add, shares) + first
     if found.weight is None:
         return Corners(count, index, None, None)
     pairs = zip(found.weight.split(1, each), lone)

@@ -52,10 +52,9 @@ _NCNN = (
 
 _ORT_QUIRKS = {Quirk.REQUANTIZES, Quirk.FLOOR_WRAPS}
 _GPU_QUIRKS = {Quirk.REQUANTIZES, Quirk.DEMOTES}
-# With a node on the CPU, as `generic` has there, no way around these is enough.
-_BROWSER_QUIRKS = {Quirk.OVERWRITES_UPLOADS, Quirk.CONFUSES_WHERE}
 _NPU_QUIRKS = {Quirk.FIXES_SIZES, Quirk.FOUR_AXES}
-_GENERIC_QUIRKS = set(Quirk) - _BROWSER_QUIRKS - _NPU_QUIRKS
+# The way around the browser's Where costs a tenth more nodes and time.
+_GENERIC_QUIRKS = set(Quirk) - _NPU_QUIRKS - {Quirk.CONFUSES_WHERE}
 _GPU = Tuning(fuses_from=16)
 _ANY_CPU = Tuning(rows_from=4, sums_by="halves")
 
@@ -162,7 +161,7 @@ PROFILES = (
         Profile(
             "webgpu",
             _WEBGPU,
-            {Quirk.REQUANTIZES} | _BROWSER_QUIRKS,
+            {Quirk.REQUANTIZES, Quirk.OVERWRITES_UPLOADS, Quirk.CONFUSES_WHERE},
             tuning=Tuning(sums_by="only halves"),
         ),
         "onnxruntime-web 1.31 and onnxruntime-ep-webgpu 0.4",
