@@ -94,8 +94,8 @@ PROFILES = (
             Tuning(
                 rows_from=12,
                 fuses_from=24,
-                tile=2**19,
-                most_tiles=32,
+                tile=2**18,
+                most_tiles=64,
                 matmul_from=320,
                 repeats_up_to=80,
                 sums_by="MatMul",
