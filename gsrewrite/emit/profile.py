@@ -16,6 +16,7 @@ class Tuning:
     rows_from: int = 16  # from this many channels on, gather channels-last rows
     fuses_from: int | None = None  # from this head size on, an attention block is one operation
     tile: int = 2**23  # elements that are gathered at once: a bound on memory, or a CPU's cache
+    cache: int = 0  # elements that a CPU holds, where its tiles are too large for that
     most_tiles: int = 8  # of one sampler
     matmul_from: int | None = None  # from this many elements per point on, weigh rows by MatMul
     repeats_up_to: int = 0  # over rows of up to this many channels, broadcasting is slow

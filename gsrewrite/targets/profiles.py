@@ -1,6 +1,7 @@
 """The table of targets. docs/targets.md says how each entry is known."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from onnx import TensorProto
 
@@ -56,7 +57,7 @@ _NPU_QUIRKS = {Quirk.FIXES_SIZES, Quirk.FOUR_AXES}
 # The way around the browser's Where costs a tenth more nodes and time.
 _GENERIC_QUIRKS = set(Quirk) - _NPU_QUIRKS - {Quirk.CONFUSES_WHERE}
 _GPU = Tuning(fuses_from=16)
-_ANY_CPU = Tuning(rows_from=4, sums_by="halves")
+_ANY_CPU = Tuning(rows_from=4, cache=2**21, sums_by="halves")
 
 PROFILES = (
     Target(
@@ -138,7 +139,7 @@ PROFILES = (
             _STATIC,
             {Quirk.REQUANTIZES, Quirk.MISREADS_ROW},
             24,  # it holds integers in float32
-            Tuning(rows_from=4, tile=2**20, sums_by="halves"),
+            replace(_ANY_CPU, tile=2**20),
         ),
         "OpenCV 4.14, static shapes",
         "run",
@@ -150,7 +151,7 @@ PROFILES = (
             "tflite",
             _DYNAMIC,
             _GPU_QUIRKS | {Quirk.MULTIPLIES_WHERE, Quirk.LOSES_BATCH, Quirk.DOUBTS_SHAPES},
-            tuning=Tuning(rows_from=4),
+            tuning=replace(_ANY_CPU, sums_by="ReduceSum"),
         ),
         "onnx2tf 2.6 with LiteRT",
         "run",

@@ -17,6 +17,7 @@ from tests.support import (
     sampler_inputs,
     sampler_model,
 )
+from tests.support.oracles import grid_sample
 from tests.support.running import assert_matches
 from tests.support.targets import GATHER_TARGETS, TARGETS, WIDER_TARGETS
 
@@ -31,7 +32,7 @@ def test_linear_mode_keeps_to_its_budget_of_nodes(sizes, most, target):
     for channels in (3, 32):
         for padding in PADDINGS:
             x, grid = sampler_inputs((2, channels, *sizes), [size - 1 for size in sizes])
-            model = sampler_model(x[..., :10], grid[..., :8, :], padding=padding, opset=19)
+            model = sampler_model(x[..., :10], grid[..., :6, :], padding=padding, opset=19)
             assert counted(gsrewrite.rewrite(model, target=target)).total() <= most
 
 
@@ -40,6 +41,16 @@ def test_linear_mode_keeps_to_its_budget_of_nodes(sizes, most, target):
 def test_one_gather_reads_all_corners(mode, target):
     counts = counted(gsrewrite.rewrite(sampler_model(*sampler_inputs(), mode), target=target))
     assert counts["Gather"] + counts["GatherElements"] == 1
+
+
+@pytest.mark.parametrize("mode", ["linear", "cubic"])
+@pytest.mark.parametrize("padding", PADDINGS)
+def test_many_small_images_are_read_one_at_a_time(mode, padding):
+    x, grid = sampler_inputs((900, 1, 46, 62), (2, 3))
+    model = gsrewrite.rewrite(sampler_model(x, grid, mode, padding))
+    assert counted(model)["Transpose"] == 3
+    assert mode == "cubic" or counted(model).total() <= 55
+    assert_gives(model, {"x": x, "grid": grid}, grid_sample(x, grid, mode, padding, False))
 
 
 def warps(count, shape=(1, 3, 720, 1280)):

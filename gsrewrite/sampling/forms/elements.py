@@ -32,7 +32,12 @@ def build(asked: Sampling) -> Samples:
         found = corners(s, coordinates, first, image.stride("s"), images, points)
         count = found.count * terms
         shape = (1, count, images * points) if inner == 1 else (count * images, 1, points)
-        pixels = read(image, found.index, shape, axis=0 if inner == 1 else 1).cast(s.dtype)
+        if _thrashes(s, images):  # so take all corners of one image at a time
+            index = found.index.transpose(2, 1, 0, 3)
+            pixels = read(image, index, (images, 1, found.count, points), axis=1)
+            pixels = pixels.transpose(2, 1, 0, 3).reshape(*shape).cast(s.dtype)
+        else:
+            pixels = read(image, found.index, shape, axis=0 if inner == 1 else 1).cast(s.dtype)
         if factors := [each for each in (found.weight, *weights) if each is not None]:
             pixels = pixels * multiply(factors).cast(s.dtype).reshape(*shape)
         result = total(pixels, outer, count, images * inner * points)
@@ -50,6 +55,13 @@ def build(asked: Sampling) -> Samples:
     result = parts.map(work, [at.arrange("r", "g", "nh", "p"), *weights], 2, (0, 2), [first])
     method = name(image) + ", zero margin" * (s.image is not asked.image) + str(parts)
     return Samples(label(result, n=at["n"], h=at["h"], c=channels, p=at["p"]), method)
+
+
+def _thrashes(s: Sampling, images: Size) -> bool:
+    """Whether many small images, read corner by corner, would each come from memory every time."""
+    cache, pixels = s.builder.profile.tuning.cache, known(s.image["s"])
+    plain = s.image["c"] == s.coordinates["g"] == 1 < s.reads and 1 not in s.levels[0].sizes
+    return plain and 8 * pixels < cache < known(images) * pixels
 
 
 def read(image: Labelled, index: Value, shape: Sequence[Size], axis: int) -> Value:
