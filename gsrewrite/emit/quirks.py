@@ -66,19 +66,18 @@ def _on_device(size: Value) -> Value:
     return numbers.gather(b.constant([0], INT32)) if b.suffers(Quirk.FOLLOWS_SIZES) else numbers
 
 
-def columns(x: Value, lone: Sequence[bool], deep: bool) -> list[Value]:
-    """Split axis 1 of integers, and keep only the first row of each `lone` column.
+def columns(x: Value, count: int, wanted: Sequence[int], deep: bool) -> list[Value]:
+    """Some parts of axis 1, of integers.
 
     Unlike a Split, a Gather stays on the device, and is not pushed up a `deep` dynamic graph.
     """
-    b, places = x.builder, range(len(lone))
+    b = x.builder
     if deep and b.suffers(Quirk.FOLLOWS_SIZES):
-        parts = [x.gather(b.constant([[place]], INT32), axis=1) for place in places]
-    elif any(lone) and b.suffers(Quirk.OVERWRITES_UPLOADS):
-        parts = [x.gather(b.constant([place], INT32), axis=1) for place in places]
-    else:
-        parts = list(x.split(1, [1] * len(lone)))
-    return [part.gather(b.constant([0], INT32)) if one else part for part, one in zip(parts, lone)]
+        return [x.gather(b.constant([[place]], INT32), axis=1) for place in wanted]
+    if len(wanted) < count and b.suffers(Quirk.OVERWRITES_UPLOADS):
+        return [x.gather(b.constant([place], INT32), axis=1) for place in wanted]
+    parts = x.split(1, [1] * count)
+    return [parts[place] for place in wanted]
 
 
 def floorable(position: Value, bound: Operand) -> Value:

@@ -3,7 +3,7 @@
 import itertools
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -41,19 +41,19 @@ def corners(
     counts = [1 if alone else TAPS[s.mode] for alone in lone]
     count = math.prod(counts)
 
-    def product(combine: Callable[[Value, Value], Value], parts: Sequence[Value]) -> Value:
-        total, done = parts[0], counts[0]
-        for part, size in zip(parts[1:], counts[1:]):
+    def product(combine: Callable[[Value, Value], Value], parts: Mapping[int, Value]) -> Value:
+        (axis, total), *others = parts.items()
+        done = counts[axis]
+        for axis, part in others:
             total = combine(total if done == 1 else total.reshape(1, done, terms, run), part)
-            done *= size
+            done *= counts[axis]
         return total.reshape(count, terms, images, points)
 
-    dtype = first.dtype
-    shares = quirks.columns(
-        strided(found.frame, found.pixel, found.trusted, dtype, step, found.steps),
-        lone,
-        deep=(s.mode, s.padding) == ("nearest", "reflection") and not known(run),
-    )
+    dtype, moving = first.dtype, [axis for axis in range(s.rank) if not lone[axis]] or [0]
+    pixel = found.pixel.slice(0, 0, 1) if all(lone) else found.pixel
+    deep = (s.mode, s.padding) == ("nearest", "reflection") and not known(run)
+    offsets = strided(found.frame, pixel, found.trusted, dtype, step, found.steps)
+    shares = quirks.columns(offsets, s.rank, moving, deep)
     first = first + origins(found.frame, dtype, step)
     if found.steps:
         strides = reversed(_strides(s.levels[0], dtype, step))
@@ -61,13 +61,12 @@ def corners(
         first = first + s.builder.array([sum(move) for move in moves], (count, 1, 1, 1), dtype)
         index = add(shares).reshape(1, 1, images, points) + first
     else:
-        index = product(operator.add, shares) + first
+        index = product(operator.add, dict(zip(moving, shares))) + first
     if found.weight is None:
         return Corners(count, index, None, None)
-    pairs = zip(found.weight.split(1, each), lone)
-    weight = product(
-        operator.mul, [add(x.split(0, [1] * TAPS[s.mode])) if one else x for x, one in pairs]
-    )
+    parts = enumerate(found.weight.split(1, each))
+    merged = {a: add(x.split(0, [1] * TAPS[s.mode])) if lone[a] else x for a, x in parts}
+    weight = product(operator.mul, merged)
     if s.padding != "zeros" or terms != 1:
         return Corners(count, index, weight, None)
     if s.mode == "nearest":
@@ -102,7 +101,7 @@ def origins(frame: Frame, dtype: int, step: Size) -> Operand:
 
     def of(level: Level) -> Operand:
         pairs = zip((_origin(frame, a, dtype) for a in level.axes), _strides(level, dtype, step))
-        shares = (origin * stride for origin, stride in pairs if origin != 0)
+        shares = (origin * stride for origin, stride in pairs if 0 not in (origin, stride))
         return sum(shares, cast(level.start * step, dtype))
 
     table = frame.table([[of(level)] for level in frame.levels], dtype)
@@ -117,8 +116,9 @@ def _origin(frame: Frame, axis: Axis, dtype: int) -> Operand:
 
 
 def _strides(level: Level, dtype: int, step: Size) -> list[Size]:
+    """An axis of size 1 has no share in an index."""
     sizes = [cast(size, dtype) for size in (step, *(axis.size for axis in level.axes))]
-    return [multiply(sizes[: axis + 1]) for axis in range(len(level.axes))]
+    return [0 if a.size == 1 else multiply(sizes[: n + 1]) for n, a in enumerate(level.axes)]
 
 
 def firsts(image: Labelled, dtype: int, unit: Callable[[str], Size]) -> Value:
