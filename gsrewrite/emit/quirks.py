@@ -59,7 +59,7 @@ def as_factor(size: Value, dtype: int) -> Value:
 def _on_device(size: Value) -> Value:
     """A Range of one number is written by a kernel, and so needs no copy."""
     b = size.builder
-    if size.dtype != INT64 or not b.suffers(Quirk.OVERWRITES_UPLOADS):
+    if size.dtype != INT64 or not (b.suffers(Quirk.OVERWRITES_UPLOADS) and size.has("Range")):
         return size
     start, stop = (each.gather(b.constant(0, INT64)).cast(INT32) for each in (size, size + 1))
     numbers = b.op("Range", start, stop, 1)  # which tract takes to be of any length
