@@ -21,6 +21,7 @@ def source(request):
 
 
 @pytest.mark.parametrize("target", WIDER_TARGETS)
+@pytest.mark.slow
 def test_the_expected_outputs(source, target, tmp_path):
     out = tmp_path / "out.onnx"
     assert gsrewrite.rewrite_file(source, out, target=target).samplers
@@ -53,6 +54,7 @@ def assert_expected_outputs(source, out):
                 np.testing.assert_allclose(actual, expected[info.name], 0, 1e-3, err_msg=info.name)
 
 
+@pytest.mark.slow
 def test_each_replacement_alone(source):
     result = gsrewrite.rewrite(source, target="onnxruntime")
     verification = gsrewrite.verify(source, result, inputs=source.with_name("inputs_0.npz"))

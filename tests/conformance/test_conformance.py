@@ -31,7 +31,7 @@ def failures(name, every=1, targets=None, only=""):
 @pytest.mark.parametrize(
     ("name", "every"),
     [
-        *[("onnxruntime", 1), ("openvino", 5), ("opencv", 2), ("tract", 7), ("tensorrt", 47)],
+        *[("onnxruntime", 1), ("openvino", 13), ("opencv", 5), ("tract", 13), ("tensorrt", 47)],
         *slow(("openvino", 1), ("opencv", 1), ("tract", 3), ("tensorrt", 19)),
     ],
 )

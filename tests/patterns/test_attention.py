@@ -41,6 +41,7 @@ def assert_gives_pytorchs_output(model, feeds):
 
 @pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
 @pytest.mark.parametrize("dynamo", [False, True], ids=["legacy", "dynamo"])
+@pytest.mark.slow
 def test_transformers_own_module(fuse, dynamo, dynamic):
     for target in FUSING_TARGETS:
         model, actions = fuse(exported_block(dynamo, dynamic), target)

@@ -142,6 +142,7 @@ def test_time_never_compares_two_runtimes():
         ("rtdetrv2_external_data", "onnxruntime"),
     ],
 )
+@pytest.mark.slow
 def test_real_exports_pass_on_random_inputs(name, target):
     need("openvino" if target == "openvino" else "onnxruntime")
     folder = CORPUS or missing("GSREWRITE_CORPUS")
