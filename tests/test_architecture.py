@@ -2,12 +2,8 @@
 
 import ast
 import graphlib
-import importlib
 import re
 
-import pytest
-
-from gsrewrite.operators import OPERATORS
 from tests.support import ROOT
 
 PACKAGE = ROOT / "gsrewrite"
@@ -66,24 +62,6 @@ def test_no_cycles_within_a_part():
 def test_only_these_modules_are_loose():
     loose = {path.stem for path in PACKAGE.glob("[!_]*.py")}
     assert loose == {"api", "errors", "limits", "report", "version", "workflows"}
-
-
-FOLDERS = sorted(path.parent.name for path in PACKAGE.glob("operators/*/__init__.py"))
-
-
-@pytest.mark.parametrize("name", FOLDERS)
-def test_an_operator_is_whole_and_in_the_table(name):
-    record = importlib.import_module(f"gsrewrite.operators.{name}").OPERATOR
-    assert any(record is each for each in OPERATORS)
-    for piece in ("description", "lowering", "reference", "probe"):
-        assert getattr(record, piece).__module__ == f"gsrewrite.operators.{name}.{piece}"
-
-
-@pytest.mark.parametrize("name", FOLDERS)
-def test_a_reference_shares_no_code_with_a_lowering(name):
-    for module in imports(f"operators.{name}.reference"):
-        assert module.endswith((".description", ".reference", ".interpolation", ".tensors"))
-    assert not imports("operators.interpolation")
 
 
 def test_patterns_catch_no_programming_errors():

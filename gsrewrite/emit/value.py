@@ -54,6 +54,9 @@ class Value:
     def __truediv__(self, other: Operand) -> Value:
         return self if other == 1 else self.apply("Div", other)
 
+    def __floordiv__(self, other: int) -> Value:
+        return self / other
+
     def __rsub__(self, other: float) -> Value:
         return self.builder.op("Sub", other, self)
 

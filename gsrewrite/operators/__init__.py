@@ -3,10 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 from onnx import NodeProto
 
-from gsrewrite.emit.builder import Builder
 from gsrewrite.errors import Refusal
 from gsrewrite.limits import OLDEST_OPSET
 from gsrewrite.model.nodes import Node
@@ -15,7 +13,6 @@ from gsrewrite.operators import (
     affine_grid,
     aggregation,
     attention,
-    attention_block,
     bev_attention,
     correlation,
     dcn_v3,
@@ -24,18 +21,15 @@ from gsrewrite.operators import (
     resampler,
     roi_align,
     rotate,
-    warp,
 )
 from gsrewrite.operators.contract import UnknownRank, shaped
 from gsrewrite.operators.record import Description, Dialect, Operator, Reading
-from gsrewrite.sampling import Lowered
 
 OPERATORS: tuple[Operator[Any], ...] = (
     grid_sample.OPERATOR,
     affine_grid.OPERATOR,
     correlation.OPERATOR,
     attention.OPERATOR,
-    attention_block.OPERATOR,
     deform_conv.OPERATOR,
     dcn_v3.OPERATOR,
     roi_align.OPERATOR,
@@ -43,7 +37,6 @@ OPERATORS: tuple[Operator[Any], ...] = (
     rotate.OPERATOR,
     aggregation.OPERATOR,
     resampler.OPERATOR,
-    warp.OPERATOR,
 )
 
 # TensorRT finds plugins by name, so exporters put them in any domain. Only the name is matched
@@ -110,11 +103,3 @@ def read(dialect: Dialect, node: Node, assume_rank: int | None) -> Reading:
         reading = dialect(replace(node, inputs=(first, *node.inputs[1:])))
         notes.append(f"its rank was taken as {assume_rank}")
     return replace(reading, notes=(*notes, *reading.notes), guessed=guessed)
-
-
-def lower(b: Builder, description: Description) -> Lowered:
-    result = description.result
-    sizes = [size for size in result.dims if isinstance(size, int)]
-    if 0 in sizes and len(sizes) == result.rank:
-        return Lowered(b.constant(np.zeros(sizes), FLOAT32).cast(result.dtype), "an empty constant")
-    return operator_of(description).lowering(b, description)

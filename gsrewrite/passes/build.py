@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
+import numpy as np
+
 from gsrewrite.emit.builder import Builder
 from gsrewrite.emit.profile import Profile
 from gsrewrite.emit.value import multiply
@@ -12,11 +14,11 @@ from gsrewrite.model import walk
 from gsrewrite.model.editing.splice import Edit
 from gsrewrite.model.editing.validate import validate
 from gsrewrite.model.scopes import Scope
-from gsrewrite.model.tensors import Tensor, bits
-from gsrewrite.operators import lower
-from gsrewrite.operators.grid_sample.description import GridSample
-from gsrewrite.operators.grid_sample.lowering import standard_node
+from gsrewrite.model.tensors import FLOAT32, Tensor, bits
+from gsrewrite.operators.grid_sample import GridSample, standard_node
+from gsrewrite.operators.record import Description
 from gsrewrite.passes.plan import Step
+from gsrewrite.patterns import operator_of
 from gsrewrite.sampling import Lowered
 
 
@@ -82,6 +84,14 @@ def _lower(b: Builder, step: Step) -> Lowered:
     if step.action == "converted" and isinstance(description, GridSample):
         return standard_node(b, description)
     return lower(b, description)
+
+
+def lower(b: Builder, description: Description) -> Lowered:
+    result = description.result
+    sizes = [size for size in result.dims if isinstance(size, int)]
+    if 0 in sizes and len(sizes) == result.rank:
+        return Lowered(b.constant(np.zeros(sizes), FLOAT32).cast(result.dtype), "an empty constant")
+    return operator_of(description).lowering(b, description)
 
 
 def _largest(edit: Edit, fixed: Mapping[str, Tensor]) -> int | None:

@@ -11,11 +11,11 @@ from gsrewrite.model import walk
 from gsrewrite.model.nodes import domain_of
 from gsrewrite.model.scopes import Scope
 from gsrewrite.model.tensors import FLOAT32
-from gsrewrite.operators.attention_block.description import AttentionBlock
-from gsrewrite.operators.grid_sample.description import GridSample
+from gsrewrite.operators.grid_sample import GridSample
 from gsrewrite.operators.record import Description, Site, Use
 from gsrewrite.passes.options import Options, is_named
-from gsrewrite.patterns import find_matches
+from gsrewrite.patterns import find_matches, operator_of
+from gsrewrite.patterns.attention import AttentionBlock
 from gsrewrite.patterns.matcher import Match
 from gsrewrite.sampling import Mode, Padding
 from gsrewrite.targets import Target, verdicts
@@ -73,7 +73,7 @@ def plan(scope: Scope, sites: Sequence[Site], options: Options) -> Plan:
     for match in found.matches:
         action = match.action if match.bypassed else staying.get(match.root, match.action)
         if action != "kept":
-            shuns = risky and operators.operator_of(match.description).is_attention
+            shuns = risky and operator_of(match.description).is_attention
             optional = match.root in readable and readable[match.root].optional
             steps[match.root] = Step(action, match, {} if shuns else native, optional)
     notes = {index: note for index, note in found.misses.items() if index not in staying}

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from gsrewrite.emit.writer import COORDINATES_MARK
 from gsrewrite.model.scopes import Scope
 from gsrewrite.model.tensors import BFLOAT16, FLOAT16
-from gsrewrite.operators.grid_sample.description import GridSample
+from gsrewrite.operators.grid_sample import GridSample
 from gsrewrite.passes.find import Survey
 
 _ARITHMETIC = {"Add", "Sub", "Mul", "Div", "Floor", "Ceil", "Round", "Clip", "Conv"}

@@ -4,18 +4,25 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Any
 
 from gsrewrite import operators
 from gsrewrite.model import walk
 from gsrewrite.model.scopes import Scope
 from gsrewrite.operators.foreign import is_foreign
-from gsrewrite.operators.record import Description
+from gsrewrite.operators.record import Description, Operator
 from gsrewrite.patterns import attention, warp, window
 from gsrewrite.patterns.matcher import Match, Matcher, Mismatch
 
 # Each has a TITLE, the ROOTS that it may end in (None: a sampler), and match(matcher, root). An
 # earlier pattern has the first claim on a sampler.
 PATTERNS = (attention, window, warp)
+
+
+def operator_of(description: Description) -> Operator[Any]:
+    """The record of a sampler node's description, or of a pattern's."""
+    records = (*operators.OPERATORS, attention.OPERATOR, warp.OPERATOR)
+    return next(each for each in records if each.description is type(description))
 
 
 @dataclass(frozen=True)

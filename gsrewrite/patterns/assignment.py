@@ -7,8 +7,7 @@ import numpy as np
 
 from gsrewrite.model.nodes import Node
 from gsrewrite.model.tensors import Dim, Tensor
-from gsrewrite.operators.warp.description import Expression, Leaf, Place
-from gsrewrite.operators.warp.reference import select
+from gsrewrite.patterns.expressions import Expression, Leaf, Place, select
 from gsrewrite.patterns.matcher import Matcher
 from gsrewrite.patterns.tracing import RULES, Places, Tracer
 

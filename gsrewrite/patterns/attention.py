@@ -7,16 +7,65 @@ Grids and weights are taken as they are. Everything else is proven, or there is 
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from gsrewrite import limits
+from gsrewrite.emit.builder import Builder
+from gsrewrite.emit.labelled import label
 from gsrewrite.model.nodes import Node
-from gsrewrite.model.tensors import FLOATS, Dim, Symbolic, Tensor, product, quotient
-from gsrewrite.operators.attention_block.description import AttentionBlock, Level
-from gsrewrite.operators.grid_sample.description import GridSample
+from gsrewrite.model.tensors import (
+    FLOATS,
+    INT64,
+    Array,
+    Dim,
+    Feeds,
+    Symbolic,
+    Tensor,
+    product,
+    quotient,
+    unknown_size,
+)
+from gsrewrite.operators.grid_sample import GridSample
+from gsrewrite.operators.interpolation import grid_sample
+from gsrewrite.operators.probing import Probe, entries_or, shape_or, size_or
+from gsrewrite.operators.record import Description, Operator
 from gsrewrite.patterns.matcher import Match, Matcher, require
+from gsrewrite.sampling import Axis, Level, Lowered, Sampling
+from gsrewrite.sampling.forms import sample
+from gsrewrite.sampling.precision import real_type
+
+
+@dataclass(frozen=True)
+class BlockLevel:
+    """One GridSample of an exported attention block."""
+
+    grid: Tensor  # (N·M, Q, P, 2)
+    shape: Tensor  # holds the image's shape, (N·M, D, H, W)
+
+
+@dataclass(frozen=True)
+class AttentionBlock(Description):
+    """value (N, S, M, D) cut into consecutive levels, weights (N·M, 1, Q, ΣP) -> (N·M, D, Q)."""
+
+    value: Tensor  # or (N, S, M·D)
+    levels: tuple[BlockLevel, ...]
+    weights: Tensor
+    depth: int
+
+    @property
+    def heads(self) -> Dim:
+        return quotient(product(self.value.dims[2:]), self.depth) or unknown_size()
+
+    @property
+    def result(self) -> Tensor:
+        images = product([self.value.dims[0], self.heads])
+        return Tensor("", self.value.dtype, (images, self.depth, self.weights.dims[2]))
+
+    def __str__(self) -> str:
+        return f"deformable attention block, {len(self.levels)} levels"
+
 
 TITLE = "deformable attention"
 ROOTS = {"ReduceSum"}
@@ -94,7 +143,7 @@ def _stacked(m: Matcher, samples: Tensor) -> list[Tensor]:
     return [level for part in parts for level in _stacked(m, part)]
 
 
-def _levels(m: Matcher, samplers: list[GridSample]) -> tuple[Tensor, list[Level]]:
+def _levels(m: Matcher, samplers: list[GridSample]) -> tuple[Tensor, list[BlockLevel]]:
     values, levels = [], []
     start: object = 0
     for sampler in samplers:
@@ -111,7 +160,9 @@ def _levels(m: Matcher, samplers: list[GridSample]) -> tuple[Tensor, list[Level]
         known = (isinstance(s, int) or s == w for s, w in zip(image.dims[2:], written[2:]))
         require(all(known), "a level's size is not known")
         values.append(value)
-        levels.append(Level(sampler.grid, replace(sizes, content=np.array(image.dims, object))))
+        levels.append(
+            BlockLevel(sampler.grid, replace(sizes, content=np.array(image.dims, object)))
+        )
     require(len({value.name for value in values}) == 1, "its levels are not of one tensor")
     return values[0], levels
 
@@ -195,3 +246,64 @@ def _cut(node: Node, result: Tensor, axis: int) -> tuple[object, object] | None:
     bounds = [t.content for t in node.inputs[1:3] if t and t.content is not None]
     begin, end = [b.item() for b in bounds] if [b.size for b in bounds] == [1, 1] else (None, None)
     return None if begin is None or end is None else (begin, end)
+
+
+def lower(b: Builder, block: AttentionBlock) -> Lowered:
+    value, grids = block.value, [level.grid for level in block.levels]
+    dtype = real_type(b, value, *grids)
+    batch, length, heads = (b.size((value, axis)) for axis in range(3))
+    heads = heads if value.rank == 4 else heads // block.depth
+
+    levels: list[Level] = []
+    for level in block.levels:
+        axes = tuple(Axis.of_grid(b.entry(level.shape, axis), False, dtype) for axis in (3, 2))
+        levels.append(Level(axes, b.size((level.grid, 2)), sum(each.pixels for each in levels)))
+
+    each = {"n": batch, "h": heads, "p": b.size((block.weights, 2))}
+    each["g"] = sum(level.terms for level in levels)
+    samples = sample(
+        Sampling(
+            label(b.pixels(value), n=batch, s=length, h=heads, c=block.depth),
+            tuple(levels),
+            label(b.concat([b.coordinates(grid).cast(dtype) for grid in grids], 2), **each, r=2),
+            dtype,
+            weights=label(b.pixels(block.weights).cast(dtype), **each),
+        )
+    )
+    return Lowered(samples.result.arrange("nh", "c", "p").cast(value.dtype), samples.method)
+
+
+def evaluate(block: AttentionBlock, feeds: Feeds) -> Array:
+    value, samples = feeds[block.value.name], []
+    rest = value.reshape(*value.shape[:2], -1, block.depth).transpose(0, 2, 3, 1)
+    for level in block.levels:
+        shape = feeds[level.shape.name]
+        pixels, rest = np.split(rest, [shape[2] * shape[3]], axis=3)
+        grid = feeds[level.grid.name]
+        samples.append(grid_sample(pixels.reshape(shape), grid, "linear", "zeros", False))
+    return np.asarray((np.concatenate(samples, -1) * feeds[block.weights.name]).sum(-1))
+
+
+def draw(probe: Probe, block: AttentionBlock) -> None:
+    batch, depth = size_or(2, (block.value, 0)), block.depth
+    heads = block.heads if isinstance(block.heads, int) else 2
+    queries, counts, rows = size_or(5, (block.weights, 2)), 0, 0
+    for level in block.levels:
+        shape = entries_or(level.shape, [batch * heads, depth, 2, 3])
+        probe.put(level.shape, shape, INT64)
+        points = size_or(4, (level.grid, 2))
+        probe.put(level.grid, 2 * probe.points(shape[2:], [batch * heads, queries, points]) - 1)
+        counts, rows = counts + points, rows + shape[2] * shape[3]
+    width = [heads, depth] if block.value.rank == 4 else [heads * depth]
+    probe.values(block.value, shape_or(block.value, [batch, rows, *width]))
+    probe.put(block.weights, probe.rng.random([batch * heads, 1, queries, counts]) * 2 / counts)
+
+
+OPERATOR = Operator(
+    AttentionBlock,
+    {},
+    lower,
+    evaluate,
+    draw,
+    is_attention=True,
+)

@@ -9,9 +9,8 @@ from dataclasses import dataclass
 
 from gsrewrite.model.nodes import Node
 from gsrewrite.model.tensors import FLOAT32, Dim, Tensor, product
-from gsrewrite.operators.affine_grid.description import AffineGrid
-from gsrewrite.operators.warp.description import Arithmetic, Centres, Expression, Leaf, Place
-from gsrewrite.operators.warp.reference import select
+from gsrewrite.operators.affine_grid import AffineGrid
+from gsrewrite.patterns.expressions import Arithmetic, Centres, Expression, Leaf, Place, select
 from gsrewrite.patterns.matcher import Matcher
 
 Places = tuple[Place, ...]

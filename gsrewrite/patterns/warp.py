@@ -3,13 +3,68 @@
 GridSample(X, interleave(x, y))  =  sample X at the planes x and y
 """
 
-from gsrewrite.model.tensors import INTEGERS
-from gsrewrite.operators.affine_grid.description import AffineGrid
-from gsrewrite.operators.grid_sample.description import GridSample
-from gsrewrite.operators.warp.description import Centres, Expression, Leaf, Warp, sources
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from gsrewrite.emit.builder import Builder
+from gsrewrite.emit.labelled import Labelled, label
+from gsrewrite.emit.value import Operand, Size, Value, multiply
+from gsrewrite.model.tensors import INT64, INTEGERS, Array, Feeds, Tensor
+from gsrewrite.operators import grid_sample as plain
+from gsrewrite.operators.affine_grid import AffineGrid, centres
+from gsrewrite.operators.grid_sample import GridSample, sample_grid
+from gsrewrite.operators.interpolation import grid_sample, interpolate
+from gsrewrite.operators.probing import SIZES, Probe, entries_or, shape_or, size_or
+from gsrewrite.operators.record import Description, Operator
 from gsrewrite.patterns.assignment import ALL_RULES
+from gsrewrite.patterns.expressions import (
+    OPERATIONS,
+    Arithmetic,
+    Centres,
+    Expression,
+    Leaf,
+    compute,
+    select,
+    sources,
+)
 from gsrewrite.patterns.matcher import Match, Matcher, Mismatch, require
 from gsrewrite.patterns.tracing import Tracer
+from gsrewrite.sampling import Axis, Level, Lowered, Sampling
+from gsrewrite.sampling.precision import real_type
+from gsrewrite.sampling.windows import LETTERS, sample_windows
+
+
+@dataclass(frozen=True)
+class Steps:
+    """How many whole pixels a window's points lie from its centre, on one axis of the image."""
+
+    pixels: tuple[int, ...] = (0,)
+    axis: int | None = None  # of the grid, along which they lie
+
+
+@dataclass(frozen=True)
+class Warp(Description):
+    """The sampler, with expressions for its grid, or for its window's centre in pixels."""
+
+    sampler: GridSample
+    coordinates: tuple[Expression, ...]  # x, y, z
+    window: tuple[Steps, ...] = ()
+    inlines: bool = False  # the grid is a constant that goes, and its pixels are worked out at once
+
+    @property
+    def result(self) -> Tensor:
+        return self.sampler.result
+
+    @property
+    def rounds(self) -> bool:
+        return self.sampler.rounds
+
+    def __str__(self) -> str:
+        return str(self.sampler)
+
 
 TITLE = "a traced grid"
 ROOTS = None
@@ -86,3 +141,237 @@ def as_match(m: Matcher, root: int, warp: Warp) -> Match:
 def _is_fixed(centres: Centres) -> bool:
     content = centres.size.content
     return content is not None and isinstance(content.tolist()[centres.entry], int)
+
+
+_AXES = "0123456"  # letters for the grid's axes
+
+
+@dataclass(frozen=True)
+class _Scaled:
+    inner: Expression
+    scale: float = 1
+    shift: float = 0
+
+
+def lower(b: Builder, warp: Warp) -> Lowered:
+    if warp.window:
+        return _lower_window(b, warp)
+    sampler = warp.sampler
+    # Nearest mode's arithmetic is replayed. Otherwise the last scaling joins the sampler's.
+    parts = [_Scaled(x) if sampler.mode == "nearest" else _peel(x) for x in warp.coordinates]
+    grid, points = _planes(b, warp, [part.inner for part in parts])
+    maps = [(part.scale, part.shift) for part in parts]
+    lowered = sample_grid(
+        sampler.image, grid, points, sampler.mode, sampler.padding, sampler.aligned, maps
+    )
+    return Lowered(
+        lowered.value, f"{'constant' if warp.inlines else 'traced'} grid, {lowered.method}"
+    )
+
+
+def _lower_window(b: Builder, warp: Warp) -> Lowered:
+    sampler, x = warp.sampler, warp.sampler.image
+    sizes = [b.size((x, axis)) for axis in range(sampler.rank + 1, 1, -1)]
+    # An axis of one pixel that is read at that pixel, as in a stereo lookup, is no axis at all.
+    kept = [
+        a
+        for a in range(sampler.rank)
+        if (sizes[a], warp.coordinates[a], warp.window[a]) != (1, 0, Steps())
+    ]
+    at, points = _planes(b, warp, [warp.coordinates[axis] for axis in kept])
+    image = label(b.pixels(x), n=at["n"], c=b.size((x, 1)), s=multiply(sizes))
+    level = Level(tuple(Axis(sizes[axis]) for axis in kept))
+    s = Sampling(image, (level,), at, real_type(b, x), padding=sampler.padding)
+    samples = sample_windows(s, [warp.window[axis].pixels for axis in kept])
+
+    letters = {warp.window[axis].axis: letter for axis, letter in zip(kept, LETTERS)}
+    result = samples.result.split("p", **{_AXES[axis]: size for axis, size in enumerate(points, 1)})
+    along = (letters.get(axis, _AXES[axis]) for axis in sampler.point_axes)
+    return Lowered(result.arrange("n", "c", *along).cast(x.dtype), samples.method)
+
+
+def _peel(expression: Expression) -> _Scaled:
+    """Take off the outer arithmetic with numbers."""
+    match expression:
+        case Arithmetic("Add", float(number), inner) | Arithmetic("Add", inner, float(number)):
+            scale, shift = 1.0, number
+        case Arithmetic("Sub", inner, float(number)):
+            scale, shift = 1.0, -number
+        case Arithmetic("Mul", float(number), inner) | Arithmetic("Mul", inner, float(number)):
+            scale, shift = number, 0.0
+        case Arithmetic("Div", inner, float(number)) if number:
+            scale, shift = 1 / number, 0.0
+        case _:
+            return _Scaled(expression)
+    below = _peel(inner)
+    plain = abs(scale * below.scale) < 2**20 and abs(scale * below.shift + shift) < 16
+    return (
+        _Scaled(below.inner, scale * below.scale, scale * below.shift + shift)
+        if plain
+        else _Scaled(expression)
+    )
+
+
+def _planes(
+    b: Builder, warp: Warp, coordinates: Sequence[Expression]
+) -> tuple[Labelled, list[Size]]:
+    """The coordinates, and the sizes of the point axes. A window's axes count as 1."""
+    sampler, windowed = warp.sampler, {steps.axis for steps in warp.window}
+    dims = [1 if axis in windowed else sampler.grid.dims[axis] for axis in range(sampler.rank + 1)]
+    static = [size if isinstance(size, int) else -1 for size in dims]
+    dtype = real_type(b, sampler.image, sampler.grid)
+    # The model's own arithmetic is in float32. A constant or a bare leaf may be of any type.
+    exact = dtype if sampler.mode != "nearest" else real_type(b, sampler.grid)
+
+    def value(expression: Expression) -> Operand:
+        if isinstance(expression, Arithmetic):
+            left, right = value(expression.left), value(expression.right)
+            result: Operand = OPERATIONS[expression.op_type](left, right)
+            return result
+        if isinstance(expression, Centres):
+            size = b.entry(expression.size, expression.entry)
+            along = (size if axis == expression.axis else 1 for axis in range(len(dims)))
+            return centres(b, size, expression.aligned, exact).reshape(*along)
+        if not isinstance(expression, Leaf):
+            return expression
+        if warp.inlines and (stored := expression.tensor.stored()) is not None:
+            return b.constant(select(expression, stored, static), exact)
+        return _read(b, expression, static).cast(exact)
+
+    planes = [
+        x if isinstance(x := value(each), Value) else b.constant(np.full([1] * len(dims), x), exact)
+        for each in coordinates
+    ]
+    batch = sampler.grid.static(0) or b.size((sampler.image, 0))
+    points: list[Size] = [
+        static[a] if static[a] > 0 else b.measure(planes[0], a) for a in sampler.point_axes
+    ]
+
+    def filled(plane: Value, expression: Expression) -> Value:
+        """An Expand that the trace went through is made up for here."""
+        leaves = [leaf for leaf in sources(expression) if isinstance(leaf, Leaf)]
+        covered = {axis for source in sources(expression) for axis in source.axes if axis}
+        batched = any(
+            p == (0,) and leaf.tensor.dims[a] == sampler.image.dims[0]
+            for leaf in leaves
+            for a, p in enumerate(leaf.places)
+        )
+        full = all(size in (1, -1) or axis in covered for axis, size in enumerate(static) if axis)
+        plane = plane if full and (batched or batch == 1) else plane.expand(batch, *points)
+        return plane.reshape(1, batch, multiply(points))
+
+    stacked = b.concat(list(map(filled, planes, coordinates)), 0).cast(dtype)
+    return label(stacked, r=len(planes), n=batch, p=multiply(points)), points
+
+
+def _read(b: Builder, leaf: Leaf, sizes: Sequence[int]) -> Value:
+    """The leaf's entries, with the grid's axes."""
+    tensor, value = leaf.tensor, b.coordinates(leaf.tensor)
+    shape = [b.size((tensor, axis)) for axis in range(len(leaf.places))]
+    places = list(leaf.places)
+    if places and isinstance(places[-1], int) and tensor.static(-1) in (2, 3) and leaf.axes:
+        # One Transpose for all the coordinates beats a strided Slice for each.
+        places, shape = [places[-1], *places[:-1]], [shape[-1], *shape[:-1]]
+        value = label(value, p=multiply(shape[1:]), r=shape[0]).arrange("r", "p").reshape(*shape)
+    lengths: dict[str, Size] = {}
+    for axis, (place, size) in enumerate(zip(places, shape)):
+        if isinstance(place, tuple):
+            lengths |= {_AXES[a]: sizes[a] if len(place) > 1 else size for a in place}
+        elif size != 1:
+            value = value.slice(axis, place, place + 1)
+    return Labelled(value, lengths).arrange(*_AXES[: len(sizes)])
+
+
+def evaluate(warp: Warp, feeds: Feeds) -> Array:
+    sampler, x, grid = warp.sampler, feeds[warp.sampler.image.name], _grid(warp, feeds)
+    if not warp.window:
+        return grid_sample(x, grid, sampler.mode, sampler.padding, sampler.aligned, grid.dtype.type)
+    positions = []
+    for centre, steps in zip(np.moveaxis(grid, -1, 0), warp.window):
+        along = [-1 if axis == steps.axis else 1 for axis in range(centre.ndim)]
+        positions.append(centre + np.reshape(steps.pixels, along))
+    return interpolate(x, positions[::-1], sampler.mode, sampler.padding, sampler.aligned)
+
+
+def near_ties(warp: Warp, feeds: Feeds, half: bool) -> Iterator[Array]:
+    feeds = {**feeds, warp.sampler.grid.name: _grid(warp, feeds)}
+    return plain.near_ties(warp.sampler, feeds, half)
+
+
+def _grid(warp: Warp, feeds: Feeds) -> Array:
+    """Nearest mode's is computed in the precision that decides its ties."""
+    sampler, x = warp.sampler, feeds[warp.sampler.image.name]
+    sizes = [len(x), *(sampler.grid.static(axis) or -1 for axis in sampler.point_axes)]
+    narrow = sampler.rounds and np.float64 not in [array.dtype for array in feeds.values()]
+    precision = np.float32 if narrow else np.float64
+    with np.errstate(all="ignore"):
+        values = [compute(each, feeds, sizes, precision) for each in warp.coordinates]
+    shape = np.broadcast_shapes(tuple(map(abs, sizes)), *(value.shape for value in values))
+    return np.stack([np.broadcast_to(value, shape) for value in values], -1)
+
+
+def draw(probe: Probe, warp: Warp) -> None:
+    sampler = warp.sampler
+    batch = size_or(2, (sampler.image, 0), (sampler.grid, 0))
+    image = shape_or(sampler.image, [batch, 3, *SIZES[: sampler.rank]])
+    sizes = [batch, *(size_or(4 + axis, (sampler.grid, axis)) for axis in sampler.point_axes)]
+    probe.values(sampler.image, image)
+    if warp.inlines:  # its points are the only ones that it has
+        probe.longest = max(image[2:])
+        return
+    for source in sources(*warp.coordinates):
+        if isinstance(source, Centres):
+            probe.put(source.size, entries_or(source.size, [batch, 1, *sizes[1:]]), INT64)
+            continue
+        lengths = (
+            math.prod(sizes[a] for a in p) if isinstance(p, tuple) else p + 1 for p in source.places
+        )
+        stored, shape = source.tensor.stored(), shape_or(source.tensor, list(lengths))
+        probe.put(source.tensor, probe.rng.uniform(0.5, 1, shape) if stored is None else stored)
+
+    for coordinate, size in zip(warp.coordinates, reversed(image[2:])):
+        wanted = probe.fractions(size, sizes) * size - 0.5
+        if sampler.mode == "nearest":  # a tie may fall either way
+            wanted = np.round(wanted) + 0.25
+        if not warp.window:
+            wanted = (2 * wanted + 1 - size) / max(size - sampler.aligned, 1)
+        others = set(sources(*(x for x in warp.coordinates if x is not coordinate)))
+        _solve(probe, coordinate, wanted, others)
+
+
+def _solve(
+    probe: Probe, coordinate: Expression, wanted: Array, others: set[Leaf | Centres]
+) -> None:
+    free = [
+        s
+        for s in sources(coordinate)
+        if isinstance(s, Leaf) and s.axes and not s.tensor.load and s.tensor.constant is None
+    ]
+    free = [leaf for leaf in free if leaf not in others]
+    if not free:
+        return
+    leaf, sizes = max(free, key=lambda leaf: len(leaf.axes)), wanted.shape
+    entries = select(leaf, probe.feeds[leaf.tensor.name], sizes)
+
+    def given(entry: float) -> Array:
+        entries[...] = entry
+        return compute(coordinate, probe.feeds, sizes, np.float64)
+
+    with np.errstate(all="ignore"):
+        at_1, at_2 = given(1), given(2)
+        solved = np.nan_to_num(1 + (wanted - at_1) / (at_2 - at_1), nan=1, posinf=1, neginf=1)
+    solved = solved[tuple(map(slice, entries.shape))]
+    # A leaf that many points share would throw most of them far away.
+    entries[...] = (
+        solved if entries.size * 4 > wanted.size or len(free) == 1 else solved.clip(-2, 2)
+    )
+
+
+OPERATOR = Operator(
+    Warp,
+    {},
+    lower,
+    evaluate,
+    draw,
+    near_ties=near_ties,
+)

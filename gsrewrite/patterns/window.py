@@ -12,11 +12,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from gsrewrite.model.tensors import FLOAT32, FLOAT64, FLOATS, Array, Dim, Symbolic, Tensor
-from gsrewrite.operators.grid_sample.description import GridSample
-from gsrewrite.operators.warp.description import Arithmetic, Expression, Leaf, Steps, Warp, sources
-from gsrewrite.operators.warp.reference import OPERATIONS, select
+from gsrewrite.operators.grid_sample import GridSample
+from gsrewrite.patterns.expressions import OPERATIONS, Arithmetic, Expression, Leaf, select, sources
 from gsrewrite.patterns.matcher import Match, Matcher, require
-from gsrewrite.patterns.warp import as_match, traced
+from gsrewrite.patterns.warp import Steps, Warp, as_match, traced
 
 TITLE = "a window"
 ROOTS = None

@@ -3,10 +3,10 @@
 import numpy as np
 
 from gsrewrite.model.tensors import INTEGERS, Array, Feeds
-from gsrewrite.operators import operator_of
 from gsrewrite.operators.interpolation import as_type
 from gsrewrite.operators.probing import stored
 from gsrewrite.operators.record import Description
+from gsrewrite.patterns import operator_of
 from gsrewrite.verification import tolerance
 from gsrewrite.verification.compare import Bounds, Difference, difference
 

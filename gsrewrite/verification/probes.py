@@ -14,11 +14,10 @@ from gsrewrite.files.read import Source
 from gsrewrite.model import walk
 from gsrewrite.model.scopes import Scope
 from gsrewrite.model.tensors import Array, Feeds
-from gsrewrite.operators import operator_of
 from gsrewrite.operators.probing import Probe, in_half
 from gsrewrite.operators.record import Description
 from gsrewrite.passes.find import Survey
-from gsrewrite.patterns import find_matches
+from gsrewrite.patterns import find_matches, operator_of
 from gsrewrite.patterns.matcher import Match
 from gsrewrite.report import some
 from gsrewrite.verification import models, oracle, running

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gsrewrite.model.tensors import BFLOAT16, FLOAT16, Array
-from gsrewrite.operators.grid_sample.description import GridSample
+from gsrewrite.operators.grid_sample import GridSample
 from gsrewrite.verification.compare import Bounds, pieces
 from gsrewrite.verification.models import Model
 from gsrewrite.verification.request import Request, Values

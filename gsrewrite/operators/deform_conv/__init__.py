@@ -1,13 +1,13 @@
 """Deformable convolution."""
 
-from gsrewrite.operators.deform_conv import description, dialects, lowering, probe, reference
+from gsrewrite.operators.deform_conv import description, lowering, parse, reference
 from gsrewrite.operators.record import Operator
 
 OPERATOR = Operator(
     description.DeformConv,
-    dialects.NAMES,
+    parse.NAMES,
     lowering.lower,
     reference.evaluate,
-    probe.draw,
-    optional=dialects.OPTIONAL.keys(),
+    reference.draw,
+    optional=parse.OPTIONAL.keys(),
 )

@@ -1,14 +1,14 @@
 """RoiAlign, and its multi-level and rotated relatives."""
 
 from gsrewrite.operators.record import Operator
-from gsrewrite.operators.roi_align import description, dialects, lowering, probe, reference
+from gsrewrite.operators.roi_align import description, lowering, parse, reference
 
 OPERATOR = Operator(
     description.RoiAlign,
-    dialects.NAMES,
+    parse.NAMES,
     lowering.lower,
     reference.evaluate,
-    probe.draw,
-    optional=dialects.NAMES.keys(),
+    reference.draw,
+    optional=parse.NAMES.keys(),
     native_first=True,
 )

@@ -1,13 +1,60 @@
+"""A grid as one expression for each coordinate. The grid's axes are numbered: 0 is the batch."""
+
 import operator
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from gsrewrite.model.tensors import Array, Feeds
-from gsrewrite.operators.grid_sample import reference as plain
-from gsrewrite.operators.interpolation import grid_sample, interpolate
-from gsrewrite.operators.warp.description import Arithmetic, Centres, Expression, Leaf, Warp
+from gsrewrite.model.tensors import Array, Feeds, Tensor
+
+# Where a tensor is read on one of its axes: at a fixed index, or along some of the grid's axes.
+Place = int | tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Leaf:
+    tensor: Tensor
+    places: tuple[Place, ...]
+
+    @property
+    def axes(self) -> list[int]:
+        """The grid's axes along which it varies, in its own order."""
+        return [axis for place in self.places if isinstance(place, tuple) for axis in place]
+
+
+@dataclass(frozen=True)
+class Centres:
+    """Each pixel's centre in [-1, 1] along one axis, whose length is an entry of `size`."""
+
+    size: Tensor
+    entry: int
+    axis: int
+    aligned: bool
+
+    @property
+    def axes(self) -> list[int]:
+        return [self.axis]
+
+
+@dataclass(frozen=True)
+class Arithmetic:
+    op_type: str  # Add, Sub, Mul or Div
+    left: "Expression"
+    right: "Expression"
+
+
+Expression = float | Leaf | Centres | Arithmetic
+
+
+def sources(*expressions: Expression) -> Iterator[Leaf | Centres]:
+    for each in expressions:
+        if isinstance(each, Arithmetic):
+            yield from sources(each.left, each.right)
+        elif not isinstance(each, float):
+            yield each
+
 
 OPERATIONS: dict[str, Callable[[Any, Any], Any]] = {
     "Add": operator.add,
@@ -15,34 +62,6 @@ OPERATIONS: dict[str, Callable[[Any, Any], Any]] = {
     "Mul": operator.mul,
     "Div": operator.truediv,
 }
-
-
-def evaluate(warp: Warp, feeds: Feeds) -> Array:
-    sampler, x, grid = warp.sampler, feeds[warp.sampler.image.name], _grid(warp, feeds)
-    if not warp.window:
-        return grid_sample(x, grid, sampler.mode, sampler.padding, sampler.aligned, grid.dtype.type)
-    positions = []
-    for centre, steps in zip(np.moveaxis(grid, -1, 0), warp.window):
-        along = [-1 if axis == steps.axis else 1 for axis in range(centre.ndim)]
-        positions.append(centre + np.reshape(steps.pixels, along))
-    return interpolate(x, positions[::-1], sampler.mode, sampler.padding, sampler.aligned)
-
-
-def near_ties(warp: Warp, feeds: Feeds, half: bool) -> Iterator[Array]:
-    feeds = {**feeds, warp.sampler.grid.name: _grid(warp, feeds)}
-    return plain.near_ties(warp.sampler, feeds, half)
-
-
-def _grid(warp: Warp, feeds: Feeds) -> Array:
-    """Nearest mode's is computed in the precision that decides its ties."""
-    sampler, x = warp.sampler, feeds[warp.sampler.image.name]
-    sizes = [len(x), *(sampler.grid.static(axis) or -1 for axis in sampler.point_axes)]
-    narrow = sampler.rounds and np.float64 not in [array.dtype for array in feeds.values()]
-    precision = np.float32 if narrow else np.float64
-    with np.errstate(all="ignore"):
-        values = [compute(each, feeds, sizes, precision) for each in warp.coordinates]
-    shape = np.broadcast_shapes(tuple(map(abs, sizes)), *(value.shape for value in values))
-    return np.stack([np.broadcast_to(value, shape) for value in values], -1)
 
 
 def compute(expression: Expression, feeds: Feeds, sizes: Sequence[int], precision: Any) -> Array:
