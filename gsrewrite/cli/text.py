@@ -114,12 +114,15 @@ def profile(target: Target) -> Iterator[str]:
         groups[kinds + f" from opset {since}" * (since > OLDEST_OPSET)].append(op)
     yield from (f"  {kinds}: {' '.join(ops)}" for kinds, ops in groups.items())
     for product in target.products:
-        known = ", ".join(runs.op_type for runs in product.runs) or "no sampler"
+        known = ", ".join(runs.op for runs in product.runs) or "no sampler"
         yield f"{product.title} runs {known}; all else is unproven" + ". Except:" * bool(
             product.gaps
         )
         for gap in product.gaps:
-            yield f"  {gap.verdict}: {gap.what}" + f", {gap.versions}" * bool(str(gap.versions))
+            yield (
+                f"  {gap.verdict}: {gap.describe(', '.join(gap.op))}"
+                + f", {gap.versions}" * bool(str(gap.versions))
+            )
 
 
 def _samplers(count: int) -> str:

@@ -1,8 +1,8 @@
 """What the builder and the sampling know of a target. They never see which runtime it is."""
 
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from gsrewrite.emit.quirks import Quirk
 
@@ -45,7 +45,9 @@ class Profile:
     index_bits: int = 31  # a table has at most 2**index_bits entries
     tuning: Tuning = field(default_factory=Tuning)
     on_cpu: frozenset[str] = frozenset()  # operators that it allows, but does not run on its device
-    doubts: Callable[[str, Any, Any], str] = lambda *_: ""  # of an operator, from and to a shape
+    max_rank: int | None = None  # of any new tensor
+    static_shapes: bool = False  # it takes no dynamic size
+    finite_inputs: bool = False  # it is documented to take no NaN or Inf, in pixels or coordinates
 
     def allows(self, op_type: str, dtype: int, opset: int) -> bool:
         return opset >= self.operators.get((op_type, dtype), opset + 1)

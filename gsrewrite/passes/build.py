@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from gsrewrite.emit.builder import Builder
-from gsrewrite.emit.profile import Profile
 from gsrewrite.emit.value import multiply
 from gsrewrite.emit.writer import Writer
 from gsrewrite.errors import Refusal
@@ -20,6 +19,7 @@ from gsrewrite.operators.record import Description
 from gsrewrite.passes.plan import Step
 from gsrewrite.patterns import operator_of
 from gsrewrite.sampling import Lowered
+from gsrewrite.targets import Target
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,7 @@ def build(
     scope: Scope,
     steps: Iterable[Step],
     b: Builder,
+    target: Target,
     shares: Mapping[int, float],
     unique: Callable[[str], str],
 ) -> Built:
@@ -71,7 +72,7 @@ def build(
     fixed = validate(new, list(writer.inputs.values()), [result for *_, result in done], b.opset)
     for (step, method, _), edit in zip(done, built.edits):
         block = walk.label(scope.body.node[edit.index]) if step.action == "fused" else None
-        note = _off_device(b.profile, edit, fixed)
+        note = _off_device(target, edit, fixed)
         outcome = Outcome(
             step.action, method, block, len(edit.nodes), _largest(edit, fixed), note=note
         )
@@ -102,14 +103,14 @@ def _largest(edit: Edit, fixed: Mapping[str, Tensor]) -> int | None:
     return int(max(multiply(fixed[x].dims) * bits(fixed[x].dtype) // 8 for x in names))
 
 
-def _off_device(profile: Profile, edit: Edit, fixed: Mapping[str, Tensor]) -> str:
-    left = ", ".join(sorted(profile.on_cpu & {node.op_type for node in edit.nodes}))
+def _off_device(target: Target, edit: Edit, fixed: Mapping[str, Tensor]) -> str:
+    left = ", ".join(sorted(target.profile.on_cpu & {node.op_type for node in edit.nodes}))
     doubts = {
-        profile.doubts(node.op_type, fixed[node.input[0]].dims, fixed[node.output[0]].dims)
+        target.doubts(node.op_type, fixed[node.input[0]].dims, fixed[node.output[0]].dims)
         for node in edit.nodes
         if node.input and fixed.keys() >= {node.input[0], node.output[0]}
     }
     said = [f"will run its {left} on the CPU"] * bool(left) + [
         f"may {x}" for x in sorted(doubts) if x
     ]
-    return f"target {profile.name} {', and '.join(said)}" if said else ""
+    return f"target {target.name} {', and '.join(said)}" if said else ""

@@ -38,7 +38,8 @@ def rewrite(
         planned = plan(scope, sites, options)
         shares = {site.index: _weight(site) / total for site in sites}
         steps = progress(planned.steps, "Rewriting")
-        built = build(scope, steps, Builder(options.target.profile, version), shares, unique)
+        builder = Builder(options.target.profile, version)
+        built = build(scope, steps, builder, options.target, shares, unique)
         edits += [without_guesses(edit, version, unique) for edit in built.edits]
         edits += [Edit(scope, dead, [], set(scope.body.node[dead].input)) for dead in planned.dead]
         for site in sites:

@@ -1,304 +1,119 @@
-"""What each runtime makes of the sampler nodes themselves.
+"""What a runtime does with the sampler nodes themselves: the `[native]` table of a target file.
 
-The conformance suite holds each entry against the real runtime, but for TensorRT's, which are read
-from its parser's source.
+The conformance suite tests each entry on the real runtime, unless the file marks it as read.
 """
 
-from gsrewrite.model.tensors import FLOAT16, FLOAT32, FLOAT64
-from gsrewrite.targets.gaps import (
-    CONTRIB_VOLUMES,
-    CUBIC_VOLUMES,
-    LONE_PIXEL,
-    MISREAD_MODES,
-    OTHER_RANKS,
-    REFLECTED_TIES,
-    before,
-    from_opset,
-    gap,
-    names_mode_anew,
-    omits,
-    only_4d,
-    pads_unevenly,
-    unless_types,
-)
-from gsrewrite.targets.record import Gap, Product, Runs
-from gsrewrite.targets.versions import Span
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
-_SINGLE, _HALF_TOO, _ANY_FLOAT = {FLOAT32}, {FLOAT16, FLOAT32}, {FLOAT16, FLOAT32, FLOAT64}
-_MICROSOFT_TOO = {"", "com.microsoft"}
+from gsrewrite.model.tensors import type_name
+from gsrewrite.operators.record import Use
+from gsrewrite.targets.versions import Span, Version
 
-TENSORRT = Product(
-    "TensorRT",
-    "8.5",
-    "11.2",
-    (
-        Runs("GridSample", {4, 5}, _HALF_TOO, _MICROSOFT_TOO),
-        Runs("DeformConv", {3, 4}, _HALF_TOO),
-        Runs("RoiAlign", {4}, _HALF_TOO),
-        Runs("ROIAlign_TRT", {4}, _HALF_TOO, None),
-        Runs("MultiscaleDeformableAttnPlugin_TRT", {4}, _HALF_TOO, None),
-        Runs("ModulatedDeformConv2d", {4}, _HALF_TOO, None),
-    ),
-    (
-        before("8.5", gap("rejected", "GridSample")),
-        before("11.2", only_4d("rejected")),
-        before("11.2", MISREAD_MODES),
-        gap("unproven", "GridSample", "with inputs of two types", lambda u: len(u.types) > 1),
-        gap("rejected", "AffineGrid"),
-        before("10.1", gap("rejected", "DeformConv")),
-        gap("rejected", "DeformConv", "with uneven pads", pads_unevenly),
-        before("8.6", gap("unproven", "ModulatedDeformConv2d")),
-        gap(
-            "wrong",
-            "RoiAlign",
-            "without a sampling_ratio, which it takes to be 1",
-            lambda use: omits(use, "sampling_ratio"),
-        ),
-    ),
-    miscompiles_attention=Span("10.13", "11.2"),
-)
+Verdict = Literal["runs", "rejected", "cpu", "wrong", "unproven"]
 
-TENSORRT_RTX = Product(
-    "TensorRT-RTX",
-    "1.5",
-    "1.7",
-    (Runs("GridSample", {4, 5}, _ANY_FLOAT, _MICROSOFT_TOO),),
-    (
-        before("1.6", only_4d("rejected")),
-        before("1.6", MISREAD_MODES),
-        gap(
-            "rejected",
-            "GridSample",
-            "with only one input in float16",
-            lambda use: FLOAT16 in use.types and len(use.types) > 1,
-        ),
-        *(gap("rejected", name) for name in ("AffineGrid", "DeformConv", "RoiAlign")),
-    ),
-)
+Trait = Literal[
+    # Fields of `Use`, which must have one of the listed values.
+    "rank",
+    "mode",
+    "padding",
+    "aligned",
+    "lone_pixel",
+    "lone_image",
+    "dynamic",
+    "prepared",
+    "domain",
+    # See `_has_trait`.
+    "from_opset",
+    "any_type",
+    "only_types",
+    "mixed_types",
+    "attributes",
+    "uneven_pads",
+]
+Condition = Mapping[Trait, tuple[bool | int | str, ...]]  # all of its traits must hold
 
-# Of ONNX Runtime's CPU kernels, to which every other provider falls back.
-_ORT_FAULTS = (
-    OTHER_RANKS,
-    CUBIC_VOLUMES,
-    unless_types("rejected", "GridSample", "floats", _ANY_FLOAT),
-    gap(
-        "rejected",
-        "GridSample",
-        "with float64, unless both inputs have it and the node is that of opset 20",
-        lambda use: FLOAT64 in use.types and (len(use.types) > 1 or use.opset < 20 or use.domain),
-    ),
-    CONTRIB_VOLUMES,
-    gap(
-        "rejected",
-        "AffineGrid",
-        "in 2-D and float16, with a batch that may be 1",
-        lambda use: FLOAT16 in use.types and use.rank == 4 and use.lone_image,
-    ),
-    LONE_PIXEL,
-)
-_ORT_BY_VERSION = (
-    before("1.21", Gap("rejected", "any model from opset 22 on", lambda use: use.opset >= 22)),
-    before("1.25", gap("rejected", "DeformConv")),
-)
-_NO_NEW_ROI_ALIGN = from_opset("rejected", "RoiAlign", 22)
 
-ONNXRUNTIME = Product(
-    "ONNX Runtime",
-    "1.19",
-    "1.32",
-    (
-        Runs("GridSample", {4, 5}, _ANY_FLOAT, _MICROSOFT_TOO),
-        Runs("AffineGrid", {4, 5}, _ANY_FLOAT),
-        Runs("DeformConv", {4}, _ANY_FLOAT),
-        Runs("RoiAlign", {4}, _ANY_FLOAT),
-    ),
-    (*_ORT_FAULTS, *_ORT_BY_VERSION, REFLECTED_TIES, _NO_NEW_ROI_ALIGN),
-)
+@dataclass(frozen=True)
+class Runs:
+    """Sampler nodes that a runtime is known to run, where no gap says otherwise."""
 
-CUDA = Product(
-    "ONNX Runtime",
-    "1.19",
-    "1.32",
-    (
-        Runs("GridSample", {4, 5}, _SINGLE, _MICROSOFT_TOO),
-        Runs("DeformConv", {4}, _ANY_FLOAT),
-        Runs("RoiAlign", {4}, _ANY_FLOAT),
-    ),
-    (
-        *_ORT_FAULTS,
-        *_ORT_BY_VERSION,
-        REFLECTED_TIES,
-        before("1.25", from_opset("cpu", "GridSample", 20)),
-        gap(
-            "rejected",
-            "GridSample",
-            "in 5-D below opset 20",
-            lambda u: u.rank == 5 and u.opset < 20,
-        ),
-        unless_types("cpu", "GridSample", "float32", _SINGLE),
-        gap("cpu", "AffineGrid"),
-        before("1.25", from_opset("cpu", "RoiAlign", 16)),
-        before("1.25", _NO_NEW_ROI_ALIGN),
-    ),
-)
+    op: str
+    ranks: frozenset[int]
+    types: frozenset[str]  # of any one input
+    domains: frozenset[str] = frozenset({""})  # "*" for a plugin, which goes by its name alone
 
-WEBGPU = Product(
-    "onnxruntime-web",
-    "1.31",
-    "1.31",
-    (Runs("GridSample", {4}, _SINGLE, _MICROSOFT_TOO),),
-    (
-        *_ORT_FAULTS,
-        REFLECTED_TIES,
-        _NO_NEW_ROI_ALIGN,
-        from_opset("cpu", "GridSample", 20),
-        gap("cpu", "GridSample", "of com.microsoft", lambda use: use.domain),
-        # What becomes of float16 depends on the device.
-        gap("cpu", "AffineGrid", test=lambda use: FLOAT16 not in use.types),
-        *(gap("cpu", name) for name in ("DeformConv", "RoiAlign")),
-    ),
-)
+    def has_domain(self, domain: str) -> bool:
+        return not self.domains.isdisjoint({domain, "*"})
 
-QNN = Product(
-    "onnxruntime-qnn",
-    "2.7",
-    "2.7",
-    (Runs("GridSample", {4}, _HALF_TOO, _MICROSOFT_TOO),),
-    (
-        *_ORT_FAULTS,
-        gap("rejected", "GridSample", "in 5-D", lambda use: use.rank == 5 and not use.dynamic),
-        gap(
-            "rejected",
-            "GridSample",
-            "with float64, or with inputs of two types",
-            lambda use: FLOAT64 in use.types or len(use.types) > 1,
-        ),
-        gap("cpu", "GridSample", "in cubic mode", lambda use: use.mode == "cubic"),
-        gap("cpu", "GridSample", "with dynamic shapes", lambda use: use.dynamic),
-        unless_types("rejected", "AffineGrid", "float32 or float64", {FLOAT32, FLOAT64}),
-        *(gap("cpu", name) for name in ("AffineGrid", "DeformConv")),
-        gap(
-            "wrong",
-            "RoiAlign",
-            "that is aligned",
-            lambda use: use.aligned and use.mode == "avg" and FLOAT64 not in use.types,
-        ),
-        gap("cpu", "RoiAlign", "in max mode", lambda use: use.mode == "max" and use.opset < 22),
-    ),
-)
+    def covers(self, use: Use) -> bool:
+        return (
+            use.op_type == self.op
+            and self.has_domain(use.domain)
+            and use.rank in self.ranks
+            and set(map(type_name, use.types)) <= self.types
+        )
 
-OPENVINO = Product(
-    "OpenVINO",
-    "2026.5",
-    "2026.5",
-    (
-        Runs("GridSample", {4}, _ANY_FLOAT),
-        Runs("AffineGrid", {4, 5}, _SINGLE),
-        Runs("DeformConv", {4}, _ANY_FLOAT),
-        Runs("RoiAlign", {4}, _ANY_FLOAT),
-    ),
-    (
-        only_4d("rejected"),
-        REFLECTED_TIES,
-        before(
-            "2025.3",
-            gap("rejected", "GridSample", "with the mode names of opset 20", names_mode_anew),
-        ),
-        unless_types("rejected", "AffineGrid", "float32", _SINGLE),
-        LONE_PIXEL,
-        gap("wrong", "RoiAlign", "in max mode", lambda use: use.mode == "max"),
-    ),
-)
 
-OPENCV = Product(
-    "OpenCV",
-    "4.14",
-    "5.1",
-    (
-        Runs("GridSample", {4, 5}, _HALF_TOO, _MICROSOFT_TOO),
-        Runs("AffineGrid", {4, 5}, _ANY_FLOAT),
-        Runs("RoiAlign", {4}, _ANY_FLOAT),
-    ),
-    (
-        before("5", Gap("rejected", "any sampler", lambda use: True)),
-        before("5.1", Gap("unproven", "any sampler", lambda use: True)),
-        CUBIC_VOLUMES,
-        REFLECTED_TIES,
-        LONE_PIXEL,
-        gap("rejected", "DeformConv"),
-    ),
-)
+@dataclass(frozen=True)
+class Gap:
+    """Sampler nodes that some versions of a runtime do not run correctly."""
 
-TFLITE = Product(
-    "onnx2tf",
-    "2.6",
-    "2.6",
-    (Runs("GridSample", {4, 5}, _HALF_TOO, _MICROSOFT_TOO), Runs("AffineGrid", {4, 5}, _HALF_TOO)),
-    (
-        gap("rejected", "GridSample", "in cubic mode", lambda use: use.mode == "cubic"),
-        gap("rejected", "GridSample", "with reflection", lambda use: use.padding == "reflection"),
-        gap(
-            "rejected",
-            "GridSample",
-            "that is not 4-D, or 5-D in linear mode",
-            lambda use: use.rank != 4 and (use.rank, use.mode) != (5, "linear"),
-        ),
-        gap("unproven", "GridSample", "with dynamic shapes", lambda use: use.dynamic),
-        *(
-            unless_types("rejected", name, "float16 or float32", _HALF_TOO)
-            for name in ("GridSample", "AffineGrid", "RoiAlign")
-        ),
-        gap("wrong", "RoiAlign"),
-    ),
-)
+    verdict: Verdict
+    op: tuple[str, ...] = ()  # by default, every sampler
+    what: str = ""  # the condition in words; it follows the operator's name in a message
+    when: Condition = field(default_factory=dict)
+    unless: Condition = field(default_factory=dict)
+    before: Version | None = None  # the first version that is free of it
+    shared: bool = False  # it holds for the products that name this one in `falls_back_to`
 
-RKNN = Product(
-    "RKNN-Toolkit2",
-    "2.5",
-    "2.5",
-    (Runs("GridSample", {4, 5}, _HALF_TOO, _MICROSOFT_TOO),),
-    (
-        Gap("rejected", "any model from opset 20 on", lambda use: use.opset >= 20),
-        Gap("rejected", "dynamic shapes", lambda use: use.dynamic),
-        Gap(
-            "rejected",
-            "inputs that are not float16 or float32",
-            lambda use: not use.types <= _HALF_TOO,
-        ),
-        CUBIC_VOLUMES,
-        CONTRIB_VOLUMES,
-        REFLECTED_TIES,
-        gap("rejected", "RoiAlign", "in max mode", lambda use: use.mode == "max"),
-        *(gap("cpu", name) for name in ("GridSample", "DeformConv", "RoiAlign")),
-    ),
-)
+    @property
+    def versions(self) -> Span:
+        return Span(before=self.before)
 
-NCNN = Product(
-    "ncnn",
-    "1.0.20261020",
-    "1.0.20261020",
-    (Runs("GridSample", {4, 5}, _HALF_TOO),),
-    (
-        CUBIC_VOLUMES,
-        gap(
-            "wrong",
-            "GridSample",
-            "in nearest mode, midway between two pixels",
-            lambda use: use.mode == "nearest" and use.types <= _HALF_TOO and not use.prepared,
-        ),
-        gap(
-            "wrong",
-            "GridSample",
-            "in cubic mode from opset 20 on",
-            lambda use: use.mode == "cubic" and use.opset >= 20,
-        ),
-        gap(
-            "wrong",
-            "GridSample",
-            "with reflection, for a point that takes more than one",
-            lambda use: use.padding == "reflection" and not use.prepared,
-        ),
-        gap("unproven", "GridSample", "with dynamic shapes", lambda use: use.dynamic),
-        *(gap("rejected", name) for name in ("AffineGrid", "DeformConv")),
-    ),
-)
+    def applies(self, use: Use) -> bool:
+        if self.op and use.op_type not in self.op:
+            return False
+        return _holds(self.when, use) and not (self.unless and _holds(self.unless, use))
+
+    def describe(self, op_type: str) -> str:
+        return f"{op_type} {self.what}".strip() if self.op else self.what
+
+
+@dataclass(frozen=True)
+class Product:
+    """What is known of one runtime's own samplers. All else is unproven."""
+
+    title: str
+    oldest: Version  # the first version that a target without one covers
+    newest: Version  # the last that is known
+    runs: tuple[Runs, ...] = ()
+    gaps: tuple[Gap, ...] = ()
+    falls_back_to: str | None = None  # a built-in target, whose shared gaps hold here too
+    also_covers: str | None = None  # a built-in target that must run a node too, with no version
+    miscompiles_attention: Span | None = None  # users report it of these versions
+
+
+def _holds(condition: Condition, use: Use) -> bool:
+    return all(_has_trait(use, trait, values) for trait, values in condition.items())
+
+
+def _has_trait(use: Use, trait: Trait, values: tuple[Any, ...]) -> bool:
+    types = set(map(type_name, use.types))
+    match trait:
+        case "from_opset":
+            return any(isinstance(first, int) and use.opset >= first for first in values)
+        case "any_type":
+            return not types.isdisjoint(values)
+        case "only_types":
+            return types.issubset(values)
+        case "mixed_types":
+            return (len(types) > 1) in values
+        case "attributes":  # a node that is yet to be written may get any of them
+            return use.attributes is None or use.attributes.keys() >= set(values)
+        case "uneven_pads":
+            attribute = (use.attributes or {}).get("pads")
+            pads = list(attribute.ints) if attribute else []
+            return (pads[: len(pads) // 2] != pads[len(pads) // 2 :]) in values
+    return getattr(use, trait) in values

@@ -6,7 +6,8 @@ from gsrewrite.emit.writer import PREPARED_MARK
 from gsrewrite.model.nodes import domain_of
 from gsrewrite.model.tensors import UNKNOWN
 from gsrewrite.operators.record import Site, Use
-from gsrewrite.targets.record import Product, Target, Verdict
+from gsrewrite.targets.native import Product, Verdict
+from gsrewrite.targets.target import Target
 from gsrewrite.targets.versions import Span, parse
 
 _WORDS: dict[Verdict, str] = {  # the gravest first
@@ -82,6 +83,19 @@ def attention_warning(target: Target) -> str | None:
     return None
 
 
+def version_notes(target: Target) -> list[str]:
+    """What to say of a version that lies outside those that are known."""
+    if target.version is None:
+        return []
+    product = target.products[0]
+    asked = f"{product.title} {target.version}"
+    if not Span(before=Span.of(product.newest).before).overlaps(Span.of(target.version)):
+        return [f"{asked} is newer than any known, and taken as {product.newest}"]
+    if parse(target.version) < parse(product.oldest):
+        return [f"{asked} is older than {product.oldest}, so no sampler is known to run on it"]
+    return []
+
+
 def _covered(target: Target, product: Product) -> Span:
     return Span.of(target.version) if target.version else Span(product.oldest)
 
@@ -93,16 +107,16 @@ def _custom(use: Use) -> _Fault | None:
 
 def _faults(target: Target, product: Product, use: Use) -> list[_Fault]:
     covered = _covered(target, product)
-    named = [runs for runs in product.runs if runs.op_type == use.op_type]
-    if (custom := _custom(use)) and not any(
-        r.domains is None or use.domain in r.domains for r in named
-    ):
+    named = [runs for runs in product.runs if runs.op == use.op_type]
+    if (custom := _custom(use)) and not any(runs.has_domain(use.domain) for runs in named):
         return [custom]
     # A type that is not known is held against nothing: only the other gaps count.
     known = replace(use, types=frozenset() if UNKNOWN in use.types else use.types)
     faults = [
         _Fault(
-            gap.verdict, gap.what, f"{product.title} {gap.versions}" if str(gap.versions) else ""
+            gap.verdict,
+            gap.describe(use.op_type),
+            f"{product.title} {gap.versions}" if str(gap.versions) else "",
         )
         for gap in product.gaps
         if gap.versions.overlaps(covered) and gap.applies(known)

@@ -1,6 +1,14 @@
-"""Versions of a runtime, and stretches of them."""
+"""Versions of a runtime, and ranges of them."""
 
+import re
 from dataclasses import dataclass
+from typing import NewType
+
+Version = NewType("Version", str)  # in a target file, where the reader checks its form
+
+
+def is_version(text: str) -> bool:
+    return bool(re.fullmatch(r"[0-9]{1,9}(\.[0-9]{1,9}){0,3}", text))
 
 
 def parse(version: str) -> tuple[int, ...]:
@@ -15,21 +23,19 @@ def parse(version: str) -> tuple[int, ...]:
 class Span:
     """The versions from `since` up to, but not including, `before`."""
 
-    since: str | None = None
-    before: str | None = None
+    since: Version | None = None
+    before: Version | None = None
 
     @staticmethod
     def of(version: str) -> "Span":
-        """All that begin so: 10.13 stands for 10.13.0, 10.13.1 and so on."""
+        """All versions with this prefix: 10.13 stands for 10.13.0, 10.13.1 and so on."""
         *head, last = version.split(".")
-        return Span(version, ".".join([*head, str(int(last) + 1)]))
+        return Span(Version(version), Version(".".join([*head, str(int(last) + 1)])))
 
     def overlaps(self, other: "Span") -> bool:
         pairs = (self.since, other.before), (other.since, self.before)
         return all(not (start and end) or parse(start) < parse(end) for start, end in pairs)
 
     def __str__(self) -> str:
-        ends = [f"from {self.since}"] * bool(self.since) + [f"before {self.before}"] * bool(
-            self.before
-        )
-        return " and ".join(ends)
+        ends = {"from": self.since, "before": self.before}
+        return " and ".join(f"{word} {version}" for word, version in ends.items() if version)
