@@ -17,6 +17,7 @@ class Runtime:
     dynamic: bool = True
     finite: bool = False  # its target takes pixels and coordinates to be finite
     generic: bool = True  # it can load what `generic` writes
+    types: tuple[str, ...] = ("float32",)  # of the inputs and outputs that it can be given
     most_axes: int = 8  # of an input or an output
     stand_ins: bool = False  # for the CUDA libraries: nodes are placed, and nothing is computed
 
@@ -27,11 +28,14 @@ _RKNN = (
     "fast-histogram opencv-python-headless<4.12 torch==2.13.0",
     "setuptools<80",  # for pkg_resources
 )
+_TYPES = ("float32", "float16", "uint8", "int32")
 _NPU = {"dynamic": False, "finite": True}
 _RTX = ("tensorrt-rtx==1.5.0.114 numpy",)
 
 RUNTIMES = {
-    "onnxruntime": Runtime("onnxruntime", "onnxruntime", ("onnxruntime",), "onnxruntime"),
+    "onnxruntime": Runtime(
+        "onnxruntime", "onnxruntime", ("onnxruntime",), "onnxruntime", types=_TYPES
+    ),
     "onnxruntime-1.6": Runtime(
         "onnxruntime",
         "onnxruntime",
@@ -39,12 +43,12 @@ RUNTIMES = {
         python="3.8",
         opsets=(11, 13),
     ),
-    "cuda": Runtime("cuda", "cuda", ("onnxruntime-gpu",), stand_ins=True),
-    "tensorrt": Runtime("tensorrt", "tensorrt", _RTX, "tensorrt_rtx"),
-    "tensorrt-rtx": Runtime("tensorrt-rtx", "tensorrt-rtx", _RTX, "tensorrt_rtx"),
+    "cuda": Runtime("cuda", "cuda", ("onnxruntime-gpu",), types=_TYPES, stand_ins=True),
+    "tensorrt": Runtime("tensorrt", "tensorrt", _RTX, "tensorrt_rtx", types=_TYPES),
+    "tensorrt-rtx": Runtime("tensorrt-rtx", "tensorrt-rtx", _RTX, "tensorrt_rtx", types=_TYPES),
     "webgpu": Runtime("webgpu", "webgpu", ("onnxruntime onnxruntime-ep-webgpu",), python="3.11"),
     "browser": Runtime("browser", "webgpu", ("onnxruntime-web",)),
-    "openvino": Runtime("openvino", "openvino", ("openvino",), "openvino"),
+    "openvino": Runtime("openvino", "openvino", ("openvino",), "openvino", types=_TYPES),
     "opencv": Runtime("opencv", "opencv", ("opencv-python-headless<5",), "cv2", dynamic=False),
     "tflite": Runtime("tflite", "tflite", ("onnx2tf ai-edge-litert",), python="3.12"),
     "rknn": Runtime("rknn", "rknn", _RKNN, python="3.11", newest_opset=19, **_NPU),
@@ -52,7 +56,7 @@ RUNTIMES = {
     "ncnn": Runtime(
         "ncnn", "ncnn", ("ncnn pnnx numpy --no-deps",), generic=False, most_axes=4, **_NPU
     ),
-    "tract": Runtime("tract", "generic", ("tract",), "tract"),
+    "tract": Runtime("tract", "generic", ("tract",), "tract", types=_TYPES),
     "mnn": Runtime("mnn", "generic", ("MNN",)),
     "tvm": Runtime("tvm", "generic", ("apache-tvm onnx",), dynamic=False),
     "iree": Runtime("iree", "generic", ("iree-base-compiler iree-base-runtime onnx",)),

@@ -155,19 +155,19 @@ def run(bench, selection, targets):
         case = flattened(check.make(), bench.runtime.most_axes)
         for target in targets:
             if target:
-                yield Outcome(check, target, _after(bench, case, target))
+                yield Outcome(check, target, rewrite_and_judge(bench, case, target))
             elif check.before:
                 yield Outcome(check, None, bench.judge(check.before()))
 
 
-def _after(bench, case, target):
+def rewrite_and_judge(bench, case, target, keep_native=False):
     opset, newest = case.model.opset_import[0].version, bench.runtime.newest_opset
     lower = newest if target == "generic" and newest and opset > newest else None
     with tempfile.TemporaryDirectory() as folder:
         onnx.save(case.model, path := Path(folder, "in.onnx"))
         try:
             report = gsrewrite.rewrite_file(
-                path, Path(folder, "out.onnx"), target=target, opset=lower
+                path, Path(folder, "out.onnx"), target=target, opset=lower, keep_native=keep_native
             )
         except gsrewrite.GsrewriteError as error:
             return Result("refused", str(error))

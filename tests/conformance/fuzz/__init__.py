@@ -1,0 +1,1 @@
+"""Seeded random graphs of samplers, each with the outputs to expect. See docs/conformance.md."""
