@@ -30,6 +30,10 @@ class Refusal(Exception):
     """One node cannot be handled. The pipeline adds the node's name to the reason."""
 
 
+class Misfit(Refusal):
+    """The node's inputs or attributes are not those of the sampler whose name it has."""
+
+
 def printable(text: object) -> str:
     """Spell out control characters, so that a name from a model stays text in a terminal."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))

@@ -5,7 +5,7 @@ from typing import Any
 
 from onnx import NodeProto
 
-from gsrewrite.errors import Refusal
+from gsrewrite.errors import Misfit, Refusal
 from gsrewrite.limits import OLDEST_OPSET
 from gsrewrite.model.nodes import Node
 from gsrewrite.model.tensors import FLOAT32, UNKNOWN
@@ -42,7 +42,6 @@ OPERATORS: tuple[Operator[Any], ...] = (
 # TensorRT finds plugins by name, so exporters put them in any domain. Only the name is matched
 # here, and each dialect then checks inputs, ranks and attributes.
 _DIALECTS = {name: read for each in OPERATORS for name, read in each.dialects.items()}
-_OPTIONAL = {name for each in OPERATORS for name in each.optional}
 # Nodes that hold the real name in an attribute.
 _WRAPPERS = {
     "ATen": ("aten", "operator"),
@@ -65,11 +64,6 @@ def find_dialect(node: Node) -> Dialect | None:
     return _DIALECTS.get(_name(node))
 
 
-def is_optional(node: Node) -> bool:
-    """Whether a model is still written if this node cannot be replaced."""
-    return _name(node) in _OPTIONAL
-
-
 def _name(node: Node) -> str:
     if node.op_type in _WRAPPERS:
         family, attribute = _WRAPPERS[node.op_type]
@@ -84,7 +78,7 @@ def read(dialect: Dialect, node: Node, assume_rank: int | None) -> Reading:
     if node.opset < OLDEST_OPSET:
         raise Refusal(f"the model's opset is {node.opset}; export it at {OLDEST_OPSET} or later")
     if len(node.outputs) != 1 or not node.outputs[0].name:
-        raise Refusal("it should have one output")
+        raise Misfit("it should have one output")
     first, notes, guessed = node.input(0), [], False
     if first is not None and first.dtype == UNKNOWN:
         if guessed := node.outputs[0].dtype == UNKNOWN:

@@ -12,7 +12,7 @@ import numpy as np
 from gsrewrite.emit.builder import LONGEST_STORED_RANGE, Builder
 from gsrewrite.emit.labelled import Labelled, label
 from gsrewrite.emit.value import Size, Value, multiply
-from gsrewrite.errors import Refusal
+from gsrewrite.errors import Misfit, Refusal
 from gsrewrite.model.nodes import Node
 from gsrewrite.model.tensors import (
     INT32,
@@ -82,7 +82,7 @@ def _affine_grid(node: Node, theta: Tensor, size: Tensor, aligned: Any) -> Affin
     )
     rank = next((known - extra for known, extra in hints if known is not None), None)
     if rank not in (2, 3) or size.dtype not in (INT32, INT64, UNKNOWN):
-        raise Refusal("it needs a theta of shape (N, 2, 3) or (N, 3, 4), and a size of integers")
+        raise Misfit("it needs a theta of shape (N, 2, 3) or (N, 3, 4), and a size of integers")
     size = shaped("size", size, rank + 2)
     fixed = [] if size.content is None else size.content.tolist()
     if any(isinstance(entry, int) and entry < 0 for entry in fixed):

@@ -154,6 +154,5 @@ OPERATOR = Operator(
     lower,
     evaluate,
     draw,
-    optional=NAMES.keys(),
     is_attention=True,
 )

@@ -14,7 +14,7 @@ from gsrewrite import limits
 from gsrewrite.emit.builder import Builder
 from gsrewrite.emit.labelled import label
 from gsrewrite.emit.value import cast
-from gsrewrite.errors import Refusal
+from gsrewrite.errors import Misfit, Refusal
 from gsrewrite.model.nodes import Node
 from gsrewrite.model.tensors import INT64, Array, Feeds, Tensor, either, product, static_size
 from gsrewrite.operators.contract import floating, ignored, inputs, not_empty, shaped, whole
@@ -55,7 +55,7 @@ def plugin(node: Node, merge_heads: bool) -> Reading:
     if node.attribute("Mode", 0) != 0:
         raise Refusal("its Mode is not 0, so its inputs have other meanings")
     if locations.rank != 6:  # BEVFormer passes five other inputs under the same names
-        raise Refusal(
+        raise Misfit(
             f"its locations should have the 6 axes (N, Q, M, L, P, 2), but their rank is "
             f"{locations.rank or 'unknown'}; BEVFormer's fused inputs belong to a node named "
             "MultiScaleDeformableAttnTRT"
@@ -175,5 +175,4 @@ OPERATOR = Operator(
     evaluate,
     draw,
     is_attention=True,
-    optional={"MSDAPlugin"},
 )

@@ -11,7 +11,7 @@ from gsrewrite import limits
 from gsrewrite.emit.builder import Builder
 from gsrewrite.emit.labelled import label
 from gsrewrite.emit.value import cast
-from gsrewrite.errors import Refusal
+from gsrewrite.errors import Misfit
 from gsrewrite.model.nodes import Node
 from gsrewrite.model.tensors import FLOAT32, INT64, Array, Feeds, Tensor, either, product
 from gsrewrite.operators.attention import check_levels, deformable_attention
@@ -60,7 +60,7 @@ def plugin(node: Node) -> Reading:
 
     # Forks pass level starts and locations under this name, and give a result of another shape.
     if (anchors.rank or 0) < 3:
-        raise Refusal("its third input is not known to hold reference points (N, Q, ..., 2·A)")
+        raise Misfit("its third input is not known to hold reference points (N, Q, ..., 2·A)")
     anchors = shaped(
         "reference",
         floating("reference", anchors),
@@ -70,14 +70,14 @@ def plugin(node: Node) -> Reading:
     queries = anchors.static(1)
     count = _per_query("reference", anchors, 2, queries)
     if count * 2 != anchors.static(-1):
-        raise Refusal("its reference points should all lie on their last axis")
+        raise Misfit("its reference points should all lie on their last axis")
     terms = whole("number of heads", value.static(2), 1) * levels
     points = _per_query("logits", floating("logits", logits), terms, queries)
     if (
         _per_query("offsets", floating("offsets", offsets), 2 * terms, queries) != points
         or points % count
     ):
-        raise Refusal(f"its offsets and logits should have as many points, a multiple of {count}")
+        raise Misfit(f"its offsets and logits should have as many points, a multiple of {count}")
     return Reading(BevAttention(value, shapes, anchors, offsets, logits, levels, points, count))
 
 
@@ -90,7 +90,7 @@ def _per_query(name: str, tensor: Tensor, unit: int, queries: int | None) -> int
         or size % unit
         or len({queries, tensor.static(1)} - {None}) > 1
     ):
-        raise Refusal(
+        raise Misfit(
             f"its {name} is not known to be (N, Q, ...) with a multiple of {unit} per query"
         )
     return size // unit
@@ -172,6 +172,5 @@ OPERATOR = Operator(
     lower,
     evaluate,
     draw,
-    optional=NAMES.keys(),
     is_attention=True,
 )

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from gsrewrite.errors import Refusal
+from gsrewrite.errors import Misfit, Refusal
 from gsrewrite.model.nodes import Node
 from gsrewrite.model.tensors import FLOATS, UNKNOWN, Tensor, type_name, unknown_size
 
@@ -23,7 +23,7 @@ def inputs(node: Node, names: str) -> list[Any]:
     lacking = [name for name, t in zip(wanted, found) if t is None and not name.startswith("[")]
     if lacking or any(node.inputs[len(wanted) :]):
         fault = f"lacks {', '.join(lacking)}" if lacking else f"has {len(node.inputs)}"
-        raise Refusal(f"it should have the inputs {', '.join(wanted)}, but {fault}")
+        raise Misfit(f"it should have the inputs {', '.join(wanted)}, but {fault}")
     return found
 
 
@@ -35,7 +35,7 @@ def strange_attributes(node: Node, known: str) -> list[str]:
 
 def only_attributes(node: Node, known: str) -> None:
     if remarks := strange_attributes(node, known):
-        raise Refusal(remarks[0])
+        raise Misfit(remarks[0])
 
 
 def ignored(node: Node, known: str) -> tuple[str, ...]:
@@ -53,7 +53,7 @@ def option(node: Node, spellings: str, default: Any = None) -> Any:
 
 def real(name: str, value: Any) -> float:
     if not isinstance(value, int | float) or not math.isfinite(value):
-        raise Refusal(f"its {name} should be a number, not {_brief(value)}")
+        raise Misfit(f"its {name} should be a number, not {_brief(value)}")
     return value
 
 
@@ -63,13 +63,13 @@ def shaped(name: str, tensor: Tensor, *sizes: int | None) -> Tensor:
         return replace(tensor, shape=tuple(unknown_size() for _ in sizes))
     known = [tensor.static(axis) for axis in range(len(tensor.shape))]
     if len(known) != len(sizes) or any(None not in p and p[0] != p[1] for p in zip(known, sizes)):
-        raise Refusal(f"its {name} should have the shape {_show(sizes)}, but has {_show(known)}")
+        raise Misfit(f"its {name} should have the shape {_show(sizes)}, but has {_show(known)}")
     return tensor
 
 
 def floating(name: str, tensor: Tensor) -> Tensor:
     if tensor.dtype not in FLOATS | {UNKNOWN}:
-        raise Refusal(
+        raise Misfit(
             f"its {name} should be of a floating-point type, not {type_name(tensor.dtype)}"
         )
     return tensor
@@ -84,7 +84,8 @@ def not_empty(name: str, tensor: Tensor, axes: slice) -> Tensor:
 def whole(name: str, value: Any, low: int, high: int = 2**31) -> int:
     if not isinstance(value, int) or not low <= value <= high:
         bounds = f"from {low} " + ("up" if high == 2**31 else f"to {high}")
-        raise Refusal(f"its {name} should be a whole number {bounds}, not {_brief(value)}")
+        fault = Refusal if isinstance(value, int) else Misfit
+        raise fault(f"its {name} should be a whole number {bounds}, not {_brief(value)}")
     return value
 
 

@@ -15,7 +15,7 @@ from gsrewrite import limits
 from gsrewrite.emit.builder import Builder
 from gsrewrite.emit.labelled import label
 from gsrewrite.emit.value import Value
-from gsrewrite.errors import Refusal
+from gsrewrite.errors import Misfit
 from gsrewrite.model.nodes import Node
 from gsrewrite.model.tensors import Array, Feeds, Tensor, either
 from gsrewrite.operators.contract import (
@@ -106,7 +106,7 @@ def dcn(node: Node, names: str, order: str) -> Reading:
         3 * groups * taps,
         -(-3 * groups * taps // 8) * 8,
     ):
-        raise Refusal(f"its offsets and weights should have {3 * groups * taps} channels")
+        raise Misfit(f"its offsets and weights should have {3 * groups * taps} channels")
     mask = mask and shaped("mask", mask, *lead, groups * taps)
     image, scale = not_empty("X", image, slice(1, 3)), real(scale_name, node.attribute(scale_name))
     description = DcnV3(
@@ -200,5 +200,4 @@ OPERATOR = Operator(
     lower,
     evaluate,
     draw,
-    optional=NAMES.keys(),
 )

@@ -18,7 +18,7 @@ from gsrewrite import limits
 from gsrewrite.emit.builder import Builder
 from gsrewrite.emit.labelled import Labelled, label
 from gsrewrite.emit.value import Size, multiply
-from gsrewrite.errors import Refusal
+from gsrewrite.errors import Misfit, Refusal
 from gsrewrite.model.nodes import Node
 from gsrewrite.model.tensors import (
     BFLOAT16,
@@ -193,7 +193,7 @@ def serialized(node: Node) -> Reading:
     """GridSampler as a TRT_PluginV2 node, which holds the plugin's own state."""
     state = node.attributes["data"].s if "data" in node.attributes else b""
     if len(state) != _STATE.size:
-        raise Refusal(f"its data should have {_STATE.size} bytes, not {len(state)}")
+        raise Misfit(f"its data should have {_STATE.size} bytes, not {len(state)}")
     options = zip(_SPELLINGS, _STATE.unpack(state))
     return plugin(replace(node, attributes={n[0]: make_attribute(n[0], v) for n, v in options}), 4)
 
@@ -359,5 +359,4 @@ OPERATOR = Operator(
     evaluate,
     draw,
     near_ties=near_ties,
-    optional={"GridSamplePlugin"},
 )

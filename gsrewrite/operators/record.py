@@ -82,7 +82,6 @@ class Site:
     index: int
     reading: Reading | None
     refusal: str = ""  # why there is no reading
-    optional: bool = False  # if it cannot be replaced, it stays with a warning
 
     @property
     def proto(self) -> NodeProto:
@@ -103,6 +102,5 @@ class Operator(Generic[D]):
     probe: Callable[[Probe, D], None]  # draws inputs that put a replacement to the test
     # If it rounds: the other results that it could give, had its positions been rounded otherwise.
     near_ties: Callable[[D, Feeds, bool], Iterable[Array]] = lambda *_: ()
-    optional: Set[str] = frozenset()  # dialects whose nodes stay, with a warning, if they must
     native_first: bool = False  # its nodes stay wherever the target is known to run them
     is_attention: bool = False

@@ -7,7 +7,7 @@ import numpy as np
 from gsrewrite.emit.builder import Builder
 from gsrewrite.emit.labelled import label
 from gsrewrite.emit.value import multiply
-from gsrewrite.errors import Refusal
+from gsrewrite.errors import Misfit
 from gsrewrite.model.nodes import Node
 from gsrewrite.model.tensors import Array, Feeds, Tensor, either
 from gsrewrite.operators.contract import floating, inputs, not_empty, only_attributes, shaped
@@ -40,7 +40,7 @@ def resampler(node: Node) -> Reading:
     image, points = inputs(node, "data warp")
     image = not_empty("data", shaped("data", floating("data", image), *[None] * 4), slice(1, 3))
     if (points.rank or 0) < 2:
-        raise Refusal("its warp is not known to have the shape (N, ..., 2)")
+        raise Misfit("its warp is not known to have the shape (N, ..., 2)")
     points = shaped(
         "warp", floating("warp", points), image.static(0), *[None] * (len(points.dims) - 2), 2
     )
@@ -83,5 +83,4 @@ OPERATOR = Operator(
     lower,
     evaluate,
     draw,
-    optional=NAMES.keys(),
 )

@@ -106,5 +106,4 @@ OPERATOR = Operator(
     evaluate,
     draw,
     near_ties=near_ties,
-    optional=NAMES.keys(),
 )

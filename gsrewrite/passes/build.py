@@ -56,8 +56,7 @@ def build(
         try:
             lowered = _lower(b, step)
         except Refusal as refusal:
-            stays = Outcome("kept", note=f"it stays as it is, since {refusal}")
-            outcome = stays if step.optional else Outcome("refused", reason=str(refusal))
+            outcome = Outcome("refused", reason=str(refusal))
             built.outcomes.update(dict.fromkeys(match.samplers, outcome))
             continue
         nodes = writer.write(lowered.value, root.output[0], walk.label(root))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from onnx import ModelProto, NodeProto
 
 from gsrewrite import operators
-from gsrewrite.errors import Refusal
+from gsrewrite.errors import Misfit, Refusal
 from gsrewrite.model import walk
 from gsrewrite.model.functions import key_of
 from gsrewrite.model.inference import Reader, infer
@@ -52,24 +52,29 @@ def survey(model: ModelProto, read: Reader, assume_rank: int | None = None) -> S
             proto = scope.body.node[index]
             if key_of(proto) in functions:
                 continue
-            node = scope.node(proto) if operators.may_be_sampler(proto) else None
-            site = _site(scope, index, node, assume_rank) if node else None
-            if site and (site.reading or not (site.optional and foreign.is_foreign(proto))):
-                sites.append(site)
-            elif foreign.is_foreign(proto):  # with a name that others use too, if it is a site
-                others.append(_custom_node(scope, proto, site.refusal if site else ""))
+            try:
+                if site := _site(scope, index, assume_rank):
+                    sites.append(site)
+                elif foreign.is_foreign(proto):
+                    others.append(_custom_node(scope, proto))
+            except Misfit as misfit:
+                others.append(_custom_node(scope, proto, str(misfit)))
     return Survey(inferred, sites, tuple(others))
 
 
-def _site(scope: Scope, index: int, node: Node, assume_rank: int | None) -> Site | None:
-    if (dialect := operators.find_dialect(node)) is None:
+def _site(scope: Scope, index: int, assume_rank: int | None) -> Site | None:
+    """Raises Misfit for a custom node that has a sampler's name, but not its signature."""
+    proto = scope.body.node[index]
+    node = scope.node(proto) if operators.may_be_sampler(proto) else None
+    if node is None or (dialect := operators.find_dialect(node)) is None:
         return None
-    optional = operators.is_optional(node)
     try:
         _require_defined(scope, node)
-        return Site(scope, index, operators.read(dialect, node, assume_rank), optional=optional)
+        return Site(scope, index, operators.read(dialect, node, assume_rank))
     except Refusal as refusal:
-        return Site(scope, index, None, str(refusal), optional)
+        if isinstance(refusal, Misfit) and foreign.is_foreign(proto):
+            raise
+        return Site(scope, index, None, str(refusal))
 
 
 def _require_defined(scope: Scope, node: Node) -> None:
@@ -78,11 +83,11 @@ def _require_defined(scope: Scope, node: Node) -> None:
             raise Refusal(f"its input '{tensor.name}' is defined nowhere; export the model again")
 
 
-def _custom_node(scope: Scope, node: NodeProto, refusal: str) -> CustomNode:
+def _custom_node(scope: Scope, node: NodeProto, misfit: str = "") -> CustomNode:
     return CustomNode(
         name=walk.label(node),
         op=qualified(node),
         scope=" > ".join(scope.path),
-        sampler_like=foreign.looks_like_sampler(node) or node.op_type == "PythonOp",
-        advice=f"it cannot be replaced, since {refusal}" if refusal else foreign.advice(node),
+        sampler_like=bool(misfit) or foreign.looks_like_sampler(node) or node.op_type == "PythonOp",
+        advice=f"it cannot be replaced, since {misfit}" if misfit else foreign.advice(node),
     )

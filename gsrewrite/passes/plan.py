@@ -28,7 +28,6 @@ class Step:
     action: str  # replaced, fused or converted
     match: Match
     native: NativeSamplers  # that it may be built on
-    optional: bool = False  # if it cannot be built, the node stays with a warning
 
 
 @dataclass(frozen=True)
@@ -74,8 +73,7 @@ def plan(scope: Scope, sites: Sequence[Site], options: Options) -> Plan:
         action = match.action if match.bypassed else staying.get(match.root, match.action)
         if action != "kept":
             shuns = risky and operator_of(match.description).is_attention
-            optional = match.root in readable and readable[match.root].optional
-            steps[match.root] = Step(action, match, {} if shuns else native, optional)
+            steps[match.root] = Step(action, match, {} if shuns else native)
     notes = {index: note for index, note in found.misses.items() if index not in staying}
     return Plan([steps[index] for index in scope.order if index in steps], found.dead, notes)
 

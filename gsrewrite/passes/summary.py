@@ -110,8 +110,6 @@ def _sampler(site: Site, options: Options, outcome: Outcome, risk: str | None) -
     action = outcome.action
     if is_named(name, options.keep):
         action = "kept"
-    elif reading is None and site.optional and action == "kept":
-        outcome = Outcome("kept", note=f"it stays as it is, since {site.refusal}")
     elif reading is None:
         action = "refused"
     notes = reading.notes + reading.description.warnings if reading else ()

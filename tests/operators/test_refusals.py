@@ -1,4 +1,4 @@
-"""A known name with another contract is refused by name, never guessed at."""
+"""A node that breaks its contract is refused or left alone, and never guessed at."""
 
 import onnx
 import pytest
@@ -28,20 +28,20 @@ def report_on(model, folder, **options):
 
 
 @pytest.mark.parametrize("fault", MISFITS)
-def test_a_node_that_earlier_releases_passed_over_stays_with_its_reason(fault, tmp_path):
+def test_a_custom_node_that_only_shares_a_name_stays_with_its_reason(fault, tmp_path):
     name, edit = MISFITS[fault]
     edit(case := CASES[name](Draw()))
     report = report_on(case.model(), tmp_path)
     assert onnx.load(tmp_path / "out.onnx") == case.model()
     assert [node.advice.split(",")[0] for node in report.custom_nodes] == ["it cannot be replaced"]
+    assert not gsrewrite.check(case.model(), target="onnxruntime").ok
 
 
-def test_it_stays_too_where_only_the_target_cannot_take_it(tmp_path):
+def test_a_sampler_that_the_target_cannot_take_is_an_error_unless_it_is_kept():
     model = cached_case("plugin-dcnv3").model(other=cached_case("plugin-dcnv3", 1))
-    (sampler,) = report_on(model, tmp_path, target="opencv").samplers
-    assert (sampler.action, "static shapes" in sampler.notes[-1]) == ("kept", True)
-    assert onnx.load(tmp_path / "out.onnx") == model
-    assert not gsrewrite.check(model, target="opencv").ok
+    with pytest.raises(gsrewrite.RewriteError, match="static shapes"):
+        gsrewrite.rewrite(model, target="opencv")
+    assert gsrewrite.rewrite(model, target="opencv", keep=["*"]) == model
 
 
 def test_another_plugin_under_a_common_name_is_left_alone():

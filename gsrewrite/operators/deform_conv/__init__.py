@@ -9,5 +9,4 @@ OPERATOR = Operator(
     lowering.lower,
     reference.evaluate,
     reference.draw,
-    optional=parse.OPTIONAL.keys(),
 )

@@ -10,7 +10,7 @@ from onnx import AttributeProto
 from onnx.helper import make_attribute
 
 from gsrewrite import limits
-from gsrewrite.errors import Refusal
+from gsrewrite.errors import Misfit, Refusal
 from gsrewrite.model.nodes import Node
 from gsrewrite.model.tensors import Tensor
 from gsrewrite.operators.contract import (
@@ -60,7 +60,7 @@ def plugin(node: Node, modulated: bool) -> Reading:
     if missing := [
         name for name in ("stride", "padding", "dilation") if name not in node.attributes
     ]:
-        raise Refusal(f"it lacks the attribute {missing[0]}; add it to the node")
+        raise Misfit(f"it lacks the attribute {missing[0]}; add it to the node")
     stride, pads, dilation = map(node.attribute, ("stride", "padding", "dilation"))
     if isinstance(pads, list) and len(pads) == 4:  # mmdeploy writes (top, bottom, left, right)
         pads = pads[::2] + pads[1::2]
@@ -93,7 +93,7 @@ def _ends_in_bias(node: Node) -> bool:
     """Of four inputs, the last is W if the third is a mask, and otherwise a bias."""
     last = node.input(3)
     if last is not None and last.rank not in (1, 4):
-        raise Refusal("its last input is neither W nor a bias")
+        raise Misfit("its last input is neither W nor a bias")
     return last is None or last.rank == 1
 
 
@@ -103,7 +103,7 @@ def _info(node: Node) -> dict[str, AttributeProto]:
         entries = json.loads(node.attribute("info") or "{}")
         attributes = {name: make_attribute(name, value) for name, value in entries.items()}
     except (AttributeError, RecursionError, TypeError, ValueError):
-        raise Refusal("its info is not a JSON object of numbers") from None
+        raise Misfit("its info is not a JSON object of numbers") from None
     only_attributes(replace(node, attributes=attributes), _DCN)
     return attributes
 
@@ -191,17 +191,14 @@ def _each(name: str, value: Any, count: int, low: int) -> tuple[int, ...]:
     """One number per axis. A single number stands for all."""
     values = value if isinstance(value, list) else [value]
     if len(values) not in (1, count):
-        raise Refusal(f"its {name} should have {count} entries, not {len(values)}")
+        raise Misfit(f"its {name} should have {count} entries, not {len(values)}")
     return tuple(whole(name, each, low) for each in values) * (count // len(values))
 
 
-OPTIONAL: dict[str, Dialect] = {
-    **dict.fromkeys(["DCN", "DCNv2", "_DCNv2", "DCNv2_TRT", "info::DCNv2"], dcn_v2),
-    "DeformableConv2D": openvino,
-}
 _modulated = partial(plugin, modulated=True)
 NAMES: dict[str, Dialect] = {
-    **OPTIONAL,
+    **dict.fromkeys(["DCN", "DCNv2", "_DCNv2", "DCNv2_TRT", "info::DCNv2"], dcn_v2),
+    "DeformableConv2D": openvino,
     "DeformConv": standard,
     "MMCVDeformConv2d": partial(plugin, modulated=False),
     **dict.fromkeys(["MMCVModulatedDeformConv2d", "ModulatedDeformConv2d"], _modulated),

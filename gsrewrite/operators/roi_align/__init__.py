@@ -9,6 +9,5 @@ OPERATOR = Operator(
     lowering.lower,
     reference.evaluate,
     reference.draw,
-    optional=parse.NAMES.keys(),
     native_first=True,
 )

@@ -1,7 +1,6 @@
 """The standard RoiAlign: who keeps it, each opset's meaning, data-dependent counts, no boxes."""
 
 import numpy as np
-import onnx
 import onnx_graphsurgeon as gs
 import pytest
 from onnx import helper
@@ -51,11 +50,9 @@ def test_the_count_is_taken_at_run_time(name, dynamic):
     assert gsrewrite.verify(model, result, inputs=cases[0].feeds).passed
 
 
-def test_a_target_without_loops_keeps_the_node_and_says_why(tmp_path):
-    onnx.save(model := LOOPS["max"](Draw()).model(), path := tmp_path / "model.onnx")
-    (sampler,) = gsrewrite.rewrite_file(path, path, target="opencv").samplers
-    assert (sampler.action, onnx.load(path)) == ("kept", model)
-    assert "fixed sampling_ratio" in sampler.notes[0]
+def test_a_target_without_loops_refuses_the_node_and_says_why():
+    with pytest.raises(gsrewrite.RewriteError, match="fixed sampling_ratio"):
+        gsrewrite.rewrite(LOOPS["max"](Draw()).model(), target="opencv")
 
 
 @pytest.mark.parametrize("opset", [11, 17])

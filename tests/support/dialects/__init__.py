@@ -5,7 +5,7 @@ Each operator has one module, and a line in FAMILIES. The module defines:
 CASES     name: a function from a `Draw` to a `Case`
 TYPICAL   the name of the case that stands for the operator in slow tests
 REFUSALS  fault: (the name of a case, an edit after which it must be refused)
-MISFITS   the same, for edits after which it must stay with a warning; optional
+MISFITS   the same, for edits after which it is another custom node, and stays; optional
 """
 
 from functools import cache

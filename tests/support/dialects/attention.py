@@ -52,6 +52,10 @@ CASES = {
 TYPICAL = "mmdeploy-constant"
 
 REFUSALS = {
+    "levels that do not fit the value": ("one-level", shaped(value=(2, 14, 2, 4))),
+    "a fused mode": ("dl4agx", attributes(Mode=7)),
+}
+MISFITS = {
     "attention without level starts": ("nvidia", without("starts")),
     "BEVFormer's fused inputs under NVIDIA's name": (
         "nvidia",
@@ -59,6 +63,4 @@ REFUSALS = {
     ),
     "heads merged in the value": ("mmdeploy", shaped(value=(2, 32, 8))),
     "boxes for locations": ("mmdeploy", shaped(locations=(2, 5, 2, 3, 2, 4))),
-    "levels that do not fit the value": ("one-level", shaped(value=(2, 14, 2, 4))),
-    "a fused mode": ("dl4agx", attributes(Mode=7)),
 }

@@ -33,8 +33,10 @@ CASES = {
 TYPICAL = "radius4"
 
 REFUSALS = {
-    "no radius": ("radius4", attributes(radius=None)),
     "a negative radius": ("radius4", attributes(radius=-1)),
+}
+MISFITS = {
+    "no radius": ("radius4", attributes(radius=None)),
     "a flattened volume": ("radius4", shaped(volume=(30, 1, 9))),
     "coords without a channel axis": ("radius4", shaped(coords=(2, 3, 5))),
 }

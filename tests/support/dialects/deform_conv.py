@@ -117,6 +117,12 @@ CASES = {
 TYPICAL = "mmdeploy-modulated"
 
 REFUSALS = {
+    "a stride of zero": ("mmcv", attributes(stride=[0, 0])),
+    "no groups": ("mmcv", attributes(groups=0)),
+    "a stride known only at run time": ("torchvision", fed("sh")),
+    "pads in no known order": ("openvino", attributes(pads=[0, 1, 2, 3])),
+}
+MISFITS = {
     "a convolution without a mask": ("tensorrt", without("mask")),
     "a mask for the unmodulated node": ("mmcv-modulated", renamed("mmcv::MMCVDeformConv2d")),
     "offsets of another channel count": ("mmcv", shaped(offset=(2, 35, 3, 9))),
@@ -126,16 +132,10 @@ REFUSALS = {
     "weights that contradict their groups": ("mmcv", attributes(groups=3)),
     "weights of rank 3": ("mmcv", shaped(w=(12, 3, 6))),
     "three strides": ("mmcv", attributes(stride=[2, 1, 1])),
-    "a stride of zero": ("mmcv", attributes(stride=[0, 0])),
-    "no groups": ("mmcv", attributes(groups=0)),
-    "a stride known only at run time": ("torchvision", fed("sh")),
     "torchvision's node without use_mask": ("torchvision", without("use_mask")),
-}
-MISFITS = {
     "another project's DCN": ("dcn", shaped(x=(2, 39))),
     "YOLACT's attributes": ("centernet", attributes(stride_h="2")),
     "an info that is no JSON": ("joint", attributes(info="{")),
     "an unknown key in the info": ("joint", attributes(info='{"modulated": 0}')),
     "offsets without the mask's logits": ("joint-trt", shaped(offset=(2, 54, 3, 7))),
-    "pads in no known order": ("openvino", attributes(pads=[0, 1, 2, 3])),
 }

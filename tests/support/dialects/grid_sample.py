@@ -76,13 +76,16 @@ CASES = {
 TYPICAL = "mmdeploy-5d"
 
 REFUSALS = {
+    "a mode code out of range": ("mmcv", attributes(interpolation_mode=3)),
+    "a negative padding code": ("mmcv", attributes(padding_mode=-1)),
+    "an unknown mode name": ("microsoft", attributes(mode="lanczos")),
+    "an ATen mode known only at run time": ("aten", fed("mode")),
+}
+MISFITS = {
     "no grid": ("mmcv", without("grid")),
     "a third input": ("sampler", shaped(extra=(1,))),
     "a grid of another rank": ("mmcv", shaped(grid=(2, 24, 2))),
     "three coordinates for an image": ("mmcv", shaped(grid=(2, 4, 6, 3))),
-    "a mode code out of range": ("mmcv", attributes(interpolation_mode=3)),
-    "a negative padding code": ("mmcv", attributes(padding_mode=-1)),
-    "an unknown mode name": ("microsoft", attributes(mode="lanczos")),
     "an image for the 3-D plugin": ("mmcv", renamed("GridSample3D")),
     "a volume for BEVFormer's 2-D plugin": ("bevformer-3d", renamed("GridSampler2DTRT")),
     "a channel-last grid for BEVFormer": ("mmcv", renamed("GridSampler2DTRT")),
@@ -90,6 +93,5 @@ REFUSALS = {
         "aten-3d",
         renamed("org.pytorch.aten::grid_sampler_2d"),
     ),
-    "an ATen mode known only at run time": ("aten", fed("mode")),
     "an ATen option missing": ("fallback", without("aligned")),
 }

@@ -129,10 +129,11 @@ LOOPS = {
 }
 TYPICAL = "rotated"
 
-REFUSALS = {}
+REFUSALS = {
+    "an unknown mode": ("mmcv", attributes(mode="median")),
+}
 MISFITS = {
     "boxes without their image": ("mmcv", shaped(rois=(12, 4))),
-    "an unknown mode": ("mmcv", attributes(mode="median")),
     "an unknown attribute": ("rotated", attributes(degrees=1)),
     "fewer maps than strides": ("multi", without("map2")),
 }
