@@ -1,5 +1,7 @@
 """Real PyTorch exports, rewritten, give the outputs that PyTorch gave."""
 
+import re
+
 import numpy as np
 import onnx
 import pytest
@@ -7,6 +9,7 @@ import pytest
 import gsrewrite
 from tests.support import FIXTURES, assert_gives, build_engine, op_types
 from tests.support.paths import load_fixture
+from tests.support.recorded import stored
 from tests.support.targets import MAIN_TARGETS
 
 NAMES = (
@@ -37,11 +40,11 @@ def test_the_export_holds_a_sampler_and_gives_pytorchs_output(name):
     assert_as_pytorch(model, feeds, expected)
 
 
-@pytest.mark.parametrize("name", NAMES)
-def test_the_export_holds_no_stack_trace(name):
-    content = (FIXTURES / f"{name}.onnx").read_bytes()
-    assert b"export.py" not in content
-    assert b"site-packages" not in content
+def test_no_export_holds_a_stack_trace():
+    files = {path.name: path.read_bytes() for path in FIXTURES.glob("*.onnx")}
+    files |= {name: data.tobytes() for name, data in stored().items() if name.endswith(".onnx")}
+    assert len(files) > len(NAMES)
+    assert not [name for name in files if re.search(rb"\w\.py\b|site-packages", files[name])]
 
 
 @pytest.mark.parametrize("target", MAIN_TARGETS)

@@ -8,7 +8,7 @@ import pytest
 from onnx import helper
 
 import gsrewrite
-from tests.support import all_nodes, assert_gives, idioms, need, op_types, run
+from tests.support import all_nodes, assert_gives, idioms, make_model, need, op_types, run
 from tests.support.idioms import IDIOMS, answer, export
 from tests.support.targets import GATHER_TARGETS, TARGETS
 
@@ -17,7 +17,7 @@ OPEN_SIZES = ["lookup", "frame warp", "stacked warp", "transformer"]
 
 
 def drawn(name, batch=5, sizes=(11, 13)):
-    batch = 1 if name == "remap" else batch
+    batch = {"remap": 1, "feature warp": 2}.get(name, batch)
     return IDIOMS[name].draw(batch, *[7] * ("volume" in name), *sizes)
 
 
@@ -141,7 +141,10 @@ def test_a_grid_that_another_node_reads_stays(rewrite, name):
 @pytest.mark.parametrize("target", GATHER_TARGETS)
 @pytest.mark.parametrize("bend", [0.15, 0.6])
 def test_a_constant_grid_at_most_doubles(rewrite, bend, target):
-    original = export(partial(idioms.remap, bend=bend), drawn("remap", sizes=(120, 160)))
+    node = helper.make_node("GridSample", ["image", "grid"], ["y"], align_corners=1)
+    image = drawn("remap", sizes=(120, 160))["image"]
+    constants = {"grid": idioms.lens_grid(120, 160, bend)}
+    original = make_model([node], {"image": image}, {"y": image}, constants=constants)
     assert rewrite(original, target)[0].ByteSize() < 2.1 * original.ByteSize()
 
 

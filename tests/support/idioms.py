@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 
 from tests.support.optional import need
+from tests.support.recorded import recorded
 
 
 @dataclass(frozen=True)
@@ -98,12 +99,16 @@ def transformer(image, theta, **options):
     return _sample(image, grid, align_corners=False, **options)
 
 
+def lens_grid(height, width, bend=0.15):
+    y, x = np.meshgrid(np.linspace(-1, 1, height), np.linspace(-1, 1, width), indexing="ij")
+    grid = np.stack([x, y], -1) * (1 + bend * (x * x + y * y - 1))[..., None]
+    return grid[None].astype(np.float32)
+
+
 def remap(image, gain, bend=0.15, **options):
     """A lens's distortion, stored as a grid."""
-    torch, sizes = need("torch"), [int(size) for size in image.shape[2:]]
-    y, x = np.meshgrid(*(np.linspace(-1, 1, size) for size in sizes), indexing="ij")
-    grid = np.stack([x, y], -1) * (1 + bend * (x * x + y * y - 1))[..., None]
-    return _sample(image * gain, torch.from_numpy(grid[None].astype(np.float32)), **options)
+    grid = lens_grid(*map(int, image.shape[2:]), bend)
+    return _sample(image * gain, need("torch").from_numpy(grid), **options)
 
 
 def _feeds(image, other):
@@ -143,11 +148,13 @@ IDIOMS = {
 }
 
 
+@recorded
 def answer(function, feeds):
     """What PyTorch itself computes."""
     return function(*map(need("torch").from_numpy, feeds.values())).numpy()
 
 
+@recorded
 def export(function, feeds, *, dynamo=False, dynamic=(), opset=20):
     """`dynamic` names the image's open axes. The other input's axes of the same size follow."""
     torch = need("torch")

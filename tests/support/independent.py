@@ -7,6 +7,7 @@ from onnx import helper
 
 from tests.support.models import make_model
 from tests.support.optional import missing, need
+from tests.support.recorded import recorded
 from tests.support.running import run
 
 
@@ -14,10 +15,12 @@ def exact(array):
     return need("torch").from_numpy(array.astype(np.float64))
 
 
+@recorded
 def torch_sample(x, grid, mode=0, padding=0, aligned=0):
     return need("torch").grid_sampler(exact(x), exact(grid), mode, padding, bool(aligned)).numpy()
 
 
+@recorded
 def torch_affine(theta, size, aligned):
     return need("torch").affine_grid_generator(exact(theta), list(size), bool(aligned)).numpy()
 

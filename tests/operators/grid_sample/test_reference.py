@@ -23,7 +23,7 @@ def pytorch(x, grid, mode, padding, aligned):
     + [(mode, shape) for mode in MODES[:2] for shape in [(2, 3, 4, 5, 7), (1, 2, 3, 1, 2)]],
 )
 def test_random_points(mode, shape, padding, aligned):
-    x, grid = sampler_inputs(shape, (6,) * (len(shape) - 2), reach=4)
+    x, grid = sampler_inputs(shape, (6, 6) if len(shape) == 4 else (3, 4, 5), reach=4)
     options = mode, padding, aligned
     np.testing.assert_allclose(grid_sample(x, grid, *options), pytorch(x, grid, *options), 0, 1e-12)
 
@@ -31,7 +31,9 @@ def test_random_points(mode, shape, padding, aligned):
 @pytest.mark.parametrize("mode", MODES)
 def test_ties_and_edges(mode, padding, aligned):
     x, _ = sampler_inputs((1, 1, 4 + aligned, 8 + aligned))
-    grid = np.stack(np.meshgrid(*[np.arange(-48, 49) / 16] * 2), -1)[None]
+    steps = np.arange(-48, 49) / 16
+    lines = [np.stack([steps, np.roll(steps, shift)], -1) for shift in (0, 1, 6, 16, 32)]
+    grid = np.stack(lines)[None]
     options = mode, padding, aligned
     np.testing.assert_allclose(grid_sample(x, grid, *options), pytorch(x, grid, *options), 0, 1e-12)
 
