@@ -1,50 +1,54 @@
-"""python -m tests.benchmarks [PART]... [--runtime R]"""
+"""python -m tests.benchmarks [TABLE]..."""
+
+import sys
 
 import click
 
+from tests.benchmarks.compare import PEERS, compare
 from tests.benchmarks.memory import memory
-from tests.benchmarks.patterns import attention, grids
 from tests.benchmarks.scale import scale
-from tests.benchmarks.speed import speed, variants
+from tests.benchmarks.tables import MORE_TABLES, TABLES
 from tests.benchmarks.timing import RUNTIMES
-from tests.benchmarks.whole import loading, models
-from tests.benchmarks.workloads import OTHER_SIZES, WORKLOADS
 from tests.conformance.runtimes import find_runtime
 
-PARTS = (
-    "models",
-    "loading",
-    "grids",
-    "attention",
-    "speed",
-    "other-sizes",
-    "variants",
-    "memory",
-    "scale",
-)
+NAMES = [*TABLES, *MORE_TABLES, "memory", "scale"]
 
 
 @click.command()
-@click.argument("parts", nargs=-1, type=click.Choice(PARTS))
-@click.option("--runtime", type=click.Choice(RUNTIMES), default="onnxruntime", show_default=True)
-@click.option("--target", help="The target to rewrite for.  [default: the runtime's own]")
-def main(parts, runtime, target):
-    """Print the tables of docs/performance.md: all of them, or the PARTS named."""
-    target = target or find_runtime(runtime).target
-    tables = {
-        "models": lambda: models(runtime, target),
-        "loading": lambda: loading(runtime, target),
-        "grids": lambda: grids(runtime, target),
-        "speed": lambda: speed(WORKLOADS, runtime, target),
-        "other-sizes": lambda: speed(OTHER_SIZES, runtime, target),
-        "variants": lambda: variants(WORKLOADS, runtime, target),
-        "attention": lambda: attention(runtime, target),
-        "memory": lambda: memory(runtime, target),
-        "scale": lambda: print(scale()),
-    }
-    for part in parts or PARTS:
-        print(f"## {part}: --target {target} on {runtime}\n", flush=True)
-        tables[part]()
+@click.argument("names", nargs=-1, type=click.Choice(NAMES))
+@click.option("-w", "--workload", "words", multiple=True, help="Only those with this in the name.")
+@click.option("-r", "--runtime", "runtimes", multiple=True, type=click.Choice(RUNTIMES))
+@click.option("-t", "--target", "targets", multiple=True)
+@click.option("-p", "--peer", "peers", multiple=True, type=click.Choice([*PEERS, "none"]))
+@click.option("--threads", default=1, help="With more than one, times are by the wall clock.")
+@click.option("--seconds", default=1.0, help="How long a workload's contenders take turns.")
+def main(names, words, runtimes, targets, peers, threads, seconds):
+    """Print tables as Markdown: those named, or else the first six.
+
+    Each table has its own runtimes, targets and peers, which the repeatable options replace.
+    A pair of figures is before and after. A ratio is the rewrite over the original or a peer.
+    Exits 1 if a rewritten model is rejected or wrong.
+    """
+    sound, tables = True, TABLES | MORE_TABLES
+    for name in names or TABLES:
+        print(f"## {name}\n", flush=True)
+        if name == "scale":
+            print(scale())
+        elif name == "memory":
+            for runtime in runtimes or ("onnxruntime", "openvino"):
+                memory(runtime, targets or (runtime, "generic"))
+        else:
+            table = tables[name]
+            workloads = {
+                title: make
+                for title, make in table.workloads.items()
+                if not words or any(word.lower() in title.lower() for word in words)
+            }
+            others = [peer for peer in peers or table.peers if peer != "none"]
+            for runtime in (runtimes or table.targets) if workloads else ():
+                chosen = targets or table.targets.get(runtime, [find_runtime(runtime).target])
+                sound &= compare(workloads, runtime, chosen, others, threads, seconds)
+    sys.exit(not sound)
 
 
 if __name__ == "__main__":

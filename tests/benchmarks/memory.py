@@ -1,6 +1,6 @@
 """Peak memory of one run, each contender in a process of its own. Linux only."""
 
-import importlib
+import math
 import multiprocessing
 import re
 from concurrent.futures import ProcessPoolExecutor
@@ -10,29 +10,33 @@ import numpy as np
 from onnx import helper
 
 import gsrewrite
-from tests.benchmarks.timing import IN_PROCESS, SAMPLERS, loader, print_table
-from tests.benchmarks.workloads import contenders, draw
+from tests.benchmarks.compare import onnxsim_form
+from tests.benchmarks.markdown import print_table
+from tests.benchmarks.timing import loaded, warmed_up
+from tests.benchmarks.workloads import draw, native
 from tests.support import make_model, op_types
 
 LARGE = {
     "Deformable DETR": ((8, 32, 100, 167), (22223, 4)),
     "160×192×224 volume": ((1, 1, 160, 192, 224), (160, 192, 224)),
 }
-NAMES = ("native", "gsrewrite", "onnxsim", "mmcv")
 
 
-def memory(runtime, target):
+def memory(runtime, targets):
     rows = []
+    for name, model, feeds, peer in _workloads():
+        models = [model, *(gsrewrite.rewrite(model, target=target) for target in targets), peer]
+        rows.append([name, *(peak(each, feeds, runtime) for each in models)])
+    print(f"### Megabytes on {runtime}\n")
+    print_table(["Workload", "Original", *(f"`{target}`" for target in targets), "onnxsim"], rows)
+
+
+def _workloads():
     for name, sizes in LARGE.items():
-        models = contenders(feeds := draw(*sizes), target)
-        rows.append([name, *(peak(models.get(each), feeds, runtime) for each in NAMES)])
+        model = native(feeds := draw(*sizes))
+        yield name, model, feeds, onnxsim_form(model)
     for mode in ("avg", "max"):
-        model, feeds = boxes(mode)
-        models = model, gsrewrite.rewrite(model, target="generic")
-        rows.append(
-            [f"RoiAlign, {mode}, generic", *(peak(m, feeds, runtime) for m in models), None, None]
-        )
-    print_table(["Workload", *(f"{name}, MB" for name in NAMES)], rows)
+        yield f"RoiAlign, {mode}", *boxes(mode), None
 
 
 def boxes(mode, ratio=2):
@@ -49,25 +53,24 @@ def boxes(mode, ratio=2):
 
 def peak(model, feeds, runtime):
     """How far resident memory rises above that of the inputs, from loading to the first result."""
-    if model is None or runtime not in IN_PROCESS:
-        return None
+    if model is None:
+        return math.nan
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(_growth, model, feeds, runtime).result()
 
 
 def _growth(model, feeds, runtime):
-    importlib.import_module("openvino" if runtime == "openvino" else "onnxruntime")
+    warmed_up(runtime)
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     before = _megabytes("VmRSS")
-    with loader(runtime) as load:
-        try:
-            session, _ = load(model, feeds)
-        except Exception:
-            if op_types(model) & SAMPLERS:
-                return None
-            raise
-        session.run(feeds)
-        return _megabytes("VmHWM") - before
+    try:
+        with loaded(model, feeds, runtime) as (session, _):
+            session.run(feeds)
+    except Exception:
+        if op_types(model) & {"GridSample", "RoiAlign"}:  # the runtime has no such kernel
+            return math.nan
+        raise
+    return _megabytes("VmHWM") - before
 
 
 def _megabytes(field):

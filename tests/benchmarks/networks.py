@@ -2,6 +2,7 @@
 
 import io
 import warnings
+from functools import partial
 
 import numpy as np
 import onnx
@@ -43,28 +44,36 @@ def _encoder(outputs):
 class RaftSmall(nn.Module):
     """The layer sizes of RAFT-S (Teed and Deng, 2020): four levels, radius 3, 12 iterations."""
 
+    TAPS, HALVING = 49, (2, 2)
+
     def __init__(self):
         super().__init__()
         self.features, self.context = _encoder(128), _encoder(160)
-        self.from_costs, self.motion = _conv(4 * 49, 96, 1), _conv(128, 80)
+        self.from_costs, self.motion = _conv(4 * self.TAPS, 96, 1), _conv(128, 80)
         self.from_flow = nn.Sequential(_conv(2, 64, 7), _conv(64, 32))
         self.update, self.reset, self.candidate = (nn.Conv2d(242, 96, 3, 1, 1) for _ in range(3))
         self.head = nn.Sequential(_conv(96, 128), nn.Conv2d(128, 2, 3, 1, 1))
 
+    def costs(self, one, other, height, width):
+        costs = one.flatten(2).transpose(1, 2) @ other.flatten(2) / 128**0.5
+        return costs.reshape(-1, 1, height, width)
+
+    def look_up(self, costs, centres):
+        return idioms.lookup(costs, centres, 3)
+
     def forward(self, first, second):
         one, other = self.features(torch.cat([first, second])).chunk(2)
         height, width = map(int, one.shape[2:])
-        costs = one.flatten(2).transpose(1, 2) @ other.flatten(2) / 128**0.5
-        pyramid = [costs.reshape(-1, 1, height, width)]
+        pyramid = [self.costs(one, other, height, width)]
         for _ in range(3):
-            pyramid.append(functional.avg_pool2d(pyramid[-1], 2))
+            pyramid.append(functional.avg_pool2d(pyramid[-1], self.HALVING))
         hidden, context = self.context(first).split([96, 64], 1)
         hidden, context = hidden.tanh(), context.relu()
         start = torch.from_numpy(np.indices((height, width), np.float32)[None, ::-1].copy())
         at = start
         for _ in range(12):
             centres, flow = at.permute(0, 2, 3, 1), at - start
-            seen = [idioms.lookup(x, centres * 2 / 2**k, 3) for k, x in enumerate(pyramid)]
+            seen = [self.look_up(x, centres * 2 / 2**k) for k, x in enumerate(pyramid)]
             seen = torch.cat([x.view(1, height, width, -1) for x in seen], -1).permute(0, 3, 1, 2)
             motion = self.motion(torch.cat([self.from_costs(seen), self.from_flow(flow)], 1))
             news = torch.cat([context, motion, flow], 1)
@@ -77,47 +86,81 @@ class RaftSmall(nn.Module):
         return 8 * functional.interpolate(at - start, scale_factor=8, mode="bilinear")
 
 
-class DecoderLayer(nn.Module):
-    """RT-DETR's: 300 queries, 8 heads of size 32, 3 levels of 4 points."""
+class RaftStereo(RaftSmall):
+    """The same layers with RAFT-Stereo's lookup: four levels of one row, and radius 4."""
 
-    LEVELS = (80, 40, 20)
+    TAPS, HALVING = 9, (1, 2)
 
-    def __init__(self):
+    def costs(self, one, other, height, width):
+        costs = one.permute(0, 2, 3, 1) @ other.permute(0, 2, 1, 3) / 128**0.5
+        return costs.reshape(-1, 1, 1, width)
+
+    def look_up(self, costs, centres):
+        return idioms.stereo_lookup(costs, centres.reshape(-1, 2))
+
+
+class DeformableLayer(nn.Module):
+    """Eight heads over square levels. A decoder's queries also attend to each other."""
+
+    def __init__(self, width, levels, points, decoder):
         super().__init__()
-        self.among = nn.MultiheadAttention(256, 8, batch_first=True)
-        self.value, self.out = nn.Linear(256, 256), nn.Linear(256, 256)
-        self.offsets, self.weights = nn.Linear(256, 192), nn.Linear(256, 96)
-        self.feed = nn.Sequential(nn.Linear(256, 1024), nn.ReLU(), nn.Linear(1024, 256))
-        self.norms = nn.ModuleList(nn.LayerNorm(256) for _ in range(3))
+        self.levels, self.points, taps = levels, points, 8 * len(levels) * points
+        self.among = nn.MultiheadAttention(width, 8, batch_first=True) if decoder else None
+        self.value, self.out = nn.Linear(width, width), nn.Linear(width, width)
+        self.offsets, self.weights = nn.Linear(width, 2 * taps), nn.Linear(width, taps)
+        self.feed = nn.Sequential(
+            nn.Linear(width, 4 * width), nn.ReLU(), nn.Linear(4 * width, width)
+        )
+        self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(3))
 
     def forward(self, queries, memory, places):
-        queries = self.norms[0](queries + self.among(queries, queries, queries)[0])
-        values = self.value(memory).view(1, -1, 8, 32).split([n * n for n in self.LEVELS], 1)
-        offsets = self.offsets(queries).view(1, 300, 8, 3, 4, 2)
-        grids = 2 * (places.view(1, 300, 1, 1, 1, 2) + offsets / 20) - 1
+        count, width = map(int, queries.shape[1:])
+        if self.among:
+            queries = self.norms[0](queries + self.among(queries, queries, queries)[0])
+        values = self.value(memory).view(1, -1, 8, width // 8)
+        values = values.split([size * size for size in self.levels], 1)
+        offsets = self.offsets(queries).view(1, count, 8, len(self.levels), self.points, 2)
+        grids = 2 * (places.view(1, count, 1, 1, 1, 2) + offsets / 20) - 1
         samples = [
             functional.grid_sample(
-                value.flatten(2).transpose(1, 2).reshape(8, 32, size, size),
+                value.flatten(2).transpose(1, 2).reshape(8, width // 8, size, size),
                 grids[:, :, :, level].transpose(1, 2).flatten(0, 1),
                 align_corners=False,
             )
-            for level, (value, size) in enumerate(zip(values, self.LEVELS))
+            for level, (value, size) in enumerate(zip(values, self.levels))
         ]
-        weights = self.weights(queries).view(1, 300, 8, 12).softmax(-1).transpose(1, 2)
-        total = (torch.stack(samples, -2).flatten(-2) * weights.reshape(8, 1, 300, 12)).sum(-1)
-        queries = self.norms[1](queries + self.out(total.view(1, 256, 300).transpose(1, 2)))
+        # RT-DETR stacks the levels, and D-FINE concatenates them.
+        samples = torch.stack(samples, -2).flatten(-2) if self.among else torch.cat(samples, -1)
+        weights = self.weights(queries).view(1, count, 8, -1).softmax(-1).transpose(1, 2)
+        total = (samples * weights.reshape(8, 1, count, -1)).sum(-1)
+        queries = self.norms[1](queries + self.out(total.view(1, width, count).transpose(1, 2)))
         return self.norms[2](queries + self.feed(queries))
 
 
 class Decoder(nn.Module):
+    """RT-DETR's: six layers, with heads of size 32 and 3 levels of 4 points."""
+
     def __init__(self):
         super().__init__()
-        self.layers = nn.ModuleList(DecoderLayer() for _ in range(6))
+        self.layers = nn.ModuleList(DeformableLayer(256, (80, 40, 20), 4, True) for _ in range(6))
 
     def forward(self, queries, memory, places):
         for layer in self.layers:
             queries = layer(queries, memory, places.sigmoid())
         return queries
+
+
+class Encoder(nn.Module):
+    """Three layers with heads of size 16 and 2 levels of 6 points. Every pixel is a query."""
+
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.ModuleList(DeformableLayer(128, (40, 20), 6, False) for _ in range(3))
+
+    def forward(self, memory, places):
+        for layer in self.layers:
+            memory = layer(memory, memory, places.sigmoid())
+        return memory
 
 
 class PortraitWarp(nn.Module):
@@ -171,13 +214,10 @@ def deformable_block(channels=64, size=128):
 
 
 FRAME = (1, 3, 368, 496)
-NETWORKS = {
-    "RAFT-small": lambda: _exported(RaftSmall, 17, first=FRAME, second=FRAME),
-    "RT-DETR decoder": lambda: _exported(
-        Decoder, 17, queries=(1, 300, 256), memory=(1, 8400, 256), places=(1, 300, 2)
-    ),
-    "LivePortrait warp": lambda: _exported(
-        PortraitWarp, 20, volume=(1, 32, 16, 64, 64), moves=(22, 3)
-    ),
-    "Deformable block": deformable_block,
-}
+raft_small = partial(_exported, RaftSmall, 17, first=FRAME, second=FRAME)
+raft_stereo = partial(_exported, RaftStereo, 17, first=FRAME, second=FRAME)
+rt_detr_decoder = partial(
+    _exported, Decoder, 17, queries=(1, 300, 256), memory=(1, 8400, 256), places=(1, 300, 2)
+)
+d_fine_encoder = partial(_exported, Encoder, 17, memory=(1, 2000, 128), places=(1, 2000, 2))
+portrait_warp = partial(_exported, PortraitWarp, 20, volume=(1, 32, 16, 64, 64), moves=(22, 3))

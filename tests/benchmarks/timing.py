@@ -1,107 +1,98 @@
-"""Time contenders side by side in one process, after checking that they agree."""
+"""Time models side by side, after checking their outputs.
 
-import statistics
+A time is the least CPU time of several turns, on which other processes have little effect.
+"""
+
+import functools
+import math
 import tempfile
 import time
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import onnx
 
-from gsrewrite import runtimes
+from gsrewrite.runtimes import ADAPTERS
 from gsrewrite.runtimes.adapter import Job
 from tests.conformance import environments, trials
-from tests.support import all_nodes, op_types
+from tests.support.models import unary
 
-SAMPLERS = {"GridSample", "DeformConv", "RoiAlign"}
-IN_PROCESS = ("onnxruntime", "openvino", "cuda")
-RUNTIMES = (*IN_PROCESS, "opencv", "tract", "mnn", "tflite", "tensorrt-rtx")
+IN_PROCESS = ("onnxruntime", "openvino", "opencv", "tract", "tensorrt-rtx")
+RUNTIMES = (*IN_PROCESS, "mnn", "tflite")  # these two run in a worker, and by the wall clock
+LEAST_TURNS = 3
+
+
+@dataclass
+class Timing:
+    load: float = math.nan  # seconds
+    run: float = math.nan  # milliseconds
+    fault: str = ""  # why there is no time
 
 
 @contextmanager
-def loader(runtime, threads=1):
-    """Gives load(model, feeds) -> (session, seconds). Its sessions live as long as it does."""
+def loaded(model, feeds, runtime, threads=1):
+    """Gives the session, and the seconds that it took to load."""
     with ExitStack() as stack:
-
-        def load(model, feeds):
-            adapter = runtimes.RUNTIMES[runtime] if runtime in IN_PROCESS else None
-            if adapter is None:
-                adapter = environments.start(runtime)
-                stack.callback(adapter.close)
-                trials.identify(adapter)  # so that its start is not counted
-                adapter.deadline = None
-            path = Path(stack.enter_context(tempfile.TemporaryDirectory()), "model.onnx")
-            onnx.save(model, path)
-            outputs = {output.name: None for output in model.graph.output}
-            start = time.perf_counter()
-            session = adapter.load(Job(path, outputs, [feeds], threads))
-            if session.fell_back:
-                raise SystemExit("CUDA is not available, and a CPU's time would mislead")
-            return session, time.perf_counter() - start
-
-        yield load
+        if runtime in IN_PROCESS:
+            load, clock = warmed_up(runtime), time.process_time
+        else:
+            worker = environments.start(runtime)
+            stack.callback(worker.close)
+            trials.identify(worker)  # so that its start is not counted
+            worker.deadline = None
+            load, clock = worker.load, time.perf_counter
+        path = Path(stack.enter_context(tempfile.TemporaryDirectory()), "model.onnx")
+        onnx.save(model, path)
+        outputs = {output.name: None for output in model.graph.output}
+        start = clock()
+        session = load(Job(path, outputs, [feeds], threads))
+        yield session, clock() - start
 
 
-def race(models, feeds, runtime, threads=1, seconds=2.0):
-    """Median milliseconds by name. A peer is left out if the runtime rejects it."""
-    with loader(runtime, threads) as load:
-        sessions, results = {}, []
+@functools.cache
+def warmed_up(runtime):
+    """The runtime's adapter, after a first load has paid for its imports."""
+    with tempfile.TemporaryDirectory() as folder:
+        onnx.save(unary("Relu", (1, 8, 2, 2), opset=13), path := Path(folder, "model.onnx"))
+        ADAPTERS[runtime](Job(path, {"y": 4}, threads=1))
+    return ADAPTERS[runtime]
+
+
+def race(models, feeds, expected, runtime, threads=1, seconds=1.0):
+    """A Timing for each model. They take turns for `seconds`, and at least three times."""
+    timings, sessions = {name: Timing() for name in models}, {}
+    with ExitStack() as stack:
         for name, model in models.items():
             try:
-                session, _ = load(model, feeds)
-                results.append(session.run(feeds)[0].copy())
-                sessions[name] = session
-            except Exception:
-                if name == "gsrewrite":
-                    raise
-        for other in results[1:]:  # a few nearest ties may fall the other way
-            assert np.mean(np.abs(other - results[0]) > 5e-3) < 1e-3
-        laps, deadline = {name: [] for name in sessions}, time.perf_counter() + seconds
-        while len(laps["gsrewrite"]) < 7 or time.perf_counter() < deadline:
+                session, load = stack.enter_context(loaded(model, feeds, runtime, threads))
+                if session.run:
+                    _check(session.run(feeds), expected())
+                    sessions[name] = session
+                timings[name].load = load
+            except Exception as error:  # each runtime raises its own
+                timings[name].fault = " ".join(str(error).split())[:200]
+        turns, end = 0, time.perf_counter() + seconds
+        while sessions and (turns < LEAST_TURNS or time.perf_counter() < end):
+            turns += 1
             for name, session in sessions.items():
-                if threads > 1:
-                    time.sleep(0.05)  # until the last session's idle threads stop spinning
-                start = session.clock()
-                session.run(feeds)
-                laps[name].append(1000 * (session.clock() - start))
-    return {name: statistics.median(own) for name, own in laps.items()}
+                taken = _milliseconds(session, feeds, runtime, threads)
+                timings[name].run = float(np.fmin(timings[name].run, taken))
+    return timings
 
 
-def seconds_to_load(model, feeds, runtime):
-    """The least of three tries, or None if the runtime rejects a sampler that is left."""
-    times = []
-    for _ in range(3):
-        with loader(runtime) as load:
-            try:
-                times.append(load(model, feeds)[1])
-            except Exception:
-                if op_types(model) & SAMPLERS:
-                    return None
-                raise
-    return min(times)
+def _check(outputs, expected):
+    for got, want in zip(outputs, expected, strict=True):
+        share = 1 - np.isclose(got.reshape(want.shape), want, rtol=0, atol=5e-3).mean()
+        if share > 1e-3:  # a few nearest ties may fall the other way
+            raise ValueError(f"{share:.1%} of the values are wrong")
 
 
-def count_nodes(model):
-    return sum(node.op_type != "Constant" for node in all_nodes(model))
-
-
-def ratio(times, top, bottom):
-    return times[top] / times[bottom] if top in times and bottom in times else None
-
-
-def mean(ratios):
-    known = [each for each in ratios if each is not None]
-    return statistics.geometric_mean(known) if known else None
-
-
-def cell(value):
-    return "-" if value is None else f"{value:.2f}" if isinstance(value, float) else str(value)
-
-
-def print_table(header, rows):
-
-    print("| " + " | ".join(header) + " |\n|" + "---|" * len(header), flush=True)
-    for row in rows:
-        print("| " + " | ".join(map(cell, row)) + " |", flush=True)
-    print()
+def _milliseconds(session, feeds, runtime, threads):
+    clock = time.process_time if threads == 1 and runtime in IN_PROCESS else session.clock
+    if threads > 1:
+        time.sleep(0.05)  # until the last session's idle threads stop spinning
+    start = clock()
+    session.run(feeds)
+    return 1000 * (clock() - start)

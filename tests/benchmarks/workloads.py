@@ -1,11 +1,10 @@
-"""The samplers that are measured, and the contenders that compute them."""
+"""The samplers that are measured."""
 
 import itertools
 
 import numpy as np
 from onnx import TensorProto, helper
 
-import gsrewrite
 from tests.support import make_model, sampler_model
 
 # name: (X, the grid's points)
@@ -50,24 +49,19 @@ def native(feeds, mode="linear", padding="zeros", dynamic=()):
     return sampler_model(feeds["x"], feeds["grid"], mode, padding, opset=opset, dynamic=dynamic)
 
 
-def contenders(feeds, target, mode="linear", padding="zeros", peers=True):
-    model = native(feeds, mode, padding)
-    models = {"native": model, "gsrewrite": gsrewrite.rewrite(model, target=target)}
-    if peers:
-        dynamic = native(feeds, mode, padding, dynamic=[0])
-        models["dynamic"] = gsrewrite.rewrite(dynamic, target=target)
-        models["mmcv"] = mmcv_form(feeds)
-        if feeds["x"].ndim == 4:
-            models["onnxsim"] = onnxsim_form(model)
-    return models
+def many(workload, count):
+    """Samplers that share nothing, so that no pattern and no common step helps."""
+    one, feeds, nodes = draw(*WORKLOADS[workload]), {}, []
+    for index in range(count):
+        feeds |= {f"{name}{index}": array for name, array in one.items()}
+        nodes.append(helper.make_node("GridSample", [f"x{index}", f"grid{index}"], [f"y{index}"]))
+    result = np.float32, (*one["x"].shape[:2], *one["grid"].shape[1:-1])
+    return make_model(nodes, feeds, {node.output[0]: result for node in nodes}), feeds
 
 
-def onnxsim_form(model):
-    import onnxsim
-
-    simplified, _ = onnxsim.simplify(model, extra_optimizers=["rewrite_gridsample_to_gather"])
-    assert all(node.op_type != "GridSample" for node in simplified.graph.node)
-    return simplified
+def by_hand(workload):
+    feeds = draw(*WORKLOADS[workload])
+    return mmcv_form(feeds), feeds
 
 
 def mmcv_form(feeds):
