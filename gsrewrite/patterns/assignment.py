@@ -60,14 +60,14 @@ def scatter(t: Tracer, node: Node, result: Tensor, places: Places) -> Expression
 def _written(
     t: Tracer, indices: Tensor, tail: Places, shape: Sequence[Dim], length: Dim
 ) -> _Written | None:
-    tracer = Tracer(Matcher(t.matcher.scope, {}), shape, t.rules, of_indices=True)
+    tracer = Tracer(Matcher(t.matcher.scope, {}), shape, t.rules, "indices")
     found = tracer.trace(indices, (*((axis,) for axis in range(len(shape))), *tail))
     if isinstance(found, float):
         return _listed(None, [int(found)], length)
     if not isinstance(found, Leaf):
         return None
     if (stored := found.tensor.stored()) is not None:
-        entries = select(found, stored, [size if isinstance(size, int) else -1 for size in shape])
+        entries = select(found, stored, shape)
         varying = [a for a in range(entries.ndim) if (entries != entries.take([0], a)).any()]
         line = np.moveaxis(entries, varying[0], -1)[(0,) * (entries.ndim - 1)]
         return _listed(varying[0], line.tolist(), length) if len(varying) == 1 else None

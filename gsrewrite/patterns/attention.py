@@ -6,7 +6,7 @@
 Grids and weights are taken as they are. Everything else is proven, or there is no fusion.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -31,7 +31,7 @@ from gsrewrite.operators.grid_sample import GridSample
 from gsrewrite.operators.interpolation import grid_sample
 from gsrewrite.operators.probing import Probe, entries_or, shape_or, size_or
 from gsrewrite.operators.record import Description, Operator
-from gsrewrite.patterns.matcher import Match, Matcher, require
+from gsrewrite.patterns.matcher import Match, Matcher, regroup, require
 from gsrewrite.sampling import Axis, Level, Lowered, Sampling
 from gsrewrite.sampling.forms import sample
 from gsrewrite.sampling.precision import real_type
@@ -201,7 +201,7 @@ def _follow(
             order = node.numbers("perm", 1) or reversed(range(len(axes)))
             axes = [axes[a] for a in order if 0 <= a < len(axes)]
         elif node.op_type not in ("Slice", "Split"):
-            axes = _regroup("".join(axes), size, result.dims)
+            axes = regroup("".join(axes), size, result.dims)
         elif (
             bounds is None
             and "S" in axes
@@ -217,19 +217,6 @@ def _follow(
     fits = pixels == size["S"] or Symbolic in (type(pixels), type(size["S"]))  # Reshape ensures it
     leading = image.dims[0] == product([size["N"], size["M"]])
     return (bounds or _WHOLE) if fits and leading and "".join(axes) == n + h + d + s else None
-
-
-def _regroup(letters: str, size: Mapping[str, Dim], shape: tuple[Dim, ...]) -> list[str]:
-    """Deal the letters out to the axes of a Reshape, or return [] if one would be torn."""
-    axes = []
-    for length in shape:
-        counts = range(len(letters), -1, -1)
-        fits = (n for n in counts if product(size[letter] for letter in letters[:n]) == length)
-        if (count := next(fits, None)) is None:
-            return []
-        axes.append(letters[:count])
-        letters = letters[count:]
-    return [] if letters else axes
 
 
 def _cut(node: Node, result: Tensor, axis: int) -> tuple[object, object] | None:

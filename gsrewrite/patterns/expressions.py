@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gsrewrite.model.tensors import Array, Feeds, Tensor
+from gsrewrite.model.tensors import Array, Dim, Feeds, Tensor
 
 # Where a tensor is read on one of its axes: at a fixed index, or along some of the grid's axes.
 Place = int | tuple[int, ...]
@@ -83,12 +83,13 @@ def compute(expression: Expression, feeds: Feeds, sizes: Sequence[int], precisio
     return np.full([1] * len(sizes), expression, precision)
 
 
-def select(leaf: Leaf, array: Array, sizes: Sequence[int]) -> Array:
+def select(leaf: Leaf, array: Array, sizes: Sequence[Dim]) -> Array:
     """The leaf's entries, with the grid's axes. `sizes` matter where one axis holds several."""
     picked = array[
         (*(place if isinstance(place, int) else slice(None) for place in leaf.places), ...)
     ]
     runs = zip((place for place in leaf.places if isinstance(place, tuple)), picked.shape)
-    shape = [sizes[axis] if len(run) > 1 else length for run, length in runs for axis in run]
+    static = [size if isinstance(size, int) else -1 for size in sizes]
+    shape = [static[axis] if len(run) > 1 else length for run, length in runs for axis in run]
     ordered = picked.reshape(shape).transpose(np.argsort(leaf.axes).tolist())
     return np.expand_dims(ordered, [axis for axis in range(len(sizes)) if axis not in leaf.axes])

@@ -1,15 +1,19 @@
 """What the patterns share: looking back through a scope, and the match or its reason."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+from gsrewrite.model.inference.folding import fold
 from gsrewrite.model.nodes import Node
 from gsrewrite.model.scopes import Scope
-from gsrewrite.model.tensors import Tensor
+from gsrewrite.model.tensors import FLOAT64, Dim, Tensor, product
 from gsrewrite.operators.record import Description
 
 T = TypeVar("T")
+
+RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
+LONGEST_CHAIN = 12  # nodes that only move a tensor, in a row
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,26 @@ class Matcher:
         proto = None if index is None else self.scope.body.node[index]
         return None if proto is None or proto.domain not in ("", "ai.onnx") else proto.op_type
 
+    def producer(self, tensor: Tensor) -> Node:
+        return self.node(self.scope.producers[tensor.name])
+
+    def fill(self, tensor: Tensor) -> float | None:
+        """The value of every entry, if the tensor is a broadcast number, as `torch.ones` gives."""
+        movers, cast = (*RESHAPES, "Cast", "Expand", "Identity", "Tile", "Transpose"), False
+        for _ in range(LONGEST_CHAIN):
+            if self.peek(tensor) not in movers:
+                break
+            cast |= self.peek(tensor) == "Cast"
+            tensor = self.producer(tensor).input(0) or Tensor("")
+        if self.peek(tensor) == "ConstantOfShape":
+            entries = fold(self.producer(tensor), Tensor("", FLOAT64, ()), 0)
+        else:
+            entries = tensor.stored()
+        if entries is None or not entries.size or entries.dtype.kind not in "biuf":
+            return None
+        value = float(entries.flat[0])
+        return value if (entries == value).all() and (not cast or value in (0, 1)) else None
+
     def take(self, tensor: Tensor | None, *op_types: str) -> tuple[Node, Tensor]:
         """The node that writes the tensor, which joins the match, and that node's first input."""
         wanted = f"no {' or '.join(op_types)} stands where one should"
@@ -63,3 +87,16 @@ class Matcher:
         require(first.shape and tensor.shape, f"the shape of '{tensor.name}' is not known")
         self.inner.add(index)
         return node, first
+
+
+def regroup(letters: str, size: Mapping[str, Dim], shape: Sequence[Dim | None]) -> list[str]:
+    """Deal named axes out to the axes of a Reshape, or return [] if one would be split."""
+    axes = []
+    for length in shape:
+        counts = range(len(letters), -1, -1)
+        fits = (n for n in counts if product(size[letter] for letter in letters[:n]) == length)
+        if (count := next(fits, None)) is None:
+            return []
+        axes.append(letters[:count])
+        letters = letters[count:]
+    return [] if letters else axes

@@ -5,47 +5,60 @@ step is not proven, that tensor is a leaf, so every trace is right however far i
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
 
 from gsrewrite.model.nodes import Node
-from gsrewrite.model.tensors import FLOAT32, Dim, Tensor, product
+from gsrewrite.model.tensors import FLOAT32, FLOAT64, FLOATS, Dim, Symbolic, Tensor, product
 from gsrewrite.operators.affine_grid import AffineGrid
-from gsrewrite.patterns.expressions import Arithmetic, Centres, Expression, Leaf, Place, select
-from gsrewrite.patterns.matcher import Matcher
+from gsrewrite.patterns.expressions import (
+    OPERATIONS,
+    Arithmetic,
+    Centres,
+    Expression,
+    Leaf,
+    Place,
+    select,
+)
+from gsrewrite.patterns.matcher import RESHAPES, Matcher
 
 Places = tuple[Place, ...]
-MOST_STEPS = 96  # of one trace
+MOST_NODES = 96  # in one trace, which also bounds its recursion
 
 
 @dataclass
 class Tracer:
+    """A warp replays the arithmetic that is traced, and a window only analyses it."""
+
     matcher: Matcher
     sizes: Sequence[Dim]  # of the grid's axes
     rules: "Mapping[str, Rule]"
-    of_indices: bool = False  # nothing is computed from the result, so any Expand may be dropped
-    steps: int = 0
+    purpose: Literal["warp", "window", "indices"] = "warp"
+    visited: int = 0
+    broadcasts: set[tuple[Place, Dim]] = field(default_factory=set)  # dynamic ones, passed through
 
     def trace(self, tensor: Tensor | None, places: Sequence[Place]) -> Expression | None:
         """None if the tensor's shape is not known to fit the places."""
         if tensor is None or tensor.rank != len(places) or 0 in tensor.dims:
             return None
         places = tuple(0 if size == 1 else place for size, place in zip(tensor.dims, places))
-        if any(
-            isinstance(p, int) and not 0 <= p < (tensor.static(a) or 0)
-            for a, p in enumerate(places)
-        ):
-            return None
+        for axis, place in enumerate(places):
+            if isinstance(place, int) and not 0 <= place < (tensor.static(axis) or 0):
+                return None
         leaf, index = Leaf(tensor, places), self.matcher.scope.producers.get(tensor.name)
         if (stored := tensor.stored()) is not None:
-            entries = select(
-                leaf, stored, [size if isinstance(size, int) else -1 for size in self.sizes]
-            )
+            entries = select(leaf, stored, self.sizes)
             return float(entries.flat[0]) if (entries == entries.flat[0]).all() else leaf
-        self.steps += 1
-        if index is None or tensor.step is not None or self.steps > MOST_STEPS:
+        self.visited += 1
+        if index is None or tensor.step is not None or self.visited > MOST_NODES:
             return leaf
         before, node = set(self.matcher.inner), self.matcher.node(index)
-        if isinstance(affine := self.matcher.samplers.get(index), AffineGrid):
+        fill = self.matcher.fill(tensor)
+        if fill is not None and self.may_broadcast((), tensor, places):
+            found: Expression | None = fill
+        elif isinstance(affine := self.matcher.samplers.get(index), AffineGrid):
             found = _affine(self, affine, places)
         else:
             rule = self.rules.get(self.matcher.peek(tensor) or "")
@@ -58,11 +71,22 @@ class Tracer:
 
     def may_broadcast(self, source: Sequence[Dim], result: Tensor, places: Places) -> bool:
         """The size of a dynamic point axis is read off the expression, so it must not get lost."""
-        pairs = zip([1] * (len(places) - len(source)) + list(source), result.dims, places)
-        return all(
-            old == new or (old == 1 and (self.of_indices or isinstance(new, int) or place == (0,)))
-            for old, new, place in pairs
-        )
+        padded = [1] * (len(places) - len(source)) + list(source)
+        grown = [each for each in zip(padded, result.dims, places) if each[0] != each[1]]
+        dynamic = {(p, new) for _, new, p in grown if isinstance(new, Symbolic) and p != (0,)}
+        if any(old != 1 for old, _, _ in grown) or (dynamic and self.purpose == "warp"):
+            return False
+        self.broadcasts |= dynamic
+        return True
+
+    def computes_in(self, dtype: int) -> bool:
+        """Other types round differently from float32, which only a window may ignore."""
+        return dtype in FLOATS if self.purpose == "window" else dtype == FLOAT32
+
+    def is_per_point(self, places: Places) -> bool:
+        """Whether a tensor at these places has every point axis of the grid."""
+        axes = {axis for place in places if isinstance(place, tuple) for axis in place}
+        return all(axis in axes for axis, size in enumerate(self.sizes) if axis and size != 1)
 
 
 def _axis(node: Node, rank: int) -> int | None:
@@ -74,9 +98,16 @@ def _with(places: Places, axis: int, *new: Place) -> Places:
     return (*places[:axis], *new, *places[axis + 1 :])
 
 
-def _same(t: Tracer, node: Node, result: Tensor, places: Places) -> Expression | None:
-    x = node.input(0)
-    return t.trace(x, places) if x and x.dtype == result.dtype else None
+def _cast(t: Tracer, node: Node, result: Tensor, places: Places) -> Expression | None:
+    x = node.input(0) or Tensor("")
+    if x.dtype == result.dtype:
+        return t.trace(x, places)
+    if t.purpose != "window" or result.dtype not in FLOATS:
+        return None
+    # A float64 centre may need its precision until the Cast.
+    wide = x.dtype == FLOAT64 and not t.is_per_point(places)
+    known = x.stored() is not None or (x.dtype in FLOATS and not wide)
+    return t.trace(x, places) if known else None
 
 
 def _transpose(t: Tracer, node: Node, result: Tensor, places: Places) -> Expression | None:
@@ -91,7 +122,12 @@ def _reshape(t: Tracer, node: Node, result: Tensor, places: Places) -> Expressio
     x, new = node.input(0), list[Place]()
     if x is None or x.shape is None:
         return None
-    pending = [(size, place) for size, place in zip(result.dims, places) if size != 1]
+    pending = list[tuple[Dim, Place]]()
+    for size, place in zip(result.dims, places):
+        if isinstance(place, tuple) and len(place) > 1:
+            pending += [(t.sizes[axis], (axis,)) for axis in place]
+        elif size != 1:
+            pending.append((size, place))
     for size in x.dims:
         counts = (n for n in range(len(pending) + 1) if product(s for s, _ in pending[:n]) == size)
         if (count := next(counts, None)) is None:
@@ -115,21 +151,6 @@ def _broadcast(t: Tracer, node: Node, result: Tensor, places: Places) -> Express
     ):
         return None
     return t.trace(x, places[len(places) - len(x.dims) :])
-
-
-def _filled(t: Tracer, node: Node, result: Tensor, places: Places) -> Expression | None:
-    value = node.attributes.get("value")
-    zeros = value is None or not any(
-        (
-            *value.t.raw_data,
-            *value.t.float_data,
-            *value.t.int64_data,
-            *value.t.int32_data,
-            *value.t.double_data,
-            *value.t.external_data,
-        )
-    )
-    return 0.0 if zeros and t.may_broadcast((), result, places) else None
 
 
 def _concat(t: Tracer, node: Node, result: Tensor, places: Places) -> Expression | None:
@@ -220,27 +241,29 @@ def _gather_nd(t: Tracer, node: Node, result: Tensor, places: Places) -> Express
 
 
 def _arithmetic(t: Tracer, node: Node, result: Tensor, places: Places) -> Expression | None:
-    """Numbers in other types round otherwise, so only float32 is computed again."""
-    operands = [x for x in node.inputs if x is not None and x.shape is not None]
-    if (
-        result.dtype != FLOAT32
-        or len(operands) != 2
-        or max(len(x.dims) for x in operands) > len(places)
-    ):
+    operands = [x for x in node.inputs if x and x.shape is not None and len(x.dims) <= len(places)]
+    if not t.computes_in(result.dtype) or len(operands) != 2:
         return None
-    # Planes that others read too are there anyway, and an iteration's sums would lead far back.
-    interleaved = bool(places) and isinstance(places[-1], int) and result.dims[-1] != 1
-    large = all(product(x.dims) != 1 and x.constant is None and not x.load for x in operands)
-    if large and not interleaved and t.matcher.scope.readers[result.name] > 1:
+    # A result that others read is there anyway, and an iteration's sums would lead far back.
+    if t.purpose == "window":
+        worth_tracing = t.is_per_point(places)
+    else:
+        worth_tracing = bool(places) and isinstance(places[-1], int) and result.dims[-1] != 1
+    large = all(
+        product(x.dims) != 1 and x.constant is None and not x.load and t.matcher.fill(x) is None
+        for x in operands
+    )
+    if large and not worth_tracing and t.matcher.scope.readers[result.name] > 1:
         return None
     left, right = (t.trace(x, places[len(places) - len(x.dims) :]) for x in operands)
-    if left is None or right is None or (isinstance(left, float) and isinstance(right, float)):
-        return None
-    return Arithmetic(node.op_type, left, right)
+    if isinstance(left, float) and isinstance(right, float):
+        with np.errstate(all="ignore"):
+            return float(OPERATIONS[node.op_type](np.float32(left), np.float32(right)))
+    return None if left is None or right is None else Arithmetic(node.op_type, left, right)
 
 
 def _negate(t: Tracer, node: Node, result: Tensor, places: Places) -> Expression | None:
-    x = t.trace(node.input(0), places) if result.dtype == FLOAT32 else None
+    x = t.trace(node.input(0), places) if t.computes_in(result.dtype) else None
     return None if x is None else -x if isinstance(x, float) else Arithmetic("Mul", x, -1.0)
 
 
@@ -283,12 +306,11 @@ def _total(terms: Sequence[Expression | None]) -> Expression | None:
 
 Rule = Callable[[Tracer, Node, Tensor, Places], Expression | None]
 RULES: dict[str, Rule] = {
-    **dict.fromkeys(["Cast", "Identity"], _same),
-    **dict.fromkeys(["Reshape", "Squeeze", "Unsqueeze"], _reshape),
+    **dict.fromkeys(["Cast", "Identity"], _cast),
+    **dict.fromkeys(RESHAPES, _reshape),
     **dict.fromkeys(["Expand", "Tile"], _broadcast),
     **dict.fromkeys(["Add", "Sub", "Mul", "Div"], _arithmetic),
     "Concat": _concat,
-    "ConstantOfShape": _filled,
     "Gather": _gather,
     "GatherND": _gather_nd,
     "Neg": _negate,

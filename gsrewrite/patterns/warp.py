@@ -43,6 +43,7 @@ class Steps:
 
     pixels: tuple[int, ...] = (0,)
     axis: int | None = None  # of the grid, along which they lie
+    minor: bool = False  # in a window flattened to one axis of the grid, these vary fastest
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,15 @@ class Warp(Description):
     @property
     def rounds(self) -> bool:
         return self.sampler.rounds
+
+    @property
+    def point_letters(self) -> tuple[str, ...]:
+        """For each point axis of the grid, the window's axes that it holds, or else its number."""
+        ordered = sorted(zip("xyz", self.window), key=lambda pair: pair[1].minor)
+        return tuple(
+            "".join(letter for letter, steps in ordered if steps.axis == axis) or str(axis)
+            for axis in self.sampler.point_axes
+        )
 
     def __str__(self) -> str:
         return str(self.sampler)
@@ -110,11 +120,17 @@ def match(m: Matcher, root: int) -> Match:
     return as_match(m, root, Warp(sampler, coordinates, inlines=bool(inlines)))
 
 
-def traced(m: Matcher, root: int) -> tuple[GridSample, tuple[Expression, ...]]:
+def standard_sampler(m: Matcher, root: int) -> GridSample:
     sampler = m.samplers[root]
     if not isinstance(sampler, GridSample) or (sampler.grid_axis, sampler.grid_span) != (-1, 1):
-        raise Mismatch("it is no plain GridSample")
-    require(sampler.image.dtype not in INTEGERS and 0 not in sampler.result.dims, "it is unusual")
+        raise Mismatch("it is not a GridSample with the standard grid layout")
+    require(sampler.image.dtype not in INTEGERS, "its image holds integers")
+    require(0 not in sampler.result.dims, "its result is empty")
+    return sampler
+
+
+def traced(m: Matcher, root: int) -> tuple[GridSample, tuple[Expression, ...]]:
+    sampler = standard_sampler(m, root)
     grid = m.scope.tensors[sampler.grid.name]
     places = [(axis,) for axis in range(sampler.rank + 1)]
     found = [
@@ -184,9 +200,9 @@ def _lower_window(b: Builder, warp: Warp) -> Lowered:
     s = Sampling(image, (level,), at, real_type(b, x), padding=sampler.padding)
     samples = sample_windows(s, [warp.window[axis].pixels for axis in kept])
 
-    letters = {warp.window[axis].axis: letter for axis, letter in zip(kept, LETTERS)}
+    letters = str.maketrans({"xyz"[axis]: letter for axis, letter in zip(kept, LETTERS)})
     result = samples.result.split("p", **{_AXES[axis]: size for axis, size in enumerate(points, 1)})
-    along = (letters.get(axis, _AXES[axis]) for axis in sampler.point_axes)
+    along = (each.translate(letters) for each in warp.point_letters)
     return Lowered(result.arrange("n", "c", *along).cast(x.dtype), samples.method)
 
 

@@ -6,176 +6,175 @@ With dynamic sizes, the grid's scaling must cancel the sampler's at every size.
 """
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from gsrewrite.model.tensors import FLOAT32, FLOAT64, FLOATS, Array, Dim, Symbolic, Tensor
+from gsrewrite.model.nodes import Node
+from gsrewrite.model.tensors import BFLOAT16, FLOAT16, FLOAT64, Array, Dim, Symbolic, Tensor
 from gsrewrite.operators.grid_sample import GridSample
-from gsrewrite.patterns.expressions import OPERATIONS, Arithmetic, Expression, Leaf, select, sources
-from gsrewrite.patterns.matcher import Match, Matcher, require
-from gsrewrite.patterns.warp import Steps, Warp, as_match, traced
+from gsrewrite.patterns.assignment import ALL_RULES
+from gsrewrite.patterns.expressions import Arithmetic, Expression, Leaf, Place, sources
+from gsrewrite.patterns.linear import Linear, compact, in_pixels
+from gsrewrite.patterns.matcher import Match, Matcher, Mismatch, require
+from gsrewrite.patterns.tracing import Places, Tracer
+from gsrewrite.patterns.warp import Steps, Warp, as_match, standard_sampler
 
 TITLE = "a window"
 ROOTS = None
-_MOST_CHANNELS = 8  # with more, rows of channels are the faster way to read
-_WIDEST = 4096  # points in a window
-_DEEPEST = 4  # nodes that compute a number from a size
+_MOST_POINTS = 4096  # in a window
+_FLATTENED_SIDES = {side * side: side for side in range(2, 18)}
 # Two quotients of polynomials, as so few nodes give, are the same if they agree at so many sizes.
-_SIZES = (*range(2, 64), 127, 640, 4001)
-
-
-@dataclass(frozen=True)
-class _Linear:
-    """Σ factor·term + constant. The constant has the grid's axes."""
-
-    terms: Mapping[Expression, float]
-    constant: Array
-
-    @property
-    def number(self) -> float | None:
-        return None if self.terms or self.constant.size > 1 else float(self.constant.item())
-
-    def times(self, factor: float) -> "_Linear":
-        return _Linear({x: f * factor for x, f in self.terms.items()}, self.constant * factor)
-
-    def plus(self, other: "_Linear") -> "_Linear":
-        terms = {
-            x: self.terms.get(x, 0) + other.terms.get(x, 0) for x in {**self.terms, **other.terms}
-        }
-        return _Linear(terms, self.constant + other.constant)
+_SIZES = (640, *range(2, 64), 127, 4001)
+_ROUNDING: dict[int, float] = {FLOAT16: 2e-3, BFLOAT16: 1.6e-2}  # relative, of a few operations
+_NONLINEAR = ("Abs", "Ceil", "Clip", "Floor", "Max", "Min", "Mod", "Relu", "Round", "Tanh")
 
 
 def match(m: Matcher, root: int) -> Match:
-    sampler, coordinates = traced(m, root)
-    small = (x.tensor.stored() for x in sources(*coordinates) if isinstance(x, Leaf))
-    require(
-        m.inner and sampler.rank <= 3 and all(x is None or x.size <= 3 * _WIDEST for x in small),
-        "it has no window",
-    )
-    sizes = sampler.image.dims[:1:-1]
-    positions = [_in_pixels(m, sampler, x, size, _SIZES[-2]) for x, size in zip(coordinates, sizes)]
-    along = [
-        [a for a in range(x.constant.ndim) if np.ptp(x.constant, axis=a).any()] for x in positions
-    ]
-    spanned = [axis for axes in along for axis in axes]
-    moving = {axis for x in positions for source in sources(*x.terms) for axis in source.axes}
-    require(
-        spanned
-        and 0 not in spanned
-        and any(x.terms for x in positions)
-        and moving.isdisjoint(spanned),
-        "it has no window",
-    )
+    return as_match(m, root, find(m, root)[0])
 
-    m.suspects.add(root)
-    require(
-        sampler.mode == "linear" and sampler.padding != "reflection",
-        "only linear mode with zeros or border is",
-    )
-    require(
-        0 < (sampler.image.static(1) or 0) <= _MOST_CHANNELS, "it has too many channels to gain"
-    )
-    require(
-        len(set(spanned)) == len(spanned) and max(map(len, along)) == 1,
-        "its steps do not form a rectangle",
-    )
-    centres, window = [], []
-    for coordinate, size, position, axes in zip(coordinates, sizes, positions, along):
-        for other in _SIZES if isinstance(size, Symbolic) else ():
-            same = _agree(position, _in_pixels(m, sampler, coordinate, size, other))
-            require(same, "its steps in pixels depend on the image's size")
-        line = np.moveaxis(position.constant, axes[0], 0) if axes else position.constant
-        line = line.reshape(len(line), -1)[: None if axes else 1, 0]
-        middle = float(line[len(line) // 2])
-        steps = np.round(line - middle)
-        require(np.allclose(line - middle, steps, 1e-6, 1e-5), "its steps are not whole pixels")
-        centres.append(_expression(position.terms, middle))
-        window.append(Steps(tuple(steps.astype(int).tolist()), *axes))
+
+def find(m: Matcher, root: int) -> tuple[Warp, list[Linear]]:
+    """The window, and its centre in pixels on each axis of the image."""
+    sampler = standard_sampler(m, root)
+    require(sampler.rank <= 3, "it has more than three spatial axes")
+    squares = [axis for axis in sampler.point_axes if sampler.grid.dims[axis] in _FLATTENED_SIDES]
+    reasons = []
+    for flattened in (None, *squares):
+        attempt = Matcher(m.scope, m.samplers)
+        try:
+            found = _find(attempt, root, sampler, flattened)
+        except Mismatch as reason:
+            reasons += [reason] if attempt.suspects else []
+            m.suspects.update(attempt.suspects)
+        else:
+            m.inner.update(attempt.inner)
+            m.suspects.add(root)
+            return found
+    raise reasons[0] if reasons else Mismatch("it has no window")
+
+
+def tolerance(m: Matcher, positions: Array) -> float:
+    """How far, in pixels, rounding in the matched nodes' own types may have moved constants."""
+    nodes = map(m.node, m.inner)
+    rounding = max((_ROUNDING.get(x.dtype, 0) for n in nodes for x in n.inputs if x), default=0)
+    return min(1e-5 + max(rounding, 1e-6) * float(abs(positions).max()), 1 / 16)
+
+
+def _find(
+    m: Matcher, root: int, sampler: GridSample, flattened: int | None
+) -> tuple[Warp, list[Linear]]:
+    """The grid's axis `flattened` is taken as a square, whose columns are one more axis."""
+    dims, sizes = list(sampler.grid.dims[:-1]), sampler.image.dims[:1:-1]
+    places: list[Place] = [(axis,) for axis in range(len(dims))]
+    if flattened:
+        places[flattened] = (flattened, len(dims))
+        dims[flattened] = _FLATTENED_SIDES[sampler.grid.static(flattened) or 0]
+        dims.append(dims[flattened])
+    rules, grid = ALL_RULES | dict.fromkeys(_NONLINEAR, _skip), m.scope.tensors[sampler.grid.name]
+    tracers = [Tracer(m, dims, rules, "window") for _ in sizes]
+    traced = [tracer.trace(grid, (*places, k)) for k, tracer in enumerate(tracers)]
+    coordinates = [each for each in traced if each is not None]
+    require(len(coordinates) == len(sizes), "the shape of its grid is not known")
+
+    def position(k: int, length: int = _SIZES[0]) -> Linear:
+        return in_pixels(m, coordinates[k], dims, sizes[k], length, sampler.aligned)
+
+    positions = [position(k) for k in range(len(sizes))]
+    if any(_has_scaled_steps(each) for each in positions):
+        m.suspects.add(root)
+        raise Mismatch("its steps are scaled by a tensor that is computed at run time")
+    moving = {0, *(axis for x in positions for leaf in sources(*x.terms) for axis in leaf.axes)}
+    lengths = np.broadcast_shapes(*(x.constant.shape for x in positions))
+    middle = {a: length // 2 for a, length in enumerate(lengths) if length > 1 and a not in moving}
+    computed = any(x.terms for x in positions)
+    small = math.prod(lengths[axis] for axis in middle) <= _MOST_POINTS
+    require(middle and small and (computed or lengths[0] > 1), "it has no window")
+    if computed and sampler.grid.dims[1:-1] != sampler.image.dims[2:]:  # else it is a plain warp
+        m.suspects.add(root)
+
+    m.inner.add(root)
+    _require_linear(m, sampler)
+    window, centres = [_steps(m, x.constant, middle) for x in positions], []
+    m.inner.remove(root)
+    axes = [steps.axis for steps in window if steps.axis]
+    require(len(set(axes)) == len(axes), "its steps do not form a rectangle")
+    require(not flattened or {flattened, len(dims) - 1} <= {*axes}, "it is not a square")
     reads = math.prod(len({*each.pixels, *(step + 1 for step in each.pixels)}) for each in window)
     points = math.prod(len(each.pixels) for each in window)
     require(reads < points * 2**sampler.rank, "its points share no pixels")
-    return as_match(m, root, Warp(sampler, tuple(centres), tuple(window)))
+
+    for k, size in enumerate(sizes):
+        for length in _SIZES[1:] if isinstance(size, Symbolic) else ():
+            same = positions[k].equals(position(k, length))
+            require(same, "its steps in pixels are not known to be the same at every image size")
+        centre = Linear(positions[k].terms, compact(_at(positions[k].constant, middle)))
+        if centre.constant.size > 1:
+            pinned = _pin(coordinates[k], middle, dims)
+            centre = in_pixels(m, pinned, dims, size, _SIZES[0], sampler.aligned, tables=False)
+        if (size, centre.number, window[k]) != (1, 0, Steps()):  # else the axis is not sampled
+            leaves = [leaf for leaf in sources(*centre.terms) if isinstance(leaf, Leaf)]
+            spans = {pair for leaf in leaves for pair in zip(leaf.places, leaf.tensor.dims)}
+            require(tracers[k].broadcasts <= spans, "its centres are broadcast to a dynamic size")
+        centres.append(centre)
+    window = [Steps(s.pixels, flattened, True) if s.axis == len(places) else s for s in window]
+    return Warp(sampler, tuple(x.expression() for x in centres), tuple(window)), centres
 
 
-def _in_pixels(
-    m: Matcher, sampler: GridSample, coordinate: Expression, size: Dim, guess: int
-) -> _Linear:
-    """The position on an axis, which has the length `guess` if it is dynamic."""
-    length, lengths = (
-        size if isinstance(size, int) else guess,
-        [s if isinstance(s, int) else -1 for s in sampler.grid.dims[:-1]],
-    )
-
-    def constant(value: float) -> _Linear:
-        return _Linear({}, np.full([1] * len(lengths), value))
-
-    def linear(x: Expression) -> _Linear:
-        if isinstance(x, float):
-            return constant(x)
-        if isinstance(x, Leaf) and (stored := x.tensor.stored()) is not None:
-            return _Linear({}, select(x, stored, lengths).astype(float))
-        if (
-            isinstance(x, Leaf)
-            and not x.axes
-            and (number := _number(m, x.tensor, size, length)) is not None
-        ):
-            return constant(number)
-        if isinstance(x, Arithmetic):
-            left, right = linear(x.left), linear(x.right)
-            if x.op_type in ("Add", "Sub"):
-                return left.plus(right.times(1 if x.op_type == "Add" else -1))
-            if right.number:
-                return left.times(OPERATIONS[x.op_type](1, right.number))
-            if left.number and x.op_type == "Mul":
-                return right.times(left.number)
-        return _Linear({x: 1}, constant(0).constant)
-
-    position = (
-        linear(coordinate).times((length - sampler.aligned) / 2).plus(constant((length - 1) / 2))
-    )
-    require(
-        np.isfinite([*position.terms.values(), *position.constant.flat]).all(), "it is not finite"
-    )
-    return position
+def _skip(t: Tracer, node: Node, result: Tensor, places: Places) -> Expression | None:
+    """Look past a nonlinear node, only so that the window behind it gets a reason."""
+    return t.trace(node.input(0), places) if t.is_per_point(places) else None
 
 
-def _number(
-    m: Matcher, tensor: Tensor | None, size: Dim, length: int, depth: int = 0
-) -> float | None:
-    """The one entry of a tensor that follows from `size` alone, when that is `length`."""
-    if tensor is None or tensor.shape is None or set(tensor.dims) - {1} or depth > _DEEPEST:
-        return None
-    entry = None if tensor.content is None else tensor.content.item()
-    if entry == size or isinstance(entry, int | float):
-        return float(length if entry == size else entry or 0)
-    if (op_type := m.peek(tensor)) is None:
-        return None
-    node = m.node(m.scope.producers[tensor.name])
-    if op_type in ("Reshape", "Squeeze", "Unsqueeze") or (
-        op_type == "Cast" and tensor.dtype in (FLOAT32, FLOAT64)
-    ):
-        return _number(m, node.input(0), size, length, depth + 1)
-    if (
-        op_type not in OPERATIONS
-        or len(node.inputs) != 2
-        or (op_type == "Div" and tensor.dtype not in FLOATS)
-    ):
-        return None
-    left, right = (_number(m, x, size, length, depth + 1) for x in node.inputs)
-    return None if left is None or not right else float(OPERATIONS[op_type](left, right))
+def _require_linear(m: Matcher, sampler: GridSample) -> None:
+    require(sampler.mode == "linear", f"its mode is {sampler.mode}, and only linear is supported")
+    require(sampler.padding != "reflection", "reflection padding is not supported")
+    for node in map(m.node, sorted(m.inner)):
+        require(node.op_type not in _NONLINEAR, f"a {node.op_type} node moves its points")
+        computed = [x for x in node.inputs if x and x.constant is None and not x.load]
+        require(all(x.dtype != FLOAT64 for x in computed), "it is computed in float64")
 
 
-def _agree(a: _Linear, b: _Linear) -> bool:
-    if a.terms.keys() != b.terms.keys() or a.constant.shape != b.constant.shape:
-        return False
-    factors = np.allclose([a.terms[x] for x in a.terms], [b.terms[x] for x in a.terms], 1e-9, 0)
-    return factors and np.allclose(a.constant, b.constant, 0, 1e-6)
+def _has_scaled_steps(position: Linear) -> bool:
+    """Whether the whole numbers -r..r are a factor of a term, as with a learned dilation."""
+    leaves = [leaf for leaf in sources(*position.terms) if isinstance(leaf, Leaf)]
+    tables = {leaf: x for leaf in leaves if (x := leaf.tensor.stored()) is not None}
+    moving = {axis for leaf in leaves if leaf not in tables for axis in leaf.axes}
+    for leaf, table in tables.items():
+        if len(position.terms) > 1 and moving.isdisjoint({*leaf.axes} - {0}):
+            values = np.unique(table).tolist()
+            if len(values) > 2 and values == list(range(-(len(values) // 2), len(values) // 2 + 1)):
+                return True
+    return False
 
 
-def _expression(terms: Mapping[Expression, float], constant: float) -> Expression:
-    total: Expression = round(constant, 9)
-    for term, factor in terms.items():
-        total = Arithmetic("Add", Arithmetic("Mul", term, float(np.float32(factor))), total)
-    return total
+def _at(array: Array, indices: Mapping[int, int]) -> Array:
+    for axis, index in indices.items():
+        array = array.take([index if array.shape[axis] > 1 else 0], axis)
+    return array
+
+
+def _steps(m: Matcher, positions: Array, middle: Mapping[int, int]) -> Steps:
+    offsets = positions - _at(positions, middle)
+    whole = abs(offsets - offsets.round()).max() <= tolerance(m, positions)
+    require(whole and abs(offsets).max() < 2**24, "its steps are not whole pixels")
+    steps = compact(offsets.round().astype(int))
+    axes = [axis for axis, length in enumerate(steps.shape) if length > 1]
+    if len(axes) > 1:
+        raise Mismatch("its steps do not form the same rectangle around every centre")
+    return Steps(tuple(steps.ravel().tolist()), axes[0] if axes else None)
+
+
+def _pin(x: Expression, indices: Mapping[int, int], dims: Sequence[Dim]) -> Expression:
+    """The expression at fixed indices on some of the grid's axes."""
+    if isinstance(x, Arithmetic):
+        return Arithmetic(x.op_type, _pin(x.left, indices, dims), _pin(x.right, indices, dims))
+    if not isinstance(x, Leaf):
+        return x
+    places = list(x.places)
+    for axis, place in enumerate(x.places):
+        if isinstance(place, tuple) and not indices.keys().isdisjoint(place):
+            require(indices.keys() >= {*place}, "one axis of a constant holds centres and steps")
+            lengths = [length for a in place if isinstance(length := dims[a], int)]
+            places[axis] = int(np.ravel_multi_index([indices[a] for a in place], lengths))
+    return Leaf(x.tensor, tuple(places))

@@ -72,7 +72,7 @@ def test_open_sizes_stay_open(rewrite, name, target):
         ({"align_corners": False}, "not whole pixels"),
         ({"stride": 3.0}, "share no pixels"),
         ({"mode": "bicubic"}, "only linear"),
-        ({"padding_mode": "reflection"}, "only linear"),
+        ({"padding_mode": "reflection"}, "reflection padding"),
     ],
     ids=str,
 )

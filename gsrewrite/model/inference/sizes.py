@@ -70,7 +70,7 @@ def _given(node: Node) -> list[Tensor]:
     return list(filter(None, node.inputs))
 
 
-def _reshape(node: Node, x: Tensor) -> Sizes:
+def reshape(node: Node, x: Tensor) -> Sizes:
     sizes = entries(node.input(1))
     if not node.attribute("allowzero"):
         copied: Sizes = x.shape or [None] * len(sizes)
@@ -210,7 +210,7 @@ RULES: dict[str, Rule] = {
     "Flatten": _flatten,
     "PRelu": _prelu,
     "Range": _range,
-    "Reshape": _reshape,
+    "Reshape": reshape,
     "Slice": _slice,
     "Tile": _tile,
 }
