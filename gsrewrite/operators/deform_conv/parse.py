@@ -109,7 +109,7 @@ def _info(node: Node) -> dict[str, AttributeProto]:
 
 
 def openvino(node: Node) -> Reading:
-    only_attributes(node, f"strides pads dilations kernel_shape groups {_OFFSET_GROUPS}")
+    only_attributes(node, f"strides pads dilations kernel_shape {_GROUPS} {_OFFSET_GROUPS}")
     x, offset, w, mask = inputs(node, "X offset W [mask]")
     pads = node.attribute("pads", 0)
     if isinstance(pads, list) and len(pads) == 4 and pads[:2] != pads[2:]:
@@ -117,7 +117,7 @@ def openvino(node: Node) -> Reading:
         if pads[:2] != pads[2:]:
             raise Refusal("its pads are not symmetric, so their order is not known")
     geometry = node.attribute("strides", 1), pads, node.attribute("dilations", 1)
-    groups = node.attribute("groups", 1), option(node, _OFFSET_GROUPS, 1)
+    groups = option(node, _GROUPS, 1), option(node, _OFFSET_GROUPS, 1)
     conv = _convolution(
         x, w, offset, None, mask, *geometry, *groups, node.attribute("kernel_shape")
     )

@@ -54,9 +54,9 @@ def by_level(b: Builder, align: RoiAlign, dtype: int) -> Iterator[tuple[Boxes, O
         second = [side * align.enlarges for side in second]
     elif align.enlarges > 0:
         centres = [(low + high) * 0.5 for low, high in zip(first, second)]
-        halves = [(side + 1) * align.enlarges * 0.5 for side in sides]
-        first = [centre - half + 0.5 for centre, half in zip(centres, halves)]
-        second = [centre + half - 0.5 for centre, half in zip(centres, halves)]
+        halves = [side * align.enlarges * 0.5 for side in sides]
+        first = [centre - half for centre, half in zip(centres, halves)]
+        second = [centre + half for centre, half in zip(centres, halves)]
 
     for level, scale in enumerate(align.scales):
         x, y = (each * scale - 0.5 * align.aligned for each in first)

@@ -21,10 +21,14 @@ class RoiAlign(Description):
     samples: int  # along each side of a bin; 0: as many as that side is long, rounded up
     pooling: Literal["mean", "largest sample", "largest corner"]
     aligned: bool  # boxes are moved by half a pixel
-    shortest: float | None  # side of a box, in the map's pixels
     turns: int = 0  # 1 if rotated, or -1 if clockwise
     finest: float = 0  # a box of this size times 2^k is read from map k
     enlarges: float = 0  # each side by this factor, if above 0
+
+    @property
+    def shortest(self) -> float | None:
+        """The least side of a box, in the map's pixels."""
+        return None if self.aligned else 1
 
     @property
     def result(self) -> Tensor:

@@ -56,6 +56,7 @@ def mmcv(node: Node, rotated: bool) -> Reading:
 
 
 def multi_level(node: Node, rotated: bool) -> Reading:
+    """As MMDetection's extractor. mmdeploy's plugin enlarges and clamps boxes differently."""
     own = "featmap_strides finest_scale roi_scale_factor aligned"
     only_attributes(node, f"{_COMMON} {own} {'clockwise' if rotated else 'pool_mode'}")
     strides = node.attribute("featmap_strides")
@@ -72,7 +73,6 @@ def multi_level(node: Node, rotated: bool) -> Reading:
     align = replace(
         _align(node, maps, shaped("rois", boxes, None, 5 + rotated), 7, 2, aligned),
         scales=tuple(1 / stride for stride in strides),
-        shortest=0 if aligned and not rotated else 1,
         finest=whole("finest_scale", node.attribute("finest_scale", 56), 1),
         enlarges=real("roi_scale_factor", node.attribute("roi_scale_factor", -1)),
     )
@@ -111,7 +111,6 @@ def _align(
         ),
         "mean",
         aligned,
-        None if aligned else 1,
     )
 
 

@@ -41,8 +41,8 @@ def _pool(align: RoiAlign, image: Array, box: Array, scale: float) -> Array:
     else:
         low, high = box[:2], box[2:]
         if factor > 0:
-            centre, side = (low + high) * half, (high - low + 1) * factor
-            low, high = centre - side * half + half, centre + side * half - half
+            centre, side = (low + high) * half, (high - low) * factor
+            low, high = centre - side * half, centre + side * half
         origin, end = (corner * scale - half * align.aligned for corner in (low, high))
         sides = end - origin
     sides = sides if align.shortest is None else np.maximum(sides, box.dtype.type(align.shortest))

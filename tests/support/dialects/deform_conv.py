@@ -80,6 +80,13 @@ CASES = {
     "joint-no-info": partial(joint_conv, "ai.onnx.contrib::_DCNv2", {"info": ""}),
     "joint-trt": partial(joint_conv, "DCNv2_TRT", json.loads(INFO), meaning=STRIDED),
     "openvino": partial(conv_case, "org.openvinotoolkit::DeformableConv2D", PLAIN, OPENVINO),
+    "openvino-group": partial(
+        conv_case,
+        "org.openvinotoolkit::DeformableConv2D",
+        PLAIN,
+        {"group": 2},
+        meaning={"group": 2},
+    ),
     "paddle": partial(conv_case, "DeformConv", "x w offset bias mask", GEOMETRY, meaning=STRIDED),
     "mmdeploy-0.4": partial(
         conv_case,

@@ -82,9 +82,9 @@ def mmcv_case(op, draw, **options):
         level = math.floor(math.log2(max(w * h, 0) ** 0.5 / options.get("finest_scale", 1) + 1e-6))
         level = min(max(level, 0), len(maps) - 1)
         if factor > 0:
-            w, h = (side * factor if rotated else (side + 1) * factor - 1 for side in (w, h))
+            w, h = w * factor, h * factor
         x, y, w, h = (each / strides[level] for each in (x, y, w, h))
-        least = 1 if not aligned or (rotated and "Multi" in op) else 0 if "Multi" in op else -np.inf
+        least = -np.inf if aligned else 1
         if not rotated:  # a short box grows away from its first corner
             x, y = x + (max(w, least) - w) / 2, y + (max(h, least) - h) / 2
         turn = -angle[0] if options.get("clockwise") else sum(angle)
