@@ -10,6 +10,7 @@ BINS = 1024  # along one side of a box
 NESTING = 64  # subgraphs and function calls inside one another
 INLINED_NODES = 1_000_000  # that function calls add, counted as if each were inlined
 VISITS = 16  # of the average node, while the shapes in loops settle
+RUNTIME_SECONDS = 300  # for a converter or a simulator to load a model, or to run it once
 
 # Past these nothing is refused: the fact is left for the runtime to work out.
 FOLDED_ENTRIES = 256  # in a tensor whose content is worked out ahead of time

@@ -9,11 +9,11 @@ from tests.support import ROOT
 PACKAGE = ROOT / "gsrewrite"
 # A part may import from earlier layers, and from itself.
 LAYERS = [
-    "limits report version runtimes",
+    "limits report version",
     "errors",
     "model",
     "emit files",
-    "sampling",
+    "sampling runtimes",
     "operators",
     "patterns targets",
     "passes",

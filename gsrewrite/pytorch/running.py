@@ -10,8 +10,7 @@ import numpy as np
 import torch
 
 from gsrewrite.errors import Refusal
-from gsrewrite.runtimes import RUNTIMES
-from gsrewrite.runtimes.adapter import Job
+from gsrewrite.runtimes.runner import RUNTIMES, job_for
 from gsrewrite.verification import evaluator
 
 _LARGEST_FOR_EVALUATOR = 2**16  # input elements; it pools and resizes in Python loops
@@ -28,7 +27,7 @@ def run(files: Sequence[Callable[[], Path]], feeds: Sequence[Mapping[str, Any]])
     causes = []
     for file in files:
         try:
-            session: Any = RUNTIMES["onnxruntime"].load(Job(file(), {}))
+            session: Any = RUNTIMES["onnxruntime"](job_for(file()))
             return Results([session.run(each) for each in feeds], trusted=True)
         except Exception as error:  # of the runtime's own kinds
             causes.append(brief(error))

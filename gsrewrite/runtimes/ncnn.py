@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from gsrewrite.runtimes import logs, outline
+from gsrewrite.runtimes import logs
 from gsrewrite.runtimes.adapter import Job, Session, Unavailable, require
 
 _PACKAGES = "ncnn pnnx"
@@ -19,7 +19,7 @@ _PACKAGES = "ncnn pnnx"
 
 def load(job: Job) -> Session:
     ncnn = require("ncnn", _PACKAGES)
-    _convert(job.path)
+    _convert(job)
     net = ncnn.Net()
     for option in ("fp16_packed", "fp16_storage", "fp16_arithmetic", "bf16_storage"):
         setattr(net.opt, f"use_{option}", False)
@@ -35,7 +35,7 @@ def load(job: Job) -> Session:
     script = Path("model_ncnn.py").read_text()
     batch_axes = re.findall(r"\b((?:in|out)\d+)\.numpy\((?:\), )?batch_index=(\d+)", script)
     layouts = {blob: {"batch_index": int(axis)} for blob, axis in batch_axes}
-    inputs = {f"in{index}": name for index, name in enumerate(outline.read(job.path).inputs)}
+    inputs = {f"in{index}": name for index, name in enumerate(job.inputs)}
 
     def run(feeds: Mapping[str, Any]) -> list[Any]:
         outputs = []
@@ -54,11 +54,11 @@ def load(job: Job) -> Session:
     return Session(f"ncnn {ncnn.__version__}, CPU", run, version=ncnn.__version__)
 
 
-def _convert(path: Path) -> None:
+def _convert(job: Job) -> None:
     package = importlib.util.find_spec("pnnx")  # the program in it needs no PyTorch
     if package is None or package.origin is None:
         raise Unavailable(f"pnnx is not installed: pip install {_PACKAGES}")
-    command = [str(Path(package.origin).with_name("pnnx")), outline.copy(path, Path.cwd()).name]
+    command = [str(Path(package.origin).with_name("pnnx")), job.copy_to(Path.cwd()).name]
     done = subprocess.run([*command, "fp16=0"], stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
     print(log := logs.plain(done.stdout))
     if done.returncode or not Path("model_ncnn.py").exists():

@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from gsrewrite.runtimes import logs, outline
+from gsrewrite.runtimes import logs
 from gsrewrite.runtimes.adapter import Job, Session, require, version_of
 
 _LAYER = re.compile(r"^D RKNN: \[[\d:.]+\] \d+ +(\S+) +\S+ +(CPU|NPU|GPU) ", re.MULTILINE)
@@ -31,10 +31,9 @@ def load(job: Job) -> Session:
     finally:
         print(log.getvalue())
     on_cpu = read_log(log.getvalue(), bool(failed))
-    inputs = outline.read(job.path).inputs
 
     def run(feeds: Mapping[str, Any]) -> list[Any]:
-        arrays = [feeds[name] for name in inputs]
+        arrays = [feeds[name] for name in job.inputs]
         with logs.captured(1, 2) as log:
             outputs = model.inference(arrays, data_format=["nchw"] * len(arrays))
         if outputs is None:

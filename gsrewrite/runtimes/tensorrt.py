@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -9,20 +10,24 @@ from typing import Any
 
 import numpy as np
 
-from gsrewrite.runtimes import onnxruntime, outline
-from gsrewrite.runtimes.adapter import Job, Misread, Session, Unavailable, require, version_of
+from gsrewrite.runtimes import onnxruntime
+from gsrewrite.runtimes.adapter import Job, Misread, Session, Unavailable, require
 
 
 def load(job: Job) -> Session:
     """Run the engine through ONNX Runtime's provider where that works. Otherwise only build it."""
     try:
         session = onnxruntime.load(job, onnxruntime.TENSORRT)
-    except Unavailable:
-        return _build(job, ["tensorrt", "tensorrt_rtx"])
+    except Unavailable as error:
+        try:
+            return replace(_build(job, ["tensorrt", "tensorrt_rtx"]), device_error=str(error))
+        except Unavailable as other:
+            raise Unavailable(f"{error}; {other}") from None
     if session.on_cpu:  # the provider hides why; on its own, TensorRT may reject the model
         with suppress(Unavailable):
             _build(job, ["tensorrt"])
-    return replace(session, version=version_of("tensorrt"))
+    version = getattr(sys.modules.get("tensorrt"), "__version__", "")
+    return replace(session, version=version if version.startswith("10.") else "")
 
 
 def load_rtx(job: Job) -> Session:
@@ -82,7 +87,7 @@ def _cause(error: Any) -> str:
 def _misread_mode(trt: Any, network: Any, job: Job) -> str | None:
     """Some versions take a mode name that they do not know for nearest, without a word."""
     layers = {layer.name: layer for layer in network if layer.type.name == "GRID_SAMPLE"}
-    for node in outline.read(job.path).nodes if layers else []:
+    for node in job.nodes:
         name = node.name or f"node_of_{node.outputs[0]}"
         if node.op_type == "GridSample" and node.mode and name in layers:
             layers[name].__class__ = trt.IGridSampleLayer

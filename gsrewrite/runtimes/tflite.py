@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gsrewrite.runtimes import logs, outline
+from gsrewrite.runtimes import logs
 from gsrewrite.runtimes.adapter import Job, Session, require, version_of
 
 _PACKAGES = "onnx2tf ai-edge-litert"
@@ -19,11 +19,11 @@ def load(job: Job) -> Session:
         require("onnx2tf", _PACKAGES),
         require("ai_edge_litert.interpreter", _PACKAGES),
     )
-    inputs = list(outline.read(job.path).inputs)
+    inputs = list(job.inputs)
     try:
         with logs.captured(1, 2) as log:
             onnx2tf.convert(
-                str(outline.copy(job.path, Path.cwd())),
+                str(job.copy_to(Path.cwd())),
                 output_folder_path="converted",
                 keep_shape_absolutely_input_names=inputs,
                 not_use_onnxsim=True,

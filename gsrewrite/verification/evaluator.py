@@ -1,6 +1,7 @@
 """Run a model with no runtime: onnx's reference evaluator, with our reference for the samplers."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +17,15 @@ from gsrewrite.model.tensors import Array
 from gsrewrite.operators import operator_of
 from gsrewrite.operators.interpolation import as_type
 from gsrewrite.passes.find import survey
+from gsrewrite.runtimes.adapter import Session
+from gsrewrite.runtimes.runner import Runner
 
 _DOMAIN = "gsrewrite.reference"
+
+
+def runner(assume_rank: int | None = None) -> Runner:
+    info = Session("onnx's reference evaluator", None)
+    return Runner(lambda job: replace(info, run=load(job.path, assume_rank)), info)
 
 
 def load(path: Path, assume_rank: int | None) -> Callable[[Mapping[str, Array]], list[Any]]:

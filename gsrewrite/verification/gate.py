@@ -10,8 +10,10 @@ from gsrewrite.model import walk
 from gsrewrite.operators.probing import in_half
 from gsrewrite.passes.options import Options, Progress, silent
 from gsrewrite.report import Verification
+from gsrewrite.runtimes import runner
+from gsrewrite.runtimes.adapter import Session
 from gsrewrite.targets import verdicts
-from gsrewrite.verification import given, inputs, interface, outputs, placement, probes, running
+from gsrewrite.verification import given, inputs, interface, outputs, placement, probes
 from gsrewrite.verification.models import Model
 from gsrewrite.verification.request import Request, Shapes, Values
 from gsrewrite.verification.trial import Trial
@@ -41,7 +43,7 @@ def verify(
     probes.check(trial)
     if shapes is not None:  # only now, since the probes have large inputs of their own
         samples = [inputs.random(graph, shapes)]
-    if trial.engines.runner.about.half:  # or the rounding of the inputs would count as an error
+    if trial.engines.runner.info.half:  # or the rounding of the inputs would count as an error
         samples = [{name: in_half(value) for name, value in each.items()} for each in samples]
     latency = _Latency()
     try:
@@ -101,13 +103,13 @@ def _time(trial: Trial, feeds: Values) -> _Latency:
     """Both on one runtime, or else only the rewritten model."""
     trial.progress((), "Timing")
     engine = trial.engines.runner
-    where = engine.about.where
+    where = engine.info.where
     with ExitStack() as stack:
 
-        def ready(model: Model) -> running.Loaded | None:
+        def ready(model: Model) -> Session | None:
             try:
-                loaded = stack.enter_context(running.loaded(engine, model.source, [feeds]))
-                loaded(feeds)  # which also warms it up
+                loaded = stack.enter_context(engine.load(model.source, [feeds]))
+                runner.outputs_of(loaded, model.source, feeds)
             except Refusal:
                 return None
             return loaded
@@ -117,6 +119,6 @@ def _time(trial: Trial, feeds: Values) -> _Latency:
             return _Latency()
         if (old := ready(trial.original)) is None:
             trial.notes.append(f"timed on {where}, which cannot run the original")
-            return _Latency(None, *running.milliseconds([new], feeds))
+            return _Latency(None, *runner.milliseconds([new], feeds))
         trial.notes.append(f"timed on {where}")
-        return _Latency(*running.milliseconds([old, new], feeds))
+        return _Latency(*runner.milliseconds([old, new], feeds))

@@ -16,10 +16,11 @@ from gsrewrite.model.scopes import Scope
 from gsrewrite.model.tensors import FLOAT32, Tensor
 from gsrewrite.passes.options import Options, Progress, is_named
 from gsrewrite.report import Blocker, Loading, Report
+from gsrewrite.runtimes import runner
 from gsrewrite.runtimes.adapter import Session, Unavailable
-from gsrewrite.verification import inputs, models, placement, running
+from gsrewrite.runtimes.runner import Runner
+from gsrewrite.verification import inputs, models, placement
 from gsrewrite.verification.models import Model
-from gsrewrite.verification.running import Engine
 
 _ANY_IMAGE = (1, 4, 8, 8)  # stands in for a shape that is not known
 
@@ -34,14 +35,14 @@ class _Kind:
 
 def add_to(report: Report, source: Source, options: Options, progress: Progress) -> Report:
     engine, notes = _engine(options), []
-    if remark := placement.other_version(options.target, engine.about):
+    if remark := placement.other_version(options.target, engine.info):
         notes.append(remark)
     progress((), "Loading")
     try:
         session, error = _load(engine, source), ""
         found = [_on_cpu(op, walk.nodes(source.model)) for op in session.on_cpu]
     except Refusal as refusal:  # a runtime stops at the first node that it rejects
-        session, error = engine.about, str(refusal)
+        session, error = engine.info, str(refusal)
         found = _merged(_each_alone(engine, Model(inputs.fixed(source)), progress))
 
     left = [each for each in (_without_kept(each, options) for each in found) if each]
@@ -54,26 +55,26 @@ def add_to(report: Report, source: Source, options: Options, progress: Progress)
     return replace(report, ok=report.ok and ok, load=loading, notes=(*report.notes, *notes))
 
 
-def _engine(options: Options) -> Engine:
+def _engine(options: Options) -> Runner:
     target = options.target
     try:
-        engine = running.find(placement.runtime_of(target) or target.name)
+        engine = runner.find(placement.runtime_of(target) or target.name)
     except Unavailable as error:
         raise InputError(f"--load needs the runtime of target {target.name}: {error}") from None
-    if engine.about.fell_back:
+    if engine.info.fell_back:
         raise InputError(
             f"--load needs the runtime of target {target.name}, but here is only "
-            f"{engine.about.where}: install onnxruntime-gpu, on a machine with a GPU"
+            f"{engine.info.where}: install onnxruntime-gpu, on a machine with a GPU"
         )
     return engine
 
 
-def _load(engine: Engine, source: Source) -> Session:
+def _load(engine: Runner, source: Source) -> Session:
     graph, samples = source.model.graph, []
     with suppress(InputError):  # only a runtime that compiles for given sizes asks for them
         samples = [inputs.random(graph, inputs.usual_shapes(graph, {}, batch=1))]
-    with running.loaded(engine, source, samples) as model:
-        return replace(model.session, run=None)
+    with engine.load(source, samples) as session:
+        return session.unloaded()
 
 
 def _on_cpu(op: str, nodes: Iterable[NodeProto]) -> Blocker:
@@ -97,7 +98,7 @@ def _merged(blockers: Iterable[Blocker]) -> list[Blocker]:
     return list(found.values())
 
 
-def _each_alone(engine: Engine, model: Model, progress: Progress) -> Iterator[Blocker]:
+def _each_alone(engine: Runner, model: Model, progress: Progress) -> Iterator[Blocker]:
     rejected: set[str] = set()
     for kind in progress(_kinds(model), "Loading each kind of node"):
         node, names = kind.nodes[0], tuple(map(walk.label, kind.nodes))

@@ -17,12 +17,12 @@ from gsrewrite.files.read import Source
 from gsrewrite.model import walk
 from gsrewrite.model.scopes import Scope
 from gsrewrite.model.tensors import Array, Tensor
-from gsrewrite.verification import jumps, models, oracle, running
+from gsrewrite.runtimes.runner import Runner
+from gsrewrite.verification import jumps, models, oracle
 from gsrewrite.verification.compare import Bounds, Difference, compare
 from gsrewrite.verification.jumps import Jump
 from gsrewrite.verification.models import Model
 from gsrewrite.verification.request import Values
-from gsrewrite.verification.running import Engine
 from gsrewrite.verification.tolerance import Tolerance
 
 _NEAR = 0.25  # of the step between two whole numbers
@@ -33,9 +33,9 @@ class Pair:
     """Two models, where each runs, and one set of inputs."""
 
     original: Model
-    old_engine: Engine
+    old_engine: Runner
     rewritten: Model
-    new_engine: Engine
+    new_engine: Runner
     feeds: Values
     tolerance: Tolerance
 
@@ -73,7 +73,7 @@ def _is_explained(pair: Pair, jump: Jump, new: Values, seen: Values) -> bool:
         return False
     inputs = {name: new[name] for name in jump.inputs}
     if jump.sampler:
-        feeds, half = {**seen, **inputs}, pair.new_engine.about.half
+        feeds, half = {**seen, **inputs}, pair.new_engine.info.half
         longest = max(feeds[jump.node.input[0]].shape[2:], default=1)
         return not oracle.judge(jump.sampler, feeds, new[jump.outputs[0]], longest, half).differs
     given = {**pair.feeds, **new}
@@ -89,7 +89,7 @@ def _is_rounding(pair: Pair, jump: Jump, actual: object, expected: object) -> bo
     return not found.differs and not (jump.whole and (found.error or 0) > _NEAR)
 
 
-def _decides_alike(pair: Pair, jump: Jump, engine: Engine, given: Values) -> bool:
+def _decides_alike(pair: Pair, jump: Jump, engine: Runner, given: Values) -> bool:
     """Whether the original's node gives the rewritten model's result from that model's inputs."""
     try:
         own = _compute(pair.original, engine, jump.outputs, given)
@@ -116,7 +116,7 @@ def _same_result(
 
 
 def _compute(
-    model: Model, engine: Engine, names: Sequence[str], given: Values, seeded: bool = False
+    model: Model, engine: Runner, names: Sequence[str], given: Values, seeded: bool = False
 ) -> Values:
     """Compute each named tensor of the main graph, reading what is given wherever it can."""
     scope, names = model.main, list(dict.fromkeys(names))
@@ -128,7 +128,7 @@ def _compute(
         raise Refusal("it reads a tensor that is defined nowhere")
     inner = set(walk.producers(part.model.graph)) - set(names)
     part.model.graph.value_info.extend(i for i in model.graph.value_info if i.name in inner)
-    results = running.run(engine, _seeded(part) if seeded else part, given)
+    results = engine.run(_seeded(part) if seeded else part, given)
     return dict(zip(names, results.values(), strict=True))
 
 

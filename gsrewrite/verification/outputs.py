@@ -4,26 +4,26 @@ from collections.abc import Sequence
 
 from gsrewrite.errors import Refusal
 from gsrewrite.report import some
+from gsrewrite.runtimes.runner import Runner
 from gsrewrite.verification import agreement, blame, inputs, placement, tolerance
 from gsrewrite.verification.agreement import Agreement
 from gsrewrite.verification.compare import differing
 from gsrewrite.verification.request import Shapes, Values
-from gsrewrite.verification.running import Engine
 from gsrewrite.verification.trial import Run, Trial, run
 
 
-def check(trial: Trial, samples: Sequence[Values]) -> Engine:
+def check(trial: Trial, samples: Sequence[Values]) -> Runner:
     """Return what ran the original. Raises Refusal if either model does not run."""
     own, expected = trial.engines.own, placement.run_original(trial, samples)
     # Float16 would hide a small fault, so such a model is also compared tightly.
-    if own is None or not own.runs or own.about.half:
+    if own is None or not own.runs or own.info.half:
         _report(trial, placement.run_on_stand_in(trial, samples, expected), expected, samples)
     if own is not None and (actual := placement.run_on_target(trial, own, samples)).results:
         _report(trial, actual, expected, samples)
     return expected.engine
 
 
-def check_second_size(trial: Trial, engine: Engine, first: Shapes) -> None:
+def check_second_size(trial: Trial, engine: Runner, first: Shapes) -> None:
     """A size that was baked in shows only at another. That is no matter of the runtime."""
     graph, refusal = trial.original.graph, ""
     for shapes in inputs.other_shapes(graph, first):

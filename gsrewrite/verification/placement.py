@@ -10,13 +10,14 @@ from gsrewrite.model import walk
 from gsrewrite.operators.record import Site
 from gsrewrite.passes import pipeline
 from gsrewrite.passes.options import Options, is_named
+from gsrewrite.runtimes import runner
 from gsrewrite.runtimes.adapter import Session, Unavailable
+from gsrewrite.runtimes.runner import Runner
 from gsrewrite.targets import Target, find_target, verdicts
 from gsrewrite.targets.versions import Span
-from gsrewrite.verification import running
+from gsrewrite.verification import evaluator
 from gsrewrite.verification.models import Model
 from gsrewrite.verification.request import Values
-from gsrewrite.verification.running import Engine
 from gsrewrite.verification.trial import Engines, Run, Trial, run
 
 _PORTABLE = "onnxruntime"
@@ -31,11 +32,11 @@ def find_engines(options: Options) -> Engines:
     wanted, found, absent = runtime_of(options.target), {}, ""
     for runtime in dict.fromkeys(filter(None, [wanted, _PORTABLE])):
         try:
-            found[runtime] = running.find(runtime)
+            found[runtime] = runner.find(runtime)
         except Unavailable as error:
             absent = absent or str(error) * (runtime == wanted)
     own = found.get(wanted or "")
-    return Engines(own, found.get(_PORTABLE), running.reference(options.assume_rank), absent)
+    return Engines(own, found.get(_PORTABLE), evaluator.runner(options.assume_rank), absent)
 
 
 def other_version(target: Target, session: Session) -> str | None:
@@ -64,7 +65,7 @@ def run_original(trial: Trial, samples: Sequence[Values]) -> Run:
     )
 
 
-def run_on_target(trial: Trial, engine: Engine, samples: Sequence[Values]) -> Run:
+def run_on_target(trial: Trial, engine: Runner, samples: Sequence[Values]) -> Run:
     """Run the rewritten model there, or build it if that is all that can be done."""
     trial.progress((), "Running the rewritten model" if engine.runs else "Building an engine")
     try:
@@ -110,7 +111,7 @@ def is_kept(trial: Trial, site: Site) -> bool:
 
 
 def _run_around(
-    trial: Trial, engine: Engine, samples: Sequence[Values], accepted: Callable[[Site], bool]
+    trial: Trial, engine: Runner, samples: Sequence[Values], accepted: Callable[[Site], bool]
 ) -> Run:
     """If the engine refuses the model, try the rest of it, with the accepted samplers replaced."""
     try:
@@ -131,11 +132,11 @@ def _run_around(
         raise
 
 
-def _went_around(engine: Engine) -> str:
+def _went_around(engine: Runner) -> str:
     return f"{engine.title} does not take the samplers that were kept, so it got replacements"
 
 
-def _rejection(trial: Trial, engine: Engine, samples: Sequence[Values], error: Refusal) -> str:
+def _rejection(trial: Trial, engine: Runner, samples: Sequence[Values], error: Refusal) -> str:
     """Before the rewrite is blamed, the original gets the same test."""
     trial.progress((), "Trying the original model there")
     fault = f"{engine.title} rejects the rewritten model"

@@ -20,10 +20,12 @@ from gsrewrite.passes.find import Survey
 from gsrewrite.patterns import find_matches, operator_of
 from gsrewrite.patterns.matcher import Match
 from gsrewrite.report import some
-from gsrewrite.verification import models, oracle, running
+from gsrewrite.runtimes import runner
+from gsrewrite.runtimes.adapter import Session
+from gsrewrite.runtimes.runner import Runner
+from gsrewrite.verification import models, oracle
 from gsrewrite.verification.compare import Difference, worst
 from gsrewrite.verification.placement import is_kept
-from gsrewrite.verification.running import Engine
 from gsrewrite.verification.trial import Trial
 
 # A sampler with fewer is run again on others. Of these, about 50 lie at each edge of an axis and
@@ -111,32 +113,32 @@ class _Answer:
     result: Array
 
 
-def _probe(item: Replacement, source: Source, engines: list[Engine]) -> _Outcome | None:
+def _probe(item: Replacement, source: Source, engines: list[Runner]) -> _Outcome | None:
     """Run it on the first engine that can. None if the replacement cannot be cut out."""
     first = _draw(item.description, Probe(0))
     if (part := _cut_out(item, first.feeds, source)) is None:
         return None
     for engine in engines:
         judge = partial(
-            oracle.judge, item.description, longest=first.longest, half=engine.about.half
+            oracle.judge, item.description, longest=first.longest, half=engine.info.half
         )
         try:
             answers = _answers(item, part, engine, first)
-            return _Outcome(engine.about.where, worst(judge(a.feeds, a.result) for a in answers))
+            return _Outcome(engine.info.where, worst(judge(a.feeds, a.result) for a in answers))
         except Refusal as error:
             failure = Difference(str(error))
     return _Outcome("", failure)
 
 
-def _answers(item: Replacement, part: Source, engine: Engine, first: Probe) -> Iterator[_Answer]:
+def _answers(item: Replacement, part: Source, engine: Runner, first: Probe) -> Iterator[_Answer]:
     """A large sampler runs once, and the runtime's memory is free when the reference needs some."""
 
-    def ask(model: running.Loaded, probe: Probe) -> _Answer:
-        if engine.about.half:  # or the rounding of its inputs would count against it
-            probe.feeds |= {n: in_half(probe.feeds[n]) for n in walk.names(model.graph.input)}
-        return _Answer(probe.feeds, running.detached(model(probe.feeds))[item.output])
+    def ask(model: Session, probe: Probe) -> _Answer:
+        if engine.info.half:  # or the rounding of its inputs would count against it
+            probe.feeds |= {n: in_half(probe.feeds[n]) for n in walk.names(part.model.graph.input)}
+        return _Answer(probe.feeds, runner.outputs_of(model, part, probe.feeds)[item.output])
 
-    with running.loaded(engine, part, [first.feeds]) as model:
+    with engine.load(part, [first.feeds]) as model:
         answer = ask(model, first)
         for seed in range(1, first.runs_for(_ENOUGH_POINTS)):
             yield answer

@@ -1,31 +1,31 @@
 """What the checks of one verification share, and what they have found so far."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from gsrewrite.passes.options import Options, Progress
 from gsrewrite.report import Comparison
+from gsrewrite.runtimes import runner
 from gsrewrite.runtimes.adapter import Session
-from gsrewrite.verification import running
+from gsrewrite.runtimes.runner import Runner
 from gsrewrite.verification.compare import Difference
 from gsrewrite.verification.models import Model
 from gsrewrite.verification.request import Request, Values
-from gsrewrite.verification.running import Engine
 
 
 @dataclass(frozen=True)
 class Engines:
-    own: Engine | None  # the target's runtime
-    portable: Engine | None  # ONNX Runtime on the CPU
-    reference: Engine  # onnx's evaluator, which is always here
+    own: Runner | None  # the target's runtime
+    portable: Runner | None  # ONNX Runtime on the CPU
+    reference: Runner  # onnx's evaluator, which is always here
     absent: str = ""  # why the target's runtime is not
 
     @property
-    def stand_in(self) -> Engine:
+    def stand_in(self) -> Runner:
         return self.portable or self.reference
 
     @property
-    def runner(self) -> Engine:
+    def runner(self) -> Runner:
         """What computes the rewritten model."""
         return self.own if self.own and self.own.runs else self.stand_in
 
@@ -33,15 +33,15 @@ class Engines:
 @dataclass(frozen=True)
 class Run:
     model: Model
-    engine: Engine
+    engine: Runner
     session: Session  # emptied, so that the runtime's memory is free again
     results: list[Values]  # for each set of inputs; none if the model was only built
 
 
-def run(engine: Engine, model: Model, samples: Sequence[Values]) -> Run:
-    with running.loaded(engine, model.source, samples) as loaded:
-        results = [running.detached(loaded(feeds)) for feeds in samples if loaded.session.run]
-        return Run(model, engine, replace(loaded.session, run=None), results)
+def run(engine: Runner, model: Model, samples: Sequence[Values]) -> Run:
+    with engine.load(model.source, samples) as session:
+        results = [runner.outputs_of(session, model.source, x) for x in samples if session.run]
+        return Run(model, engine, session.unloaded(), results)
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from gsrewrite.runtimes import ADAPTERS
-from gsrewrite.runtimes.adapter import Job
+from gsrewrite.runtimes.runner import job_for
 from tests.conformance import environments, trials
 from tests.support.models import unary
 
@@ -45,9 +44,9 @@ def loaded(model, feeds, runtime, threads=1):
             load, clock = worker.load, time.perf_counter
         path = Path(stack.enter_context(tempfile.TemporaryDirectory()), "model.onnx")
         onnx.save(model, path)
-        outputs = {output.name: None for output in model.graph.output}
+        job = job_for(path, [feeds], threads)
         start = clock()
-        session = load(Job(path, outputs, [feeds], threads))
+        session = load(job)
         yield session, clock() - start
 
 
@@ -56,8 +55,8 @@ def warmed_up(runtime):
     """The runtime's adapter, after a first load has paid for its imports."""
     with tempfile.TemporaryDirectory() as folder:
         onnx.save(unary("Relu", (1, 8, 2, 2), opset=13), path := Path(folder, "model.onnx"))
-        ADAPTERS[runtime](Job(path, {"y": 4}, threads=1))
-    return ADAPTERS[runtime]
+        environments.ADAPTERS[runtime](job_for(path, threads=1))
+    return environments.ADAPTERS[runtime]
 
 
 def race(models, feeds, expected, runtime, threads=1, seconds=1.0):

@@ -14,6 +14,7 @@ from tests.support import op_types
 # A change to any of these may change a result.
 SOURCES = [
     *sorted(Path(gsrewrite.runtimes.__file__).parent.glob("*.py")),
+    *sorted(Path(__file__).with_name("adapters").glob("*.py")),
     *(Path(__file__).with_name(name) for name in ("judge.py", "browser.py", "browser.html")),
 ]
 

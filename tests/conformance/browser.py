@@ -82,7 +82,7 @@ class Browser:
             return [decode(answer["outputs"][name]) for name in job.outputs]
 
         where = f"onnxruntime-web {version}, WebGPU (JSEP) on a software device"
-        return Session(where, run, left_to_cpu(self.log, job.path), version)
+        return Session(where, run, left_to_cpu(self.log, job.nodes), version)
 
     def close(self):
         if self.process:

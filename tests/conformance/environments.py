@@ -9,14 +9,17 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
-from gsrewrite.runtimes import ADAPTERS
+from gsrewrite.runtimes import runner
 from gsrewrite.runtimes.adapter import Unavailable
-from gsrewrite.runtimes.worker import Worker
 from tests.conformance import browser, stand_ins
+from tests.conformance.adapters import iree, mnn, tract, tvm
+from tests.conformance.adapters.worker import Worker
 from tests.conformance.runtimes import find_runtime
 
 HOME = Path(os.environ.get("GSREWRITE_RUNTIMES") or Path(__file__).parents[2] / ".runtimes")
 HOME = HOME.resolve()
+ADAPTERS = runner.IN_PROCESS | runner.SUBPROCESS
+ADAPTERS |= {"tract": tract.load, "mnn": mnn.load, "tvm": tvm.load, "iree": iree.load}
 QUIET = {"ORT_DISABLE_TELEMETRY": "1", "OPENVINO_TELEMETRY_OPTOUT": "1"}
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 @dataclass(frozen=True)
 class Runtime:
-    adapter: str  # in gsrewrite.runtimes, or "browser"
+    adapter: str  # in environments.ADAPTERS, or "browser"
     target: str
     # One call of pip each. The first word is the package that NAME@VERSION pins.
     installs: tuple[str, ...]

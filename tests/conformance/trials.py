@@ -16,7 +16,8 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from gsrewrite.runtimes.adapter import Job, Session, Unavailable
+from gsrewrite.runtimes.adapter import Session, Unavailable
+from gsrewrite.runtimes.runner import job_for
 from tests.conformance import environments
 from tests.conformance.runtimes import find_runtime
 from tests.support.models import unary
@@ -54,14 +55,12 @@ def attempt_all(models, feeds, name, limit=SECONDS_PER_MODEL):
 
 def attempt_with(worker, model, feeds, limit=SECONDS_PER_MODEL, compute=True):
     samples, trial = [feeds] if isinstance(feeds, Mapping) else feeds, Trial()
-    kinds = {output.name: output.type.tensor_type for output in model.graph.output}
-    ranks = {name: len(k.shape.dim) if k.HasField("shape") else None for name, k in kinds.items()}
     with tempfile.TemporaryDirectory() as folder:
         onnx.save(model, path := Path(folder, "model.onnx"))
         worker.deadline, start = time.monotonic() + limit, time.perf_counter()
         try:
             try:
-                trial.session = worker.load(Job(path, ranks, samples, threads=1))
+                trial.session = worker.load(job_for(path, samples, threads=1))
             finally:
                 trial.seconds, trial.log = time.perf_counter() - start, worker.log
             if trial.session.fell_back:

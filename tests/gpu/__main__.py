@@ -7,7 +7,6 @@ import subprocess
 import sys
 import time
 from collections import Counter
-from dataclasses import dataclass
 from functools import partial
 
 import click
@@ -16,28 +15,19 @@ import numpy as np
 import gsrewrite
 from gsrewrite.runtimes import onnxruntime
 from gsrewrite.runtimes.adapter import Unavailable
-from gsrewrite.runtimes.worker import Worker
 from tests.benchmarks import workloads
 from tests.conformance import suite
+from tests.conformance.adapters.worker import Worker
 from tests.conformance.bench import Bench
 from tests.conformance.environments import QUIET
-from tests.gpu import bound, speed
+from tests.gpu import speed
 
-# TF32 would round the inputs of MatMul to ten bits.
-VARIABLES = QUIET | {"NVIDIA_TF32_OVERRIDE": "0"}
 CONFORMANCE_SHARE = 0.4  # of the time, at most
 
-
-@dataclass(frozen=True)
-class Device:
-    provider: onnxruntime.Provider
-    memory: str
-
-
 DEVICES = {  # by target, in the order in which they are tried
-    "cuda": Device(onnxruntime.CUDA, "cuda"),
-    "webgpu": Device(onnxruntime.WEBGPU, "webgpu"),
-    "tensorrt": Device(onnxruntime.TENSORRT, "cuda"),
+    "cuda": onnxruntime.CUDA,
+    "webgpu": onnxruntime.WEBGPU,
+    "tensorrt": onnxruntime.TENSORRT,
 }
 
 
@@ -61,11 +51,9 @@ def main(target, seconds):
 def _find(targets, end):
     reasons = []
     for target in targets:
-        adapter = partial(onnxruntime.load, provider=DEVICES[target].provider)
+        adapter = partial(onnxruntime.load, provider=DEVICES[target])
         try:
-            return Bench(
-                target, worker=Worker(adapter, None, VARIABLES), limit=end - time.monotonic()
-            )
+            return Bench(target, worker=Worker(adapter, None, QUIET), limit=end - time.monotonic())
         except Unavailable as reason:
             reasons.append(f"{target}: {reason}")
     click.echo("\n".join(["No GPU provider works here.", *reasons]), err=True)
@@ -103,10 +91,8 @@ def _conformance(bench, deadline):
 
 
 def _speed(target, end):
-    device, ratios, sound = DEVICES[target], [], True
-    worker = Worker(
-        partial(bound.load, provider=device.provider, memory=device.memory), None, VARIABLES
-    )
+    ratios, sound = [], True
+    worker = Worker(partial(onnxruntime.load, provider=DEVICES[target]), None, QUIET)
     _row("Workload", "Native, ms", "Rewritten, ms", "Rewritten over native", "Remarks", head=True)
     for done, (name, sizes) in enumerate(workloads.WORKLOADS.items()):
         left = len(workloads.WORKLOADS) - done

@@ -10,9 +10,9 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from gsrewrite.runtimes.adapter import Job
-from tests.gpu.bound import GLIMPSE
+from gsrewrite.runtimes.runner import job_for
 
+GLIMPSE = "glimpse"  # one element of the output, which is all that is copied to await the device
 FEWEST, MOST, SECONDS = 5, 200, 1.0  # timed runs, after one that warms up
 
 
@@ -28,14 +28,13 @@ def measure(worker, model, feeds, deadline):
     worker.deadline = deadline
     try:
         with tempfile.TemporaryDirectory() as folder:
-            onnx.save(model := _with_glimpse(model), path := Path(folder, "model.onnx"))
-            names = dict.fromkeys(output.name for output in model.graph.output)
-            session = worker.load(Job(path, names, [feeds]))
-        output, laps = session.run({"fetch": True})[0], []
+            onnx.save(_with_glimpse(model), path := Path(folder, "model.onnx"))
+            session = worker.load(job_for(path, [feeds]))
+        output, step, laps = session.run(feeds)[0], session.bound(feeds), []
         enough = time.monotonic() + SECONDS
         while len(laps) < FEWEST or (len(laps) < MOST and time.monotonic() < enough):
             start = session.clock()
-            session.run({})
+            step()
             laps.append(session.clock() - start)
             if time.monotonic() + 2 * laps[-1] > deadline:
                 break

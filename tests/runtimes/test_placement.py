@@ -9,22 +9,12 @@ import onnx
 import pytest
 from onnx import helper
 
-from gsrewrite.runtimes import RUNTIMES, outline, rknn
-from gsrewrite.runtimes.adapter import Job, Misread
+from gsrewrite.runtimes import rknn
+from gsrewrite.runtimes.adapter import Misread
 from gsrewrite.runtimes.onnxruntime import left_to_cpu
-from tests.support import all_nodes, make_model, need, sampler_model
+from gsrewrite.runtimes.runner import RUNTIMES, job_for
+from tests.support import make_model, need, sampler_model
 from tests.support.models import GRID, X
-from tests.support.paths import EXPORTS
-
-
-@pytest.mark.parametrize("path", EXPORTS, ids=lambda path: path.stem)
-def test_the_outline_agrees_with_onnx(path):
-    found, model = outline.read(path), onnx.load(path)
-    constants = {tensor.name for tensor in model.graph.initializer}
-    assert found.inputs == [v.name for v in model.graph.input if v.name not in constants]
-    assert found.opset == next(entry.version for entry in model.opset_import if not entry.domain)
-    nodes = [(node.op_type, node.name, list(node.output)) for node in all_nodes(model.graph)]
-    assert sorted((node.op_type, node.name, node.outputs) for node in found.nodes) == sorted(nodes)
 
 
 def scaled(path, **options):
@@ -43,7 +33,7 @@ def scaled(path, **options):
 def test_a_copy_takes_the_weights_along(tmp_path):
     path = scaled(tmp_path / "a.onnx", save_as_external_data=True, location="w", size_threshold=0)
     (tmp_path / "elsewhere").mkdir()
-    copy = outline.copy(path, tmp_path / "elsewhere")
+    copy = job_for(path).copy_to(tmp_path / "elsewhere")
     assert onnx.load(copy) == onnx.load(path)
 
 
@@ -62,12 +52,12 @@ GPU, CPU = (f"Node(s) placed on [{name}ExecutionProvider]." for name in ("CUDA",
 )
 def test_only_work_on_data_is_a_fallback(lines, left, tmp_path):
     log = "".join(f"[V:onnxruntime:, VerifyEachNodeIsAssignedToAnEp]  {line}\n" for line in lines)
-    assert left_to_cpu(log, scaled(tmp_path / "model.onnx")) == left
+    assert left_to_cpu(log, job_for(scaled(tmp_path / "model.onnx")).nodes) == left
 
 
 def test_a_log_without_placement_proves_nothing(tmp_path):
     with pytest.raises(RuntimeError, match="does not say"):
-        left_to_cpu("", scaled(tmp_path / "model.onnx"))
+        left_to_cpu("", job_for(scaled(tmp_path / "model.onnx")).nodes)
     with pytest.raises(RuntimeError, match="does not say"):
         rknn.read_log("")
 
@@ -88,7 +78,7 @@ def test_a_mode_that_tensorrt_misreads_is_seen(name, tmp_path):
     model.graph.node[0].name = name
     onnx.save(model, path := tmp_path / "model.onnx")
     with pytest.raises(Misread, match=r"mode linear .* as nearest"):
-        RUNTIMES["tensorrt-rtx"].load(Job(path, {"y": 4}))
+        RUNTIMES["tensorrt-rtx"](job_for(path))
 
 
 @pytest.mark.filterwarnings("ignore:Specified provider")
@@ -98,8 +88,8 @@ def test_cuda_is_not_taken_for_tensorrt(monkeypatch, tmp_path):
     listed = ["TensorrtExecutionProvider", "CUDAExecutionProvider", "CPUExecutionProvider"]
     monkeypatch.setattr(need("onnxruntime"), "get_available_providers", lambda: listed)
     onnx.save(sampler_model(X, GRID, opset=16), path := tmp_path / "model.onnx")
-    assert RUNTIMES["tensorrt"].load(Job(path, {"y": 4})).run is None
-    assert RUNTIMES["cuda"].load(Job(path, {"y": 4})).fell_back
+    assert RUNTIMES["tensorrt"](job_for(path)).run is None
+    assert RUNTIMES["cuda"](job_for(path)).fell_back
 
 
 @pytest.mark.skipif(os.name != "posix", reason="it needs the C library by no name")

@@ -10,8 +10,8 @@ import pytest
 from onnx import helper
 
 import gsrewrite
-from gsrewrite.runtimes import RUNTIMES, Runtime
-from gsrewrite.runtimes.worker import apart
+from gsrewrite.runtimes.runner import RUNTIMES
+from gsrewrite.runtimes.worker import in_subprocess
 from tests.runtimes import unruly
 from tests.support import make_model, missing, need, sampler_inputs, sampler_model
 from tests.support.models import GRID, X
@@ -87,7 +87,7 @@ def test_a_sampler_that_the_target_would_misread_fails():
 
 
 def test_a_runtime_that_crashes_fails_the_gate(monkeypatch):
-    monkeypatch.setitem(RUNTIMES, "opencv", Runtime(apart(unruly.dies_loading)))
+    monkeypatch.setitem(RUNTIMES, "opencv", in_subprocess(unruly.dies_loading))
     result = verify(VOLUME, "opencv")
     assert not result.passed
     assert "crashes while it reads the model" in result.diagnosis
@@ -104,10 +104,10 @@ def test_a_target_that_computes_another_node_differently(loads_samplers, monkeyp
             node.op_type = "Relu" if node.name == "odd" else node.op_type
         onnx.save(model, tmp_path / "odd.onnx")
         return replace(
-            RUNTIMES["onnxruntime"].load(replace(job, path=tmp_path / "odd.onnx")), where="Odd"
+            RUNTIMES["onnxruntime"](replace(job, path=tmp_path / "odd.onnx")), where="Odd"
         )
 
-    monkeypatch.setitem(RUNTIMES, "openvino", Runtime(odd_runtime))
+    monkeypatch.setitem(RUNTIMES, "openvino", odd_runtime)
     model = sampler_model(X, GRID)
     model.graph.node[0].input[0] = "t"
     model.graph.node.insert(0, helper.make_node("Tanh", ["x"], ["t"], "odd"))

@@ -2,18 +2,21 @@
 
 import ast
 import sys
-import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from gsrewrite.runtimes.adapter import Crashed, Job, Unavailable
-from gsrewrite.runtimes.worker import Worker, apart
+from gsrewrite.runtimes.adapter import Crashed, Job, TimedOut, Unavailable
+from gsrewrite.runtimes.worker import Worker, in_subprocess
+from tests.conformance.adapters import worker as foreign
 from tests.runtimes import unruly
 from tests.support import ROOT
 
 JOB = Job(Path("model.onnx"), {"y": 1})
+ADAPTERS = sorted(path for path in ROOT.glob("gsrewrite/runtimes/*.py") if path.stem != "runner")
+ADAPTERS += sorted(ROOT.glob("tests/conformance/adapters/*.py"))
 ARRAYS = [
     np.arange(24, dtype=np.float16).reshape(2, 3, 4).T[::2],
     np.zeros((0, 3), np.int64),
@@ -22,15 +25,18 @@ ARRAYS = [
 ]
 
 
-def test_arrays_travel_and_nothing_else_does(capfd, monkeypatch, tmp_path):
+@pytest.mark.parametrize("kind", [Worker, foreign.Worker])
+def test_arrays_travel_and_nothing_else_does(kind, capfd, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-    worker = Worker(unruly.echo)
+    worker = kind(unruly.echo)
     session = worker.load(JOB)
     assert (session.on_cpu, session.version, session.half) == (("Floor",), "1.2", True)
     assert worker.log.split() == ["chatter", "more", "chatter"]
     for got, sent in zip(session.run(dict(enumerate(ARRAYS))), ARRAYS):
         assert (got.dtype, got.shape, got.tolist()) == (sent.dtype, sent.shape, sent.tolist())
-    assert session.clock() > 0
+    start = session.clock()
+    session.bound({})()
+    assert session.clock() > start > 0
     worker.close()
     assert capfd.readouterr() == ("", "")
     assert not list(tmp_path.iterdir()) and not Path(session.where).parent.exists()
@@ -43,8 +49,9 @@ def test_an_exit_a_crash_and_a_hang_are_errors_and_the_next_model_loads():
         session.run({"exit": 1})
     with pytest.raises(Crashed, match="crashes while it runs the model"):
         session.run({"die": 1})
-    session, worker.deadline = worker.load(JOB), time.monotonic()
-    with pytest.raises(Crashed, match="stopped for taking too long"):
+    session = worker.load(JOB)
+    session = worker.load(replace(JOB, timeout=1))
+    with pytest.raises(TimedOut, match="stopped for taking too long"):
         session.run({"hang": 1})
 
 
@@ -57,11 +64,11 @@ def test_an_exit_a_crash_and_a_hang_are_errors_and_the_next_model_loads():
 )
 def test_the_cause_is_told(adapter, kind, words):
     with pytest.raises(kind, match=words):
-        apart(adapter)(JOB)
+        in_subprocess(adapter)(JOB)
 
 
 def test_a_process_serves_again_only_once_its_session_is_dropped():
-    load = apart(unruly.echo)
+    load = in_subprocess(unruly.echo)
     first, second = load(JOB).run, load(JOB).run
     process = first({})
     assert second({}) != process
@@ -69,7 +76,7 @@ def test_a_process_serves_again_only_once_its_session_is_dropped():
     assert load(JOB).run({}) == process
 
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob("gsrewrite/runtimes/*.py")), ids=lambda p: p.name)
+@pytest.mark.parametrize("path", ADAPTERS, ids=lambda p: p.name)
 def test_adapters_need_only_numpy_and_python_3_8(path):
     for node in ast.walk(ast.parse(path.read_text("utf-8"), feature_version=(3, 8))):
         if isinstance(node, ast.Import | ast.ImportFrom):

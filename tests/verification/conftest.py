@@ -6,7 +6,7 @@ from dataclasses import replace
 import onnx
 import pytest
 
-from gsrewrite.runtimes import RUNTIMES, Runtime
+from gsrewrite.runtimes.runner import RUNTIMES
 from tests.support import all_nodes
 
 
@@ -29,13 +29,13 @@ def fake_runtime(monkeypatch, tmp_path):
             for node in all_nodes(model):
                 edit(node)
             onnx.save(model, path := tmp_path / "fake.onnx")
-            loaded = real.load(replace(job, path=path))
+            loaded = real(replace(job, path=path))
 
             def run(feeds):
                 return list(map(noise, loaded.run(feeds)))
 
             return replace(loaded, **{"where": "Fake", "run": run, **session})
 
-        monkeypatch.setitem(RUNTIMES, name, Runtime(load))
+        monkeypatch.setitem(RUNTIMES, name, load)
 
     return install

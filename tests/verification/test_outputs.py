@@ -177,7 +177,7 @@ def test_bfloat16(at_the_ends):
     assert passed(result, "sampler") + passed(result, "output") == [False, False]
 
 
-def test_integers_beyond_float64_are_told_apart():
+def test_integers_beyond_float64_are_told_in_subprocess():
     def constant(value):
         return model_at_20(
             make_node("Identity", "k", "y"), outputs={"y": (np.int64, [])}, constants={"k": value}

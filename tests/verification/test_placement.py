@@ -9,8 +9,8 @@ from onnx.helper import make_node
 
 import gsrewrite
 from gsrewrite.passes import pipeline
-from gsrewrite.runtimes import RUNTIMES, Runtime
 from gsrewrite.runtimes.adapter import Unavailable
+from gsrewrite.runtimes.runner import RUNTIMES
 from gsrewrite.targets import TARGETS
 from tests.support import sampler_inputs, sampler_model
 from tests.support.models import GRID, X, unary
@@ -40,7 +40,7 @@ def test_a_shortfall_is_a_note_unless_the_runtime_is_required(
 ):
     fake_runtime("openvino", **session or {})
     if session is None:
-        monkeypatch.setitem(RUNTIMES, "openvino", Runtime(absent))
+        monkeypatch.setitem(RUNTIMES, "openvino", absent)
     result = gsrewrite.verify(MODEL, REWRITTEN, target=target)
     assert (result.passed, [remark in note for note in result.notes]) == (True, [True])
     result = gsrewrite.verify(MODEL, REWRITTEN, target=target, require_runtime=True)
@@ -81,7 +81,7 @@ def test_a_rejection_is_tried_on_the_original(rejected, words, builds, fake_runt
 @pytest.mark.parametrize("target", ["generic", "openvino"])
 def test_a_model_that_only_the_evaluator_loads_fails(target, fake_runtime, monkeypatch):
     fake_runtime("onnxruntime", rejecting("Tanh"))
-    monkeypatch.setitem(RUNTIMES, "openvino", Runtime(absent))
+    monkeypatch.setitem(RUNTIMES, "openvino", absent)
     result = gsrewrite.verify(MODEL, REWRITTEN, target=target)
     assert (result.passed, "no kernel for Tanh" in result.diagnosis) == (False, True)
 
@@ -113,14 +113,14 @@ def test_float16_has_its_own_tolerance_and_a_tight_comparison_beside_it(fake_run
 
 def test_the_rounding_of_inputs_to_float16_is_not_blamed_on_the_rewrite(monkeypatch):
     def load(job):
-        session = RUNTIMES["onnxruntime"].load(job)
+        session = RUNTIMES["onnxruntime"](job)
 
         def run(feeds):
             return session.run({name: np.float32(np.float16(x)) for name, x in feeds.items()})
 
         return replace(session, run=run, half=True)
 
-    monkeypatch.setitem(RUNTIMES, "openvino", Runtime(load))
+    monkeypatch.setitem(RUNTIMES, "openvino", load)
     model = sampler_model(*sampler_inputs((1, 1, 2, 4000), (2, 300)))
     result = gsrewrite.verify(model, gsrewrite.rewrite(model), target="openvino")
     assert (result.diagnosis, result.notes) == ("", ())

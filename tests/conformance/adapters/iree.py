@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from gsrewrite.runtimes import outline
 from gsrewrite.runtimes.adapter import Job, Session, require, version_of
 
 _PACKAGES = "iree-base-compiler iree-base-runtime onnx"
@@ -18,8 +17,9 @@ _OLDEST_OPSET = 17  # it lacks the earlier versions of many operators
 def load(job: Job) -> Session:
     compiler, runtime = require("iree.compiler", _PACKAGES), require("iree.runtime", _PACKAGES)
     importer = require("iree.compiler.tools.import_onnx.__main__", _PACKAGES)
-    model = outline.read(job.path)
-    upgrade = ["--opset-version", str(_OLDEST_OPSET)] if model.opset < _OLDEST_OPSET else []
+    model = require("onnx", _PACKAGES).load(job.path, load_external_data=False)
+    opset = max(entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx"))
+    upgrade = ["--opset-version", str(_OLDEST_OPSET)] if opset < _OLDEST_OPSET else []
     importer.main(importer.parse_arguments([str(job.path), "-o", "model.mlir", *upgrade]))
     flags = ["--iree-llvmcpu-target-cpu=host", "--iree-input-demote-f64-to-f32=false"]
     try:
@@ -32,7 +32,7 @@ def load(job: Job) -> Session:
     name = next(each for each in module.vm_module.function_names if not re.search(r"^__|\$", each))
 
     def run(feeds: Mapping[str, Any]) -> list[Any]:
-        results = module[name](*(feeds[each] for each in model.inputs))
+        results = module[name](*(feeds[each] for each in job.inputs))
         return [np.array(each) for each in (results if len(job.outputs) > 1 else [results])]
 
     version = version_of("iree-base-compiler")

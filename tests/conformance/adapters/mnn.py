@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gsrewrite.runtimes import logs, outline
+from gsrewrite.runtimes import logs
 from gsrewrite.runtimes.adapter import Job, Session, require, version_of
 
 
@@ -21,7 +21,7 @@ def load(job: Job) -> Session:
         )
     if not Path("m.mnn").exists():
         raise RuntimeError(f"MNN's converter wrote no model: {logs.last_lines(log.getvalue())}")
-    inputs, expr = list(outline.read(job.path).inputs), mnn.expr
+    inputs, expr = list(job.inputs), mnn.expr
     module = mnn.nn.load_module_from_file("m.mnn", inputs, list(job.outputs))
 
     def tensor(array: Any) -> Any:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from gsrewrite.runtimes import outline
 from gsrewrite.runtimes.adapter import Job, Session, require
 
 _PACKAGES = "apache-tvm onnx"
@@ -15,7 +14,7 @@ def load(job: Job) -> Session:
     tvm, relax = require("tvm", _PACKAGES), require("tvm.relax", _PACKAGES)
     onnx, frontend = require("onnx", _PACKAGES), require("tvm.relax.frontend.onnx", _PACKAGES)
     program = tvm.compile(frontend.from_onnx(onnx.load(str(job.path))), target="llvm")
-    machine, inputs = relax.VirtualMachine(program, tvm.cpu()), outline.read(job.path).inputs
+    machine, inputs = relax.VirtualMachine(program, tvm.cpu()), job.inputs
 
     def run(feeds: Mapping[str, Any]) -> list[Any]:
         results = machine["main"](*(tvm.runtime.tensor(feeds[name]) for name in inputs))

@@ -1,0 +1,1 @@
+"""Adapters for runtimes that no target names, and a worker in another Python environment."""
