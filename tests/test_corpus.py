@@ -28,6 +28,13 @@ def test_the_expected_outputs(source, target, tmp_path):
     assert_expected_outputs(source, out)
 
 
+@pytest.mark.slow
+def test_the_expected_outputs_at_opset_11(source, tmp_path):
+    gsrewrite.rewrite_file(source, out := tmp_path / "out.onnx", opset=11)
+    assert [entry.version for entry in onnx.load(out).opset_import] == [11]
+    assert_expected_outputs(source, out)
+
+
 def test_attention_in_whole_models_is_fused(source, tmp_path, monkeypatch):
     """These heads are too small for a fusion to pay, so lower the bar."""
     target = PROFILES["onnxruntime"]

@@ -52,7 +52,7 @@ def rewrite(
     lowered, notes = [], []
     if options.opset is not None:
         lowered = opset.downgrades(found.inferred.scopes, edits, options.opset, unique)
-    with opset.lowering(model, options.opset, read):
+    with opset.downgrading(model, options.opset, read):
         if edits or lowered:
             if stale := refresh_declarations(found.inferred.scopes, edits):
                 notes.append(f"corrected {stale} declared shapes that the inputs do not bear out")

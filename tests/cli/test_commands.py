@@ -59,7 +59,7 @@ FAILURES = [
     ("in.onnx out.onnx --atol 0 --rtol 0", 1, "verification failed"),
     ("in.onnx out.onnx --rtol nan", 2, "--rtol"),
     ("in.onnx out.onnx --target tpu", 2, "choose one of generic"),
-    ("in.onnx out.onnx --opset 21", 2, "only lowers"),
+    ("in.onnx out.onnx --opset 21", 2, "only downgrades"),
     ("in.onnx out.onnx --assume-rank 2", 2, "--assume-rank"),
     ("in.onnx out.onnx --inputs absent.npz", 2, "cannot read absent.npz"),
     ("in.onnx out.onnx --shape nobody=1x2", 2, "the model expects"),

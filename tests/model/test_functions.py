@@ -23,7 +23,7 @@ IDLE = {
     "nodes to lower": [
         function(
             "Idle",
-            [make_node("Shape", ["x"], ["s"], start=1), make_node("HardSwish", ["x"], ["y"])],
+            [make_node("Shape", ["x"], ["s"], start=1), make_node("Bernoulli", ["x"], ["y"])],
         )
     ],
 }

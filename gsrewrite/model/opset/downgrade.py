@@ -1,236 +1,159 @@
-"""Write one standard node at a lower opset, or refuse.
-
-onnx's own converter refuses much that is harmless and is sometimes silently wrong. Most new
-versions of an operator only add types, add attributes, or turn an attribute into an input, and the
-two schemas show all of that. The rest is listed here, and the result is always verified.
-"""
+"""Downgrade a whole model: edit its nodes, declare the opset, and check the result."""
 
 import copy
-from collections.abc import Callable
-from dataclasses import replace
+import math
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 
-import numpy as np
-from onnx import AttributeProto, NodeProto, TensorProto, TypeProto, helper, numpy_helper
-from onnx.defs import OpSchema
+import onnx
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, numpy_helper
 
-from gsrewrite.errors import Refusal
+from gsrewrite.errors import InputError, Refusal, RewriteError, printable
+from gsrewrite.limits import FOLDED_ENTRIES
 from gsrewrite.model import walk
-from gsrewrite.model.editing.fragment import Fragment
-from gsrewrite.model.inference import infer_nodes
-from gsrewrite.model.inference.shapes import find_schema, to_type
-from gsrewrite.model.inference.spatial import windows
-from gsrewrite.model.nodes import Node
-from gsrewrite.model.opset.allowzero import without_allowzero
-from gsrewrite.model.opset.expansions import EXPANSIONS
+from gsrewrite.model.editing.splice import Edit
+from gsrewrite.model.functions import standard_opset
+from gsrewrite.model.inference import Reader
+from gsrewrite.model.nodes import Node, domain_of
+from gsrewrite.model.opset.nodes import as_inferred, at_opset
 from gsrewrite.model.scopes import Scope
-from gsrewrite.model.tensors import INTEGERS, Array, Tensor, type_name
 
-Test = Callable[[Node], bool]
-
-
-def _input(node: Node, index: int) -> Tensor:
-    return node.input(index) or Tensor("")
-
-
-def _last_axis(node: Node) -> bool:
-    rank = _input(node, 0).rank
-    return node.attribute("axis", -1) in (-1, rank and rank - 1)
+_LOWEST = 11  # what changed up to here is not listed
+_PARKED = (
+    "gsrewrite.not_downgraded"  # the domain of a node that blocks, in a function that never runs
+)
+_NOWHERE = "#weights"  # the checker looks for no file whose name starts so
+_MALFORMED = LookupError, TypeError, ValueError  # what a node that breaks its schema raises
 
 
-def _is_not(name: str, *values: object) -> Test:
-    return lambda node: node.attribute(name) not in values
+def check_request(model: ModelProto, opset: int) -> None:
+    current, newest = standard_opset(model.opset_import, opset), onnx.defs.onnx_opset_version()
+    if not isinstance(opset, int) or not _LOWEST <= opset <= current:
+        raise InputError(
+            f"--opset only downgrades, to {_LOWEST} at least: the model's is {current}, "
+            f"so it cannot be {opset!r}"
+        )
+    if current > newest:
+        raise InputError(
+            f"the installed onnx knows opsets up to {newest}, so it cannot tell what changed in "
+            f"{current}: pip install --upgrade onnx"
+        )
 
 
-def _old_pixels(node: Node) -> bool:
-    return bool(node.attribute("coordinate_transformation_mode") == "output_half_pixel")
+def downgrades(
+    scopes: Iterable[Scope], done: Iterable[Edit], opset: int, unique: Callable[[str], str]
+) -> list[Edit]:
+    """The edits for every node that `done` leaves, or an error that names those that block."""
+    skip, edits, blockers = {(edit.scope, edit.index) for edit in done}, [], []
+    for scope in scopes:
+        for index, proto in enumerate(scope.body.node):
+            if (scope, index) in skip or domain_of(proto.domain):
+                continue
+            node = as_inferred(scope, proto)
+            try:
+                if (nodes := at_opset(proto, node, opset, unique)) is not None:
+                    edits.append(Edit(scope, index, nodes, set(proto.input)))
+            except (Refusal, *_MALFORMED) as reason:
+                if scope.called:
+                    blockers.append((proto, node, reason))
+                else:
+                    edits.append(Edit(scope, index, [_parked(proto)]))
+    if blockers:
+        lowest = max(_lowest(proto, node, opset, unique) for proto, node, _ in blockers)
+        lines = [printable(f"'{walk.label(proto)}': {reason}") for proto, _, reason in blockers]
+        raise RewriteError(
+            f"these nodes cannot be written at opset {opset}; choose --opset {lowest} or above, or "
+            "export at a lower one with gsrewrite.pytorch.export:\n  " + "\n  ".join(lines)
+        )
+    return edits
 
 
-def _one_scale(node: Node) -> bool:
-    return _input(node, 1).shape == ()
+def _parked(proto: NodeProto) -> NodeProto:
+    """The node, in a domain where no opset makes it invalid."""
+    parked = copy.deepcopy(proto)
+    inner = [node for _, graph in walk.subgraphs(parked) for node in walk.nodes(graph)]
+    for node in (parked, *inner):
+        node.domain = domain_of(node.domain) or _PARKED
+    return parked
 
 
-def _no_window_in_padding(node: Node) -> bool:
-    """From opset 22 on, a last window that starts in the padding is dropped."""
-    result = node.outputs[0]
-    if not node.attribute("ceil_mode") or (
-        result.shape and all(isinstance(size, int) for size in result.shape[2:])
-    ):
-        return True  # inference leaves the size open wherever that happens
-    return all(
-        w.after + w.stride <= w.extent for w in windows(node, node.attribute("kernel_shape"))
-    )
+def _lowest(proto: NodeProto, node: Node, above: int, unique: Callable[[str], str]) -> int:
+    for opset in range(above + 1, node.opset):
+        with suppress(Refusal, *_MALFORMED):
+            at_opset(proto, node, opset, unique)
+            return opset
+    return node.opset
 
 
-def _divides(node: Node) -> bool:
-    size = _input(node, 0).static(node.attribute("axis", 0))
-    return size is not None and size % len(node.outputs) == 0
+@contextmanager
+def downgrading(model: ModelProto, opset: int | None, read: Reader) -> Iterator[None]:
+    """Wrap the editing of a model. It then has the opset, if any, and is as valid as before."""
+    if opset is None:
+        yield
+        return
+    before = _without_weights(model, read)
+    yield
+    _declare(model, opset)
+    _require_as_valid(before, _without_weights(model, read), opset)
 
 
-# (operators, the opset that changed their meaning, whether a node means the same before it)
-_CHANGES: list[tuple[str, int, Test]] = [
-    ("Softmax LogSoftmax Hardmax", 13, _last_axis),
-    ("QuantizeLinear DequantizeLinear", 13, _one_scale),
-    ("RoiAlign", 16, _old_pixels),
-    ("ScatterND ScatterElements", 18, _is_not("reduction", "min", "max")),
-    ("Resize", 19, _is_not("coordinate_transformation_mode", "half_pixel_symmetric")),
-    ("Pad", 19, _is_not("mode", "wrap")),
-    ("GridSample", 20, lambda node: _input(node, 0).rank == 4),
-    ("AveragePool MaxPool", 22, _no_window_in_padding),
-    ("Mod", 28, lambda node: node.attribute("fmod") == 1 or _input(node, 0).dtype in INTEGERS),
-    ("Gemm", 29, lambda node: _input(node, 0).rank == 2),
-    ("HammingWindow", 29, lambda node: False),
-    ("ScatterND ScatterElements", 29, _is_not("reduction", "mean")),
-]
-
-# New attributes that can go although they do not hold their default.
-_HARMLESS: dict[str, Test] = {
-    "output_dtype": lambda node: (  # QuantizeLinear, DequantizeLinear
-        node.outputs[0].dtype == _input(node, 2 if node.op_type == "QuantizeLinear" else 1).dtype
-    ),
-    "num_outputs": _divides,  # Split
-    "coordinate_transformation_mode": _old_pixels,  # RoiAlign
-    "axis": lambda node: (
-        node.op_type in ("QuantizeLinear", "DequantizeLinear") and _one_scale(node)
-    ),
-    "dilations": lambda node: set(node.attribute("dilations")) == {1},  # AveragePool, LpPool
-    "noop_with_empty_axes": lambda node: bool(node.numbers("axes", 1)),  # the reductions
-}
-
-_OLD_MODES = {"linear": "bilinear", "cubic": "bicubic", "nearest": "nearest"}
-_NUMBERS: dict[str, type] = {
-    **dict.fromkeys(["value_int", "value_ints"], np.int64),
-    **dict.fromkeys(["value_float", "value_floats"], np.float32),
-}
+def _declare(model: ModelProto, opset: int) -> None:
+    """Set the opset, and the IR version with it, since old runtimes test that first."""
+    for function in model.functions:
+        domains = {node.domain for node in walk.nodes(function)}
+        if _PARKED in domains - {entry.domain for entry in function.opset_import}:
+            function.opset_import.add(domain=_PARKED, version=1)
+    entries = [e for owner in (model, *model.functions) for e in owner.opset_import]
+    standard = [entry for entry in entries if not domain_of(entry.domain)]
+    if all(entry.version <= opset for entry in standard):
+        return
+    for entry in standard:
+        entry.version = min(entry.version, opset)
+    needs = [onnx.helper.find_min_ir_version_for(entries, ignore_unknown=True)]
+    for function in model.functions:
+        needs.append(10 if function.overload else 9 if function.attribute_proto else 8)
+    model.ir_version = min(model.ir_version, max(needs))
 
 
-def as_inferred(scope: Scope, proto: NodeProto) -> Node:
-    """The node with what is known of its outputs, and with the attributes that have one value."""
-    node = scope.node(proto)
-    results = tuple(scope.tensors.get(name) or Tensor(name) for name in proto.output)
-    known = {name: a for name, a in node.attributes.items() if not a.ref_attr_name}
-    return replace(node, outputs=results, attributes=known)
+def _without_weights(model: ModelProto, read: Reader) -> ModelProto:
+    """A copy to check: every node has a name, and only small tensors have their values."""
+    light = copy.deepcopy(model)
+    for node in walk.nodes(light):
+        node.name = walk.label(node)
+    for tensor in _stored(light):
+        external = tensor.data_location == TensorProto.EXTERNAL
+        small = math.prod(tensor.dims) <= FOLDED_ENTRIES
+        if small and external and (content := read(tensor)) is not None:
+            tensor.CopyFrom(numpy_helper.from_array(content, tensor.name))
+        elif external or not small:
+            empty = TensorProto(name=tensor.name, data_type=tensor.data_type, dims=tensor.dims)
+            empty.data_location = TensorProto.EXTERNAL
+            empty.external_data.add(key="location", value=_NOWHERE)
+            tensor.CopyFrom(empty)
+    return copy.deepcopy(light)  # protobuf frees the weights only with the whole message
 
 
-def at_opset(
-    proto: NodeProto, node: Node, opset: int, unique: Callable[[str], str]
-) -> list[NodeProto] | None:
-    """Return the nodes that replace this one, or None if it stays. Subgraphs are not entered."""
-    new, old = find_schema(node.op_type, node.opset), find_schema(node.op_type, opset)
-    if new is None or new.since_version <= opset:
-        return None
-    # In a function, each call may pass another value.
-    unbound = {attribute.name for attribute in proto.attribute} - node.attributes.keys()
-    if old is None or old.deprecated or (node.op_type == "GroupNormalization" and opset < 21):
-        if node.op_type in EXPANSIONS and not unbound:
-            nodes = EXPANSIONS[node.op_type](Fragment(proto, unique), node)
-            return _each_at_opset(nodes, node, opset, unique)
-        raise Refusal(f"{node.op_type} does not exist at opset {opset}")
-    for names, changed, same in _CHANGES:
-        if (
-            node.op_type in names.split()
-            and opset < changed <= node.opset
-            and (unbound or not same(node))
-        ):
-            raise Refusal(f"this {node.op_type} may mean something else before opset {changed}")
-    if lacking := unbound - old.attributes.keys():
-        raise Refusal(f"{node.op_type} has no attribute {min(lacking)} at opset {opset}")
-    _check_types(node, old, opset)
-    if any(walk.subgraphs(proto)):  # a copy would miss the edits inside
-        return None
-
-    if node.op_type == "Reshape" and node.attribute("allowzero") and opset < 14:
-        return without_allowzero(Fragment(proto, unique), node)
-
-    def constant(array: Array) -> NodeProto:
-        name = unique(f"{walk.label(proto)}/gsrewrite/Constant")
-        return helper.make_node("Constant", [], [name], name, value=numpy_helper.from_array(array))
-
-    lowered, before, after = copy.deepcopy(proto), [], []
-    if node.op_type == "Shape" and node.attributes and opset < 15:
-        bounds = node.attribute("start", 0), node.attribute("end", 2**31 - 1)
-        before = [constant(np.array([bound], np.int64)) for bound in bounds]
-        lowered.output[0] = unique(f"{proto.output[0]}/gsrewrite/whole")
-        inputs = [lowered.output[0], *(bound.output[0] for bound in before)]
-        after = [helper.make_node("Slice", inputs, proto.output, unique(f"{inputs[0]}/Slice"))]
-        del lowered.attribute[:]
-    elif node.op_type == "Resize" and opset < 13:  # roi and scales were not optional
-        before = [constant(np.zeros(0, np.float32))]
-        lowered.input[1:3] = [name or before[0].output[0] for name in proto.input[1:3]]
-    elif (
-        node.op_type == "Constant" and opset < 12 and (kind := proto.attribute[0].name) in _NUMBERS
-    ):
-        value = numpy_helper.from_array(np.array(node.attribute(kind), _NUMBERS[kind]))
-        lowered.attribute[0].CopyFrom(helper.make_attribute("value", value))
-    elif node.op_type == "GridSample" and opset < 20 <= node.opset:
-        for mode in (a for a in lowered.attribute if a.name == "mode"):
-            mode.CopyFrom(helper.make_attribute("mode", _OLD_MODES[node.attribute("mode")]))
-    elif node.op_type == "DFT" and opset < 20 <= node.opset and node.input(2) is None:
-        lowered.attribute.append(helper.make_attribute("axis", -2))
-    _attributes(lowered, node, new, old, opset)
-    _inputs(lowered, node, new, old, opset)
-    return None if lowered == proto else [*before, lowered, *after]
+def _require_as_valid(before: ModelProto, after: ModelProto, opset: int) -> None:
+    """A model that passed onnx's checker must pass it at the older opset too."""
+    for full in (False, True):
+        if fault := _fault(after, full):
+            if _fault(before, full):
+                return
+            raise RewriteError(
+                f"at opset {opset} the model fails onnx's checker; choose a higher --opset, or "
+                f"export at a lower one with gsrewrite.pytorch.export:\n  {fault[:600]}"
+            )
 
 
-def _each_at_opset(
-    nodes: list[NodeProto], node: Node, opset: int, unique: Callable[[str], str]
-) -> list[NodeProto]:
-    """Lower the nodes that stand for this one."""
-    scope = infer_nodes(nodes, list(filter(None, node.inputs)), node.opset)
-    lowered = (at_opset(each, as_inferred(scope, each), opset, unique) or [each] for each in nodes)
-    return [each for group in lowered for each in group]
+def _fault(model: ModelProto, full: bool) -> str:
+    try:
+        onnx.checker.check_model(model, full_check=full)
+    except Exception as error:  # of many kinds
+        return " ".join(str(error).split()) or type(error).__name__
+    return ""
 
 
-def _attributes(proto: NodeProto, node: Node, new: OpSchema, old: OpSchema, opset: int) -> None:
-    """Drop the new attributes, and spell out the defaults that were others before."""
-    defaults = {k: a.default_value for k, a in new.attributes.items() if a.default_value.type}
-    given = {attribute.name for attribute in proto.attribute}
-    for index, name in reversed(list(enumerate(a.name for a in proto.attribute))):
-        if name not in old.attributes:
-            usual = name in defaults and _value(defaults[name]) == _value(node.attributes[name])
-            if not (usual or (name in _HARMLESS and _HARMLESS[name](node))):
-                raise Refusal(f"{node.op_type} has no attribute {name} at opset {opset}")
-            del proto.attribute[index]
-    for name in sorted(defaults.keys() & old.attributes.keys() - given):
-        if defaults[name] != old.attributes[name].default_value and new.name != "GridSample":
-            proto.attribute.append(defaults[name])
-
-
-def _inputs(proto: NodeProto, node: Node, new: OpSchema, old: OpSchema, opset: int) -> None:
-    """Turn the new inputs back into attributes."""
-    for index in reversed(range(old.max_input, len(proto.input))):
-        name = new.inputs[min(index, len(new.inputs) - 1)].name
-        if proto.input[index]:
-            values = node.numbers(name, index)
-            if values is None or name not in old.attributes:
-                raise Refusal(f"{node.op_type} cannot take its input {name} at opset {opset}")
-            if values:
-                many = old.attributes[name].type == OpSchema.AttrType.INTS
-                proto.attribute.append(helper.make_attribute(name, values if many else values[0]))
-        del proto.input[index]
-    if len(proto.output) > old.max_output:
-        raise Refusal(f"{node.op_type} has fewer outputs at opset {opset}")
-
-
-def _check_types(node: Node, old: OpSchema, opset: int) -> None:
-    ends = (node.inputs[: old.max_input], old.inputs), (node.outputs[: old.max_output], old.outputs)
-    for tensors, formals in ends:
-        for index, tensor in enumerate(tensors):
-            allowed = formals[min(index, len(formals) - 1)].types
-            name = _spelled(to_type(tensor)) if tensor else ""
-            if tensor and name and name not in allowed:
-                kind = name if tensor.container else type_name(tensor.dtype)
-                raise Refusal(f"{node.op_type} has no {kind} at opset {opset}")
-
-
-def _spelled(kind: TypeProto) -> str:
-    """A type as schemas write it, or nothing if it is not known."""
-    for field, word in (("sequence_type", "seq"), ("optional_type", "optional")):
-        if kind.WhichOneof("value") == field:
-            inner = _spelled(getattr(kind, field).elem_type)
-            return inner and f"{word}({inner})"
-    dtype = kind.tensor_type.elem_type
-    return f"tensor({TensorProto.DataType.Name(dtype).lower()})" if dtype else ""
-
-
-def _value(attribute: AttributeProto) -> object:
-    return helper.get_attribute_value(attribute)
+def _stored(model: ModelProto) -> Iterator[TensorProto]:
+    for body in walk.bodies(model):
+        yield from body.initializer if isinstance(body, GraphProto) else ()
+        yield from (a.t for node in body.node for a in node.attribute if a.HasField("t"))

@@ -1,5 +1,6 @@
-"""Operators that are newer than opset 19, written out in older ones."""
+"""Nodes that an older opset lacks, written out in operators that it has."""
 
+import copy
 import math
 from collections.abc import Callable
 from typing import Any
@@ -12,7 +13,8 @@ from gsrewrite.model import walk
 from gsrewrite.model.editing.fragment import Fragment
 from gsrewrite.model.inference.shapes import find_schema, to_type
 from gsrewrite.model.nodes import Node
-from gsrewrite.model.tensors import FLOAT32, FLOAT64, Tensor, static_size
+from gsrewrite.model.opset.einsum import einsum
+from gsrewrite.model.tensors import BOOL, FLOAT32, FLOAT64, Dim, Symbolic, Tensor, static_size
 
 
 def _typed(node: Node, index: int) -> Tensor:
@@ -20,6 +22,12 @@ def _typed(node: Node, index: int) -> Tensor:
     if tensor is None or not tensor.dtype:
         raise Refusal(f"{node.op_type} must be written out, but its input's type cannot be found")
     return tensor
+
+
+def _rank(node: Node) -> int:
+    if (rank := _typed(node, 0).rank) is None:
+        raise Refusal(f"{node.op_type} must be written out, but its input's rank cannot be found")
+    return rank
 
 
 def _number(new: Fragment, value: float, dtype: int) -> str:
@@ -50,24 +58,72 @@ def _group_normalization(new: Fragment, node: Node) -> list[NodeProto]:
         raise Refusal("GroupNormalization has no one meaning before opset 21")
     if x.rank is None or (channels := static_size((x, 1), (scale, 0))) is None:
         raise Refusal("GroupNormalization must be written out, but its channels cannot be counted")
-    inner = FLOAT64 if x.dtype == FLOAT64 else FLOAT32
-
-    def cast(value: str, dtype: int) -> str:
-        return value if x.dtype == inner else new.add("Cast", value, to=dtype)
 
     def reshape(value: str, *sizes: int, rest: int) -> str:
         return new.add("Reshape", value, np.array([*sizes, *[rest] * len(x.dims[2:])], np.int64))
 
-    def mean(value: str) -> str:
-        return new.add("ReduceMean", value, np.arange(1, len(x.dims), dtype=np.int64))
-
-    groups = reshape(cast(x.name, inner), -1, channels // node.attribute("num_groups"), rest=0)
-    centred = new.add("Sub", groups, mean(groups))
-    epsilon = _number(new, node.attribute("epsilon", 1e-5), inner)
-    spread = new.add("Sqrt", new.add("Add", mean(new.add("Mul", centred, centred)), epsilon))
-    normal = cast(reshape(new.add("Div", centred, spread), -1, channels, rest=0), x.dtype)
+    groups = reshape(x.name, -1, channels // node.attribute("num_groups"), rest=0)
+    normal = reshape(_standardize(new, node, groups, range(1, x.rank)), -1, channels, rest=0)
     scaled = new.add("Mul", normal, reshape(scale.name, -1, rest=1))
     new.add("Add", scaled, reshape(bias.name, -1, rest=1))
+    return new.finish()
+
+
+def _layer_normalization(new: Fragment, node: Node) -> list[NodeProto]:
+    """onnx's own body takes the variance as E[x^2] - E[x]^2, which cancels for a large mean."""
+    x, axis = _typed(node, 0), node.attribute("axis", -1)
+    if any(new.old.output[1:]):  # the statistics, which only training reads
+        return _as_defined(new, node)
+    if axis >= 0:
+        axis -= _rank(node)
+    result = new.add("Mul", _standardize(new, node, x.name, range(axis, 0)), new.old.input[1])
+    if bias := node.input(2):
+        new.add("Add", result, bias.name)
+    return new.finish()
+
+
+def _standardize(new: Fragment, node: Node, x: str, axes: range) -> str:
+    """(x - mean) / sqrt(variance + epsilon) in float32 at least, as compilers recognise it."""
+    dtype = _typed(node, 0).dtype
+    inner = FLOAT64 if dtype == FLOAT64 else FLOAT32
+
+    def cast(value: str, to: int) -> str:
+        return value if dtype == inner else new.add("Cast", value, to=to)
+
+    def mean(value: str) -> str:
+        return new.add("ReduceMean", value, np.array(axes, np.int64))
+
+    x = cast(x, inner)
+    centred = new.add("Sub", x, mean(x))
+    variance = mean(new.add("Pow", centred, _number(new, 2, inner)))
+    epsilon = _number(new, node.attribute("epsilon", 1e-5), inner)
+    return cast(new.add("Div", centred, new.add("Sqrt", new.add("Add", variance, epsilon))), dtype)
+
+
+def _along_last_axis(new: Fragment, node: Node) -> list[NodeProto]:
+    """Before opset 13, Softmax and its kin work on all the axes from `axis` on."""
+    order, axis = list(range(_rank(node))), node.attribute("axis")
+    order[axis], order[-1] = order[-1], order[axis]
+    swapped = new.add("Transpose", new.old.input[0], perm=order)
+    new.add("Transpose", new.add(node.op_type, swapped, axis=-1), perm=order)
+    return new.finish()
+
+
+def _trilu(new: Fragment, node: Node) -> list[NodeProto]:
+    x, k = _typed(node, 0), node.input(1)
+    zero, one = np.array(0, np.int64), np.array(1, np.int64)
+    shape = new.add("Shape", x.name)
+    rows, columns = (
+        new.add("Range", zero, new.add("Gather", shape, np.array(axis, np.int64)), one)
+        for axis in (-2, -1)
+    )
+    diagonal = new.add("Sub", columns, new.add("Unsqueeze", rows, one[None]))
+    comparison = "Less" if node.attribute("upper", 1) else "Greater"
+    dropped = new.add(comparison, diagonal, k.name if k else zero)
+    if x.dtype == BOOL:  # ONNX Runtime has no Where for it
+        new.add("And", new.add("Not", dropped), x.name)
+    else:
+        new.add("Where", dropped, _number(new, 0, x.dtype), x.name)
     return new.finish()
 
 
@@ -78,18 +134,21 @@ def _as_defined(new: Fragment, node: Node) -> list[NodeProto]:
     call.input.extend(tensor.name if tensor else "" for tensor in node.inputs)
     call.attribute.extend(node.attributes.values())
     types = [t and to_type(_typed(node, i)).SerializeToString() for i, t in enumerate(node.inputs)]
-    body = schema.function_body if schema.has_function else FunctionProto()
+    versions = schema.context_dependent_function_opset_versions or schema.function_opset_versions
+    version = max(each for each in versions if each <= node.opset)
     if schema.has_context_dependent_function:
-        text = schema.get_context_dependent_function(
-            call.SerializeToString(), [kind or b"" for kind in types]
+        text = schema.get_context_dependent_function_with_opset_version(
+            version, call.SerializeToString(), [kind or b"" for kind in types]
         )
-        body = FunctionProto.FromString(text)
+    else:
+        text = schema.get_function_with_opset_version(version)
+    body = FunctionProto.FromString(text)
     if not body.node or any(any(walk.subgraphs(inner)) for inner in body.node):
         raise Refusal(f"this {node.op_type} cannot be written out in older operators")
 
     names = dict(zip(body.input, call.input))
     ends = {formal: name for formal, name in zip(body.output, call.output) if name}
-    given = {name: a.default_value for name, a in schema.attributes.items()} | {**node.attributes}
+    bound = {name: a.default_value for name, a in schema.attributes.items()} | {**node.attributes}
     for inner in body.node:
         new.add(inner.op_type, *(names.get(name, "") for name in inner.input))
         added = new.nodes[-1]
@@ -98,25 +157,61 @@ def _as_defined(new: Fragment, node: Node) -> list[NodeProto]:
         ]
         names.update(zip(inner.output, added.output))
         for attribute in inner.attribute:
-            value = given[attribute.ref_attr_name] if attribute.ref_attr_name else attribute
+            value = bound[attribute.ref_attr_name] if attribute.ref_attr_name else attribute
             if value.type != AttributeProto.UNDEFINED:
                 added.attribute.append(value)
                 added.attribute[-1].name = attribute.name
-    return _needed(new.nodes, set(call.output))
+    return new.nodes
 
 
-def _needed(nodes: list[NodeProto], wanted: set[str]) -> list[NodeProto]:
-    kept = []
-    for node in reversed(nodes):
-        if not wanted.isdisjoint(node.output):
-            kept.append(node)
-            wanted.update(node.input)
-    return kept[::-1]
+def without_allowzero(new: Fragment, node: Node) -> list[NodeProto]:
+    """A Reshape whose 0 means 0, at an opset where it means "as the input's axis"."""
+    x, shape = (node.input(index) or Tensor("") for index in range(2))
+    sizes = [None] if shape.content is None else shape.content.tolist()
+    filled = x.shape is not None and all(isinstance(size, int) and size for size in x.shape)
+    if filled and 0 in sizes:
+        raise Refusal("this Reshape asks for an empty tensor from one that is not")
+    copied = [*(x.shape or ()), *[None] * len(sizes)]
+    reshape = copy.deepcopy(new.old)
+    del reshape.attribute[:]
+    # The standard allows no 0 beside a -1.
+    if filled or -1 in sizes or all(map(_copies_zero, sizes, copied)):
+        return [reshape]
+    fixed = [size if isinstance(size, int) and size else -1 for size in sizes]
+    if fixed.count(-1) == 1 and shape.content is not None:
+        reshape.input[1] = new.constant(np.array(fixed, np.int64))
+    else:
+        # Give the input a 0 on each axis that asks for one, so that copying it is right.
+        # A Cast to bool and back would be shorter, but OpenVINO takes it for no change.
+        empty = new.add("Equal", shape.name, np.array(0, np.int64))
+        ones = new.add("Where", empty, shape.name, np.array(1, np.int64))
+        flat = new.add("Reshape", x.name, np.array([-1], np.int64))
+        reshape.input[0] = new.add("Expand", flat, ones)
+    return [*new.nodes, reshape]
 
 
-# Each gives nodes of the old node's own opset, which are then lowered in their turn.
+def _copies_zero(size: Dim | None, copied: Dim | None) -> bool:
+    """Whether the input's axis is empty whenever this size is 0."""
+    if isinstance(size, Symbolic) and isinstance(copied, Symbolic):
+        return set(size.names) <= set(copied.names)
+    return copied == 0 or (isinstance(size, int) and size != 0)
+
+
+# Not every body in onnx is right: Bernoulli's draws ones with the probability of zeros.
+_DEFINED_BY_A_BODY = (
+    "Attention CastLike Celu GreaterOrEqual HardSwish LessOrEqual Mish RMSNormalization "
+    "RotaryEmbedding Swish"
+)
+
+# Each gives nodes of EXPANSION_OPSET, or of the old node's if that is newer. They are downgraded in
+# their turn.
+EXPANSION_OPSET = 18
 EXPANSIONS: dict[str, Callable[[Fragment, Node], list[NodeProto]]] = {
+    "Einsum": einsum,
     "Gelu": _gelu,
     "GroupNormalization": _group_normalization,
-    **dict.fromkeys(["Attention", "RMSNormalization", "RotaryEmbedding", "Swish"], _as_defined),
+    "LayerNormalization": _layer_normalization,
+    "Trilu": _trilu,
+    **dict.fromkeys(["Softmax", "LogSoftmax", "Hardmax"], _along_last_axis),
+    **dict.fromkeys(_DEFINED_BY_A_BODY.split(), _as_defined),
 }

@@ -7,7 +7,6 @@ from onnx import helper
 from onnx.helper import make_node
 
 import gsrewrite
-from gsrewrite.model.opset import downgrade
 from tests.support import FIXTURES, NEWEST_OPSET, make_model, run
 from tests.support.paths import load_fixture
 
@@ -28,12 +27,14 @@ def branch(op):
     return helper.make_graph(nodes, op, [], [out])
 
 
-LOWERABLE = {
+DOWNGRADABLE = {
     "axes": [make_node("ReduceMean", ["x", "one"], ["y"], keepdims=0, noop_with_empty_axes=1)],
     "unsqueeze": [make_node("Unsqueeze", ["x", "one"], ["y"])],
     "split": [make_node("Split", ["x", "parts"], ["a", "y"], axis=1)],
     "even split": [make_node("Split", ["x"], ["a", "y"], axis=3, num_outputs=2)],
     "softmax": [make_node("Softmax", ["x"], ["y"])],
+    # onnx's converter gets this one wrong.
+    "softmax of an inner axis": [make_node("Softmax", ["x"], ["y"], axis=1)],
     "reshape": [make_node("Reshape", ["x", "flat"], ["y"], allowzero=1)],
     "shape": [make_node("Shape", ["x"], ["y"], start=1, end=-1)],
     "resize": [make_node("Resize", ["x", "", "", "sizes"], ["y"], mode="linear", antialias=0)],
@@ -54,9 +55,9 @@ LOWERABLE = {
 
 
 @pytest.mark.parametrize("opset", [11, 13, 17])
-@pytest.mark.parametrize("name", LOWERABLE)
+@pytest.mark.parametrize("name", DOWNGRADABLE)
 def test_a_node_means_the_same_at_a_lower_opset(name, opset):
-    model = inferred_model(*LOWERABLE[name])
+    model = inferred_model(*DOWNGRADABLE[name])
     result = gsrewrite.rewrite(model, opset=opset)
     onnx.checker.check_model(result, full_check=True)
     assert [entry.version for entry in result.opset_import] == [opset]
@@ -64,10 +65,13 @@ def test_a_node_means_the_same_at_a_lower_opset(name, opset):
     np.testing.assert_allclose(run(result, {"x": DATA}), run(model, {"x": DATA}), atol=1e-6)
 
 
+def test_an_input_that_becomes_an_attribute_leaves_no_constant_behind():
+    result = gsrewrite.rewrite(inferred_model(*DOWNGRADABLE["unsqueeze"]), opset=11)
+    assert {tensor.name for tensor in result.graph.initializer} == CONSTANTS.keys() - {"one"}
+
+
 BLOCKERS = [
-    (make_node("Softmax", ["x"], ["y"], "n", axis=1), 13),  # onnx's converter gets this one wrong
-    (make_node("HardSwish", ["x"], ["y"], "n"), 14),
-    (make_node("Mish", ["x"], ["y"], "n"), 18),
+    (make_node("Bernoulli", ["x"], ["y"], "n"), 15),
     (make_node("Reshape", ["x", "empty"], ["y"], "n", allowzero=1), 14),
     (make_node("Split", ["x"], ["a", "y"], "n", axis=1, num_outputs=2), 18),
     (make_node("Resize", ["x", "", "", "sizes"], ["y"], "n", mode="linear", antialias=1), 18),
@@ -97,7 +101,7 @@ def calls(*axes):
     )
 
 
-def test_functions_are_lowered_too():
+def test_functions_are_downgraded_too():
     result = gsrewrite.rewrite(calls(1, 3), opset=13)
     onnx.checker.check_model(result, full_check=True)
     assert [entry.version for entry in result.functions[0].opset_import] == [13]
@@ -110,7 +114,7 @@ def test_an_attribute_that_calls_set_differently_blocks():
 
 
 def test_a_silently_wrong_conversion_is_caught_and_named(monkeypatch, tmp_path):
-    monkeypatch.setattr(downgrade, "_CHANGES", [])
+    monkeypatch.setattr("gsrewrite.model.opset.nodes._CHANGES", [])
     nodes = make_node("Softmax", ["x"], ["s"], "soft", axis=1), make_node("Neg", ["s"], ["y"])
     onnx.save(inferred_model(*nodes), path := tmp_path / "model.onnx")
     with pytest.raises(gsrewrite.RewriteError, match=r"opset 11 failed.*Softmax 'soft'"):
@@ -147,7 +151,7 @@ def test_external_weights_follow(tmp_path):
 
 @pytest.mark.parametrize("opset", [10, 21, "13"])
 def test_only_a_lower_opset_can_be_asked_for(opset):
-    with pytest.raises(gsrewrite.InputError, match="only lowers"):
+    with pytest.raises(gsrewrite.InputError, match="only downgrades"):
         gsrewrite.rewrite(inferred_model(make_node("Neg", ["x"], ["y"])), opset=opset)
 
 

@@ -8,7 +8,6 @@ import pytest
 from onnx.helper import make_node
 
 import gsrewrite
-from gsrewrite.model.opset import downgrade
 from tests.support import assert_gives, make_model, need, newest_opset_that_runs, op_types, run
 from tests.support.models import IMAGE
 
@@ -63,6 +62,102 @@ def test_gelu_at_opset_11(dtype, approximate):
     np.testing.assert_allclose(run(result, {"x": x})[0], expected, atol=10 * np.finfo(dtype).eps)
 
 
+def at_opset_11(node, feeds, expected, opset=17, dynamic=False):
+    def declared(x):
+        return x.dtype, [f"size{size}" if dynamic and size != 1 else size for size in x.shape]
+
+    inputs = {name: declared(x) for name, x in feeds.items()}
+    outputs = {name: (expected.dtype, [None] * expected.ndim) for name in node.output}
+    result = gsrewrite.rewrite(make_model([node], inputs, outputs, opset=opset), opset=11)
+    onnx.checker.check_model(result, full_check=True)
+    return result
+
+
+SIX = CONSTANTS["six"]
+OLDER = [
+    (make_node("HardSwish", ["x"], ["y"]), X * np.clip(X / 6 + 0.5, 0, 1)),
+    (make_node("Mish", ["x"], ["y"]), X * np.tanh(np.log1p(np.exp(X)))),
+    (make_node("Celu", ["x"], ["y"], alpha=2.0), np.where(X > 0, X, 2 * np.expm1(X / 2))),
+    (make_node("GreaterOrEqual", ["x", "six"], ["y"]), X >= SIX),
+    (make_node("LessOrEqual", ["x", "x"], ["y"]), np.ones(X.shape, bool)),
+    (make_node("CastLike", ["x", "k"], ["y"]), X.astype(np.int64)),
+    (make_node("Trilu", ["x"], ["y"]), np.triu(X)),
+    (make_node("Trilu", ["x", "k"], ["y"], upper=0), np.tril(X, -1)),
+    (make_node("Trilu", ["mask", "k"], ["y"]), np.triu(X > 0, -1)),
+    (make_node("LogSoftmax", ["x"], ["y"], axis=-3), X - np.log(np.exp(X).sum(1, keepdims=True))),
+]
+
+
+@pytest.mark.parametrize(("node", "expected"), OLDER, ids=[node.op_type for node, _ in OLDER])
+def test_a_node_that_opset_11_lacks(node, expected):
+    arrays = {"x": X, "six": SIX, "k": np.array(-1, np.int64), "mask": X > 0}
+    feeds = {name: arrays[name] for name in node.input}
+    assert_gives(at_opset_11(node, feeds, expected, opset=18), feeds, expected, expected.dtype)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "mean", "axis", "names"),
+    [
+        (np.float32, 0, -1, ["x", "scale", "bias"]),
+        (np.float32, 3000, 2, ["x", "scale"]),  # E[x^2] - E[x]^2 has no digit left
+        (np.float16, 300, -3, ["x", "scale", "bias"]),  # x^2 overflows
+    ],
+)
+def test_layer_normalization(dtype, mean, axis, names):
+    arrays = {"x": X + mean, "scale": SIX, "bias": SIX[::-1]}
+    feeds = {name: arrays[name].astype(dtype) for name in names}
+    x, axes = feeds["x"].astype(float), tuple(range(axis % 4, 4))
+    normal = (x - x.mean(axes, keepdims=True)) / np.sqrt(x.var(axes, keepdims=True) + 0.01)
+    expected = (normal * feeds["scale"] + feeds.get("bias", 0)).astype(dtype)
+    node = make_node("LayerNormalization", names, ["y"], axis=axis, epsilon=0.01)
+    result = at_opset_11(node, feeds, expected, dynamic=True)
+    np.testing.assert_allclose(run(result, feeds)[0], expected, atol=1e-2)
+
+
+def test_layer_normalization_with_its_mean():
+    node, feeds = make_node("LayerNormalization", ["x", "six"], ["y", "mean"]), {"x": X, "six": SIX}
+    mean = run(at_opset_11(node, feeds, X), feeds)[1]
+    np.testing.assert_allclose(mean, X.mean(-1, keepdims=True), atol=1e-6)
+
+
+EINSUMS = {
+    "i,j->ij": [(3,), (4,)],
+    "bqc, bchw -> bqhw": [(2, 3, 4), (2, 4, 5, 6)],
+    "bhid,bhjd->bhij": [(1, 3, 4, 5), (2, 1, 6, 5)],
+    "abcd,dcx->xa": [(2, 3, 4, 5), (5, 4, 6)],
+    "...ij,...jk": [(3, 4, 5), (2, 1, 5, 6)],
+    "bA,bA->": [(2, 3), (2, 3)],
+    "ja,Bj": [(2, 3), (4, 2)],
+    "nc,chw->nhw": [(0, 3), (3, 4, 5)],
+    "ij,jk,kl->li": [(2, 3), (3, 4), (4, 5)],
+    "ijk->ki": [(2, 3, 4)],
+    "ij->ij": [(2, 3)],
+    ",i->i": [(), (3,)],
+}
+
+
+@pytest.mark.parametrize(
+    ("equation", "shapes", "dynamic"),
+    [
+        *((*case, dynamic) for case in EINSUMS.items() for dynamic in (False, True)),
+        ("ij,jk->ik", [(2, 1), (3, 4)], False),
+    ],
+)
+def test_einsum(equation, shapes, dynamic):
+    feeds = {f"x{i}": RNG.standard_normal(shape, np.float32) for i, shape in enumerate(shapes)}
+    expected = np.asarray(np.einsum(equation, *feeds.values()))
+    node = make_node("Einsum", list(feeds), ["y"], equation=equation)
+    result = at_opset_11(node, feeds, expected, opset=12, dynamic=dynamic)
+    assert_gives(result, feeds, expected)
+    assert dynamic or "Shape" not in op_types(result)
+
+
+def test_an_einsum_of_a_diagonal_blocks():
+    node, feeds = make_node("Einsum", ["x"], ["y"], equation="ii->i"), {"x": X[0, 0, :, :5]}
+    with pytest.raises(gsrewrite.RewriteError, match=r"12 or above(.|\n)*diagonal"):
+        at_opset_11(node, feeds, SIX)
+
+
 def test_a_window_that_opset_22_drops_blocks():
     pool = {"kernel_shape": [2, 2], "strides": [2, 2], "pads": [1] * 4, "ceil_mode": 1}
     model = make_model([make_node("MaxPool", ["x"], ["y"], "n", **pool)], {"x": X}, {}, opset=22)
@@ -91,7 +186,7 @@ def test_a_sequence_blocks_a_node_that_took_only_tensors():
 
 @pytest.mark.parametrize("external", [False, True])
 def test_onnxs_checker_is_the_last_net(external, monkeypatch, tmp_path):
-    monkeypatch.setattr(downgrade, "_check_types", lambda *_: None)
+    monkeypatch.setattr("gsrewrite.model.opset.nodes._check_types", lambda *_: None)
     path = str(tmp_path / "in.onnx")
     onnx.save(through_a_sequence(), path, save_as_external_data=external, size_threshold=0)
     with pytest.raises(gsrewrite.RewriteError, match=r"fails onnx's checker(.|\n)*passed"):
