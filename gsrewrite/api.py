@@ -17,7 +17,8 @@ from gsrewrite.verification.request import Given, Request, Shapes
 def rewrite(
     model: ModelProto | PathLike,
     *,
-    target: str = ...,
+    target: PathLike = ...,
+    without: Sequence[str] = ...,
     keep_native: bool = ...,
     opset: int | None = ...,
     assume_rank: int | None = ...,
@@ -30,7 +31,8 @@ def rewrite(
 def rewrite(
     model: gs.Graph,
     *,
-    target: str = ...,
+    target: PathLike = ...,
+    without: Sequence[str] = ...,
     keep_native: bool = ...,
     opset: int | None = ...,
     assume_rank: int | None = ...,
@@ -42,7 +44,8 @@ def rewrite(
 def rewrite(
     model: workflows.Model,
     *,
-    target: str = "generic",
+    target: PathLike = "generic",
+    without: Sequence[str] = (),
     keep_native: bool = False,
     opset: int | None = None,
     assume_rank: int | None = None,
@@ -56,12 +59,15 @@ def rewrite(
     A ModelProto or a path gives a new ModelProto, with a path's external weights loaded. A gs.Graph
     is edited in place and returned.
 
+    `target` is a built-in target's name, or the path of a TOML file. `without` takes operators
+    away from it, as in ["Floor", "Split:int32"].
+
     `keep_native` leaves the nodes that the target is known to run correctly, and `keep` those whose
     names match one of its globs. `opset` lowers the model's opset. `assume_rank` is the rank of a
     sampled tensor whose rank cannot be found. With `opset`, `atol`, `rtol` or `require_runtime`,
     the result must pass `verify` on random inputs.
     """
-    options = workflows.options(target, keep_native, opset, assume_rank, keep)
+    options = workflows.options(target, keep_native, opset, assume_rank, keep, without)
     request = Request(atol=atol, rtol=rtol, require_runtime=require_runtime).if_any()
     source = workflows.source_of(model)
     result = workflows.rewrite_in_memory(source, options, request)
@@ -75,7 +81,8 @@ def rewrite_file(
     source: PathLike,
     destination: PathLike,
     *,
-    target: str = "generic",
+    target: PathLike = "generic",
+    without: Sequence[str] = (),
     keep_native: bool = False,
     opset: int | None = None,
     assume_rank: int | None = None,
@@ -88,20 +95,25 @@ def rewrite_file(
 
     The destination may be the source. It changes only if everything succeeds.
     """
-    options = workflows.options(target, keep_native, opset, assume_rank, keep)
+    options = workflows.options(target, keep_native, opset, assume_rank, keep, without)
     request = Request(atol=atol, rtol=rtol, require_runtime=require_runtime).if_any()
     return workflows.rewrite_file(source, destination, options, request)
 
 
 def check(
-    model: workflows.Model, *, target: str = "generic", keep: Sequence[str] = (), load: bool = False
+    model: workflows.Model,
+    *,
+    target: PathLike = "generic",
+    without: Sequence[str] = (),
+    keep: Sequence[str] = (),
+    load: bool = False,
 ) -> Report:
     """Find the samplers. The report's `ok` says whether the target runs them all as they are.
 
     The nodes that `keep` names are accepted. With `load`, the whole model must also load on the
     target's runtime, which must be installed, and leave no operator on the CPU.
     """
-    options = workflows.options(target, keep=keep)
+    options = workflows.options(target, without=without, keep=keep)
     return workflows.check(workflows.source_of(model), options, load)
 
 
@@ -111,7 +123,8 @@ def verify(
     *,
     inputs: Given | Sequence[Given] | None = None,
     shapes: Shapes | None = None,
-    target: str = "generic",
+    target: PathLike = "generic",
+    without: Sequence[str] = (),
     atol: float | None = None,
     rtol: float | None = None,
     time: bool = False,
@@ -128,7 +141,7 @@ def verify(
 
     A difference is not an error: read the result's `passed`.
     """
-    options = workflows.options(target, keep=keep, assume_rank=assume_rank)
+    options = workflows.options(target, without=without, keep=keep, assume_rank=assume_rank)
     request = Request(inputs, shapes or {}, atol, rtol, require_runtime, time)
     return workflows.verify(original, rewritten, options, request)
 

@@ -1,5 +1,7 @@
 """The errors that callers see, and the refusal that the passes raise among themselves."""
 
+import unicodedata
+
 from gsrewrite.report import Report
 
 
@@ -36,4 +38,8 @@ class Misfit(Refusal):
 
 def printable(text: object) -> str:
     """Spell out control characters, so that a name from a model stays text in a terminal."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+    return "".join(c if _is_text(c) else ascii(c)[1:-1] for c in str(text))
+
+
+def _is_text(character: str) -> bool:
+    return character.isprintable() or unicodedata.category(character) == "Zs"  # any kind of space

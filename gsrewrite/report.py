@@ -65,8 +65,9 @@ class Verification:
 @dataclass(frozen=True, kw_only=True)
 class Blocker:
     op: str
-    verdict: str  # rejected, cpu, or unproven if it failed alone on inputs that are not known
-    reason: str  # the runtime's own error
+    kind: str = "model"  # or replacement, for the nodes that an earlier rewrite has written
+    verdict: str  # rejected, cpu, wrong or unproven
+    reason: str  # with --load, the runtime's own error
     nodes: tuple[str, ...]
 
 
@@ -84,6 +85,7 @@ class Report:
     target: str
     samplers: tuple[Sampler, ...]
     custom_nodes: tuple[CustomNode, ...]
+    blockers: tuple[Blocker, ...] = ()  # the other nodes that `check` finds fault with
     notes: tuple[str, ...] = ()
     nodes_before: int
     nodes_after: int | None = None

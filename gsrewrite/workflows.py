@@ -27,21 +27,29 @@ Model: TypeAlias = ModelProto | gs.Graph | PathLike
 
 
 def options(
-    target: str,
+    target: PathLike,
     keep_native: bool = False,
     opset: int | None = None,
     assume_rank: int | None = None,
     keep: Iterable[str] | None = (),
+    without: Iterable[str] | None = (),
 ) -> Options:
     highest = limits.SPATIAL_AXES + 2
     if assume_rank is not None and assume_rank not in range(3, highest + 1):
         raise InputError(f"--assume-rank is the rank of X, from 3 to {highest}: 4 for images")
-    several = isinstance(keep, Iterable) and not isinstance(keep, str)
-    patterns = () if keep is None else tuple(keep) if several else (keep,)
-    names = tuple(pattern for pattern in patterns if isinstance(pattern, str))
-    if len(names) < len(patterns):
-        raise InputError("keep is a list of globs on node names, such as ['/decoder/*']")
-    return Options(find_target(target), keep_native, opset, assume_rank, names)
+    keep = _strings(keep, "keep is a list of globs on node names, such as ['/decoder/*']")
+    without = _strings(without, "without is a list of operators, such as ['Floor', 'Split:int32']")
+    return Options(find_target(target, without), keep_native, opset, assume_rank, keep)
+
+
+def _strings(value: object, mistake: str) -> tuple[str, ...]:
+    """One string stands for a list of one."""
+    if value is None:
+        return ()
+    items = tuple(value) if isinstance(value, Iterable) and not isinstance(value, str) else (value,)
+    if not all(isinstance(item, str) for item in items):
+        raise InputError(mistake)
+    return items
 
 
 def source_of(model: Model) -> Source:

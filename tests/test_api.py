@@ -14,7 +14,8 @@ def test_the_public_names():
     assert gsrewrite.__all__ == types + functions
     assert gsrewrite.pytorch.__all__ == ["export"]
     assert " ".join(TARGETS) == (
-        "generic tensorrt tensorrt-rtx onnxruntime cuda openvino opencv tflite webgpu rknn qnn ncnn"
+        "generic coreml cuda directml ncnn nnapi npu onnxruntime opencv openvino qnn rdk-x5 rknn "
+        "sophgo tensorrt tensorrt-rtx tflite webgpu"
     )
 
 

@@ -1,7 +1,9 @@
 """The commands and their exit codes."""
 
+import signal
 import sys
-from collections.abc import Iterator, Sequence
+import threading
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
@@ -10,51 +12,68 @@ import click
 from gsrewrite import workflows
 from gsrewrite.cli import console, flags, remedy, text
 from gsrewrite.errors import GsrewriteError, InputError, RewriteError
-from gsrewrite.targets import TARGETS, find_target
+from gsrewrite.targets import TARGETS, file_text, find_target
 from gsrewrite.verification.request import Request
 from gsrewrite.version import __version__
 
 _SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
-_INTERRUPTED = 130  # as a shell reports Ctrl-C
 
 
 class _Command(click.Command):
+    """SIGTERM unwinds as Ctrl-C does, so that temporary files and workers are cleaned up."""
+
     def invoke(self, ctx: click.Context) -> Any:
+        received = signal.SIGINT
+
+        def terminate(*_: object) -> NoReturn:
+            nonlocal received
+            received = signal.SIGTERM
+            signal.signal(signal.SIGTERM, signal.SIG_IGN)  # `timeout` sends it twice
+            raise KeyboardInterrupt
+
+        if threading.current_thread() is threading.main_thread():
+            previous = signal.signal(signal.SIGTERM, terminate)
+            ctx.call_on_close(lambda: signal.signal(signal.SIGTERM, previous))
         try:
             return super().invoke(ctx)
         except KeyboardInterrupt:  # click would exit with 1, which is a verdict
             console.say(["Interrupted."], err=True)
-            sys.exit(_INTERRUPTED)
+            sys.exit(128 + received)  # as a shell reports a signal
 
 
 @click.command(cls=_Command, context_settings=_SETTINGS)
 @click.argument("models", metavar="MODEL...", nargs=-1, required=True)
 @flags.target
+@flags.without
 @flags.keep
 @click.option("--load", is_flag=True, help="Also load the whole model on the target's runtime.")
 @flags.as_json
-def check(models: Sequence[str], load: bool, as_json: bool, **given: Any) -> None:
+def check(models: Sequence[str], load: bool, as_json: bool, **chosen: Any) -> None:
     """Exit with 1 if the target would reject a sampler, run it on the CPU, or get it wrong.
+
+    A model that was rewritten passes if its replacements suit this target. With --without or a
+    target file, the model's other nodes are checked too.
 
     Writes nothing, and without --load needs no runtime. For target generic, any sampler fails.
     """
     results, status, shown = [], 0, True
+    join = console.command_line if as_json else console.printed_command_line
     with _failing_clearly(as_json):
-        options = workflows.options(**given)
+        options = workflows.options(**chosen)
         for path in models:
             try:
                 source = workflows.source_of(path)
                 with console.status_line(quiet=not load) as progress:
                     report = workflows.check(source, options, load, progress)
-                way_out = remedy.find(report, source, path, options)
+                way_out = remedy.find(report, source, path, options, join)
             except InputError as error:  # the other models are still checked
                 message = str(error) if path in str(error) else f"{path}: {error}"
                 console.say([f"Error: {message}"], err=True)
                 results.append({"path": path, "ok": False, "error": str(error)})
                 status = 2
                 continue
-            mending = {"fix": way_out.command, "advice": list(way_out.advice)}
-            results.append({"path": path, **report.to_dict(), **mending})
+            fixes = {"fix": way_out.command, "advice": list(way_out.advice)}
+            results.append({"path": path, **report.to_dict(), **fixes})
             status = max(status, int(not report.ok))
             shown &= as_json or console.say(text.checked(report, path, way_out))
     _finish(status, console.dump({"ok": not status, "models": results}) if as_json else shown)
@@ -64,6 +83,7 @@ def check(models: Sequence[str], load: bool, as_json: bool, **given: Any) -> Non
 @click.argument("original")
 @click.argument("rewritten")
 @flags.target
+@flags.without
 @flags.keep
 @flags.inputs
 @flags.shapes
@@ -77,6 +97,7 @@ def verify(
     original: str,
     rewritten: str,
     target: str,
+    without: Sequence[str],
     keep: Sequence[str],
     assume_rank: int | None,
     as_json: bool,
@@ -84,7 +105,7 @@ def verify(
 ) -> None:
     """Compare two models' outputs, and each replacement alone with a NumPy reference."""
     with _failing_clearly(as_json), console.status_line() as progress:
-        options = workflows.options(target, keep=keep, assume_rank=assume_rank)
+        options = workflows.options(target, without=without, keep=keep, assume_rank=assume_rank)
         result = workflows.verify(original, rewritten, options, Request(**request), progress)
     if as_json:
         shown = console.dump({"ok": result.passed, **result.to_dict()})
@@ -95,10 +116,19 @@ def verify(
 
 @click.command(cls=_Command, context_settings=_SETTINGS)
 @click.argument("name", metavar="[T]", required=False)
-def targets(name: str | None) -> None:
+@click.option("--toml", is_flag=True, help="Print the target's file, to start your own from.")
+def targets(name: str | None, toml: bool) -> None:
     """List the targets, or show one in full."""
+    if toml and not name:
+        raise click.UsageError("--toml needs a target, as in: gsrewrite targets generic --toml")
+    lines: Iterable[str]
     with _failing_clearly(False):
-        lines = text.profile(find_target(name)) if name else text.overview(TARGETS.values())
+        if not name:
+            lines = text.overview(TARGETS.values())
+        elif toml:
+            lines = file_text(name).splitlines()
+        else:
+            lines = text.profile(find_target(name))
     _finish(0, console.say(lines))
 
 
@@ -123,6 +153,7 @@ class _Main(_Command):
 @click.argument("source", metavar="IN")
 @click.argument("destination", metavar="OUT")
 @flags.target
+@flags.without
 @click.option("--keep-native", is_flag=True, help="Leave the nodes that the target runs correctly.")
 @flags.keep
 @click.option("--opset", type=int, metavar="N", help="Lower the opset to N. Always verifies.")
@@ -140,6 +171,7 @@ def main(
     source: str,
     destination: str,
     target: str,
+    without: Sequence[str],
     keep_native: bool,
     keep: Sequence[str],
     opset: int | None,
@@ -147,24 +179,26 @@ def main(
     verify: bool,
     as_json: bool,
     quiet: bool,
-    **given: Any,
+    **asked: Any,
 ) -> None:
     """Replace GridSample and custom samplers in an ONNX model with plain operators.
 
     \b
     Examples:
       gsrewrite in.onnx out.onnx --target tensorrt
+      gsrewrite in.onnx out.onnx --without Floor,Split:int32
       gsrewrite in.onnx out.onnx --verify --shape image=1x3x640x640
       gsrewrite check model.onnx --target tensorrt    fail if a sampler would not run
       gsrewrite verify in.onnx out.onnx --time        compare two models
       gsrewrite targets                               list the targets
 
-    Exits with 0 when done, 1 if the model falls short, 2 for wrong usage or a file that cannot be
-    read or written, and 130 on Ctrl-C. On 1 or 2, OUT is as it was.
+    A sampler that cannot be replaced is an error, unless --keep names it. Exits with 0 when done,
+    1 if the model falls short, and 2 for wrong usage or a file that cannot be read or written.
+    On 1 or 2, OUT is as it was.
     """
     with _failing_clearly(as_json), console.status_line(quiet) as progress:
-        options = workflows.options(target, keep_native, opset, assume_rank, keep)
-        request = Request(**given) if verify else Request(**given).if_any()
+        options = workflows.options(target, keep_native, opset, assume_rank, keep, without)
+        request = Request(**asked) if verify else Request(**asked).if_any()
         report = workflows.rewrite_file(source, destination, options, request, progress)
     # OUT is written, so the exit code is 0 whatever becomes of the report.
     if as_json:

@@ -3,6 +3,9 @@
 import errno
 import json
 import os
+import re
+import shlex
+import subprocess
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -26,13 +29,33 @@ def say(lines: Iterable[str], err: bool = False) -> bool:
     """Print, and return whether all arrived. Nothing is lost on a reader that has left."""
     if (stream := sys.stderr if err else sys.stdout) is None:
         return True
-    encoding = getattr(stream, "encoding", None) or "utf-8"
     try:
-        for line in map(printable, lines):
-            click.echo(line.encode(encoding, "backslashreplace").decode(encoding), err=err)
+        for line in lines:
+            click.echo(_as_shown(line, stream), err=err)
     except OSError as error:
         return give_up(error, err)
     return True
+
+
+def _as_shown(text: str, stream: object) -> str:
+    encoding = getattr(stream, "encoding", None) or "utf-8"
+    return printable(text).encode(encoding, "backslashreplace").decode(encoding)
+
+
+def command_line(words: Sequence[str]) -> str:
+    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+
+
+def printed_command_line(words: Sequence[str]) -> str:
+    """A line that still runs after `say`: a word that it would alter is spelt in bytes."""
+
+    def quote(word: str) -> str:
+        if os.name == "nt" or _as_shown(word, sys.stdout) == word:
+            return command_line([word])
+        escaped = re.sub(rb"[^\w./-]", lambda byte: b"\\%03o" % ord(byte[0]), os.fsencode(word))
+        return f"$'{escaped.decode()}'"
+
+    return " ".join(map(quote, words))
 
 
 def dump(document: dict[str, Any]) -> bool:

@@ -11,12 +11,12 @@ from gsrewrite.targets import TARGETS
 _SHAPE = re.compile(r"(?:'(.+?)'|(.+?))[=:](\d+(?:[x,]\d+)*|scalar|)(?:,|$)")
 
 
-def _parse_shapes(_context: object, _option: object, given: Sequence[str]) -> dict[str, list[int]]:
-    if any(not each or _SHAPE.sub("", each) for each in given):
+def _parse_shapes(_context: object, _option: object, texts: Sequence[str]) -> dict[str, list[int]]:
+    if any(not each or _SHAPE.sub("", each) for each in texts):
         raise click.BadParameter("write it as NAME=1x3x64x64, or as a:1x3x8x8,b:1x4")
     return {
         quoted or name: [int(size) for size in re.findall(r"\d+", sizes)]
-        for each in given
+        for each in texts
         for quoted, name, sizes in _SHAPE.findall(each)
     }
 
@@ -25,7 +25,13 @@ target = click.option(
     "--target",
     default="generic",
     metavar="T[@VERSION]",
-    help=f"One of {', '.join(TARGETS)}. Default: generic.",
+    help=f"One of {', '.join(TARGETS)}, or a FILE.toml of your own. Default: generic.",
+)
+without = click.option(
+    "--without",
+    multiple=True,
+    metavar="OP[:TYPE],...",
+    help="Operators that your toolchain lacks, as in Floor,Split:int32. Repeatable.",
 )
 keep = click.option(
     "--keep",

@@ -1,7 +1,7 @@
-"""What mends a model that `check` fails. Each way out is tried in memory before it is offered."""
+"""What fixes a model that `check` fails. Each fix is tried in memory before it is offered."""
 
 import os
-import shlex
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from gsrewrite.errors import GsrewriteError, RewriteError
@@ -10,66 +10,112 @@ from gsrewrite.model.tensors import ANONYMOUS
 from gsrewrite.passes import pipeline
 from gsrewrite.passes.options import Options
 from gsrewrite.report import Report, Sampler, place, some
+from gsrewrite.targets import verdicts
 from gsrewrite.verification import inputs
 
-_FIXER = "python -m onnxruntime.tools.make_dynamic_shape_fixed"
+Join = Callable[[Sequence[str]], str]  # from the words of a command to the line that runs it
+
+_FIXER = ("python", "-m", "onnxruntime.tools.make_dynamic_shape_fixed")
+_ONLY_SAMPLERS = "gsrewrite replaces only samplers"
+_LONGEST_STEM = 230  # bytes, so that a file name with its suffix stays within 255
 
 
 @dataclass(frozen=True)
 class Remedy:
-    command: str | None = None  # after which `check` passes
+    command: str | None = None  # after which the samplers pass
     advice: tuple[str, ...] = ()  # what helps where no command does
+
+
+@dataclass(frozen=True)
+class _Attempt:
+    options: Options
+    obstacles: list[str]  # why the rewrite would fail, or `check` after it
+    after: Report | None = None  # what `check` then says
 
 
 def failing(report: Report) -> list[Sampler]:
     return [s for s in report.samplers if s.native != "runs" and s.action != "kept"]
 
 
-def find(report: Report, source: Source, path: str, options: Options) -> Remedy:
-    blockers = report.load.blockers if report.load else ()
+def find(report: Report, source: Source, path: str, options: Options, join: Join) -> Remedy:
+    if any(blocker.kind == "replacement" for blocker in report.blockers):
+        command = join(["gsrewrite", "ORIGINAL", "OUT", *options.target.flags])
+        return Remedy(None, (f"rewrite the original model for this target: {command}",))
+    loaded = report.load.blockers if report.load else ()
     samplers = {sampler.op for sampler in report.samplers}
-    others = ", ".join(sorted({b.op for b in blockers if b.verdict != "unproven"} - samplers))
-    rest = (f"gsrewrite replaces only samplers: export the model without {others}",) * bool(others)
-    if not failing(report) and not any(each.op in samplers for each in blockers):
-        return Remedy(None, rest)
+    rejected = {each.op for each in loaded if each.verdict != "unproven"} - samplers
+    rest = [f"{_ONLY_SAMPLERS}: export the model without {_listed(rejected)}"] if rejected else []
+    fails = failing(report) or samplers & {each.op for each in loaded}
+    if not (fails or report.blockers):
+        return Remedy(None, tuple(rest))
+
     if any("--assume-rank" in sampler.reason for sampler in failing(report)):
         options = replace(options, assume_rank=4)
-    if not (obstacles := _obstacles(source.copy(), options)):
-        return Remedy(_command(path, options), rest)
-    if inputs.open_inputs(source.model.graph) and not _obstacles(inputs.fixed(source), options):
-        return Remedy(None, (obstacles[0], _how_to_fix_shapes(source, path), *rest))
-    return Remedy(None, (*obstacles, *rest))
+    best = _lightest(source, options)
+    if best.after is not None and not best.obstacles:
+        if left := _listed({each.op for each in best.after.blockers}):
+            rest.append(f"{_ONLY_SAMPLERS}: change the export for {left}, or pass --keep NAME")
+        helps = fails or best.after.blockers != report.blockers
+        return Remedy(join(_command(path, best.options)) if helps else None, tuple(rest))
+    if inputs.open_inputs(source.model.graph) and not _try(inputs.fixed(source), options).obstacles:
+        return Remedy(None, (best.obstacles[0], _how_to_fix_shapes(source, path, join), *rest))
+    return Remedy(None, (*best.obstacles, *rest))
 
 
-def _obstacles(copy: Source, options: Options) -> list[str]:
-    """Why the rewrite would fail, or `check` after it. The copy is used up."""
+def _listed(ops: set[str]) -> str:
+    return ", ".join(sorted(ops))
+
+
+def _lightest(source: Source, options: Options) -> _Attempt:
+    """The rewrite that leaves the fewest nodes, of those that work."""
+    plain, target = _try(source.copy(), options), options.target
+    if target.prefers_native or not any(product.runs for product in target.products):
+        return plain
+    native = _try(source.copy(), replace(options, keep_native=True))
+    if native.after is None or native.obstacles:
+        return plain
+    if any(verdicts.attention_warning(target) in each.notes for each in native.after.samplers):
+        return plain
+    if plain.after is None or plain.obstacles:
+        return native
+    return native if native.after.nodes_before < plain.after.nodes_before else plain
+
+
+def _try(copy: Source, options: Options) -> _Attempt:
+    """Rewrite the copy, which is used up, and check the result."""
     try:
         pipeline.rewrite(copy.model, options, copy.content)
         after = pipeline.check(copy.model, options, copy.content)
     except GsrewriteError as error:
-        report = error.report if isinstance(error, RewriteError) else None
-        refused = (
-            [s for s in report.samplers if s.action == "refused"] if report is not None else []
-        )
-        first = {sampler.reason: sampler for sampler in reversed(refused)}
-        causes = [f"{place(first[reason])}: {reason}" for reason in reversed(first)]
-        return [f"a rewrite would refuse {cause}" for cause in causes] or [
-            f"a rewrite would fail: {' '.join(str(error).split())}"
-        ]
+        return _Attempt(options, _refusals(error))
     left = [s.name for s in failing(after)] + [n.name for n in after.custom_nodes if n.sampler_like]
     advice = f"a rewrite would leave {some(left)}: if your deployment runs that, pass --keep NAME"
-    return [advice] * bool(left)
+    return _Attempt(options, [advice] if left else [], after)
 
 
-def _command(path: str, options: Options) -> str:
-    words = ["gsrewrite", _as_argument(path), _beside(path, "rewritten")]
-    words += ["--target", options.target.name]
+def _refusals(error: GsrewriteError) -> list[str]:
+    report = error.report if isinstance(error, RewriteError) else None
+    causes: dict[str, str] = {}
+    for sampler in () if report is None else report.samplers:
+        if sampler.action == "refused":
+            causes.setdefault(sampler.reason, f"{place(sampler)}: {sampler.reason}")
+    if not causes:
+        return [f"a rewrite would fail: {' '.join(str(error).split())}"]
+    return [f"a rewrite would refuse {cause}" for cause in causes.values()]
+
+
+def _command(path: str, options: Options) -> list[str]:
+    words = ["gsrewrite", _as_argument(path), _beside(path, "rewritten"), *options.target.flags]
+    if options.keep_native:
+        words.append("--keep-native")
     for pattern in options.keep:
         words += ["--keep", pattern]
-    return shlex.join(words + ["--assume-rank", "4"] * bool(options.assume_rank))
+    if options.assume_rank:
+        words += ["--assume-rank", str(options.assume_rank)]
+    return words
 
 
-def _how_to_fix_shapes(source: Source, path: str) -> str:
+def _how_to_fix_shapes(source: Source, path: str, join: Join) -> str:
     graph = source.model.graph
     first = inputs.open_inputs(graph)[0]
     size = next(size for size in inputs.sizes(first) or () if isinstance(size, str))
@@ -78,17 +124,20 @@ def _how_to_fix_shapes(source: Source, path: str) -> str:
         words = ["--input_name", first.name, "--input_shape", shape]
     else:
         words = ["--dim_param", size, "--dim_value", "1"]
-    example = shlex.join([*words, _as_argument(path), _beside(path, "static")])
+    example = join([*_FIXER, *words, _as_argument(path), _beside(path, "static")])
     return (
         "it can be rewritten once its inputs have static shapes: export it without dynamic axes, "
-        f"or give each its size, as in `{_FIXER} {example}`"
+        f"or give each its size, as in `{example}`"
     )
 
 
 def _as_argument(path: str) -> str:
-    odd = path.startswith("-") or path in ("check", "verify", "targets")
-    return os.path.join(os.curdir, path) if odd else path
+    ambiguous = path.startswith("-") or path in ("check", "verify", "targets")
+    return os.path.join(os.curdir, path) if ambiguous else path
 
 
 def _beside(path: str, kind: str) -> str:
-    return f"{os.path.splitext(_as_argument(path))[0]}.{kind}.onnx"
+    folder, stem = os.path.split(os.path.splitext(_as_argument(path))[0])
+    while len(os.fsencode(stem)) > _LONGEST_STEM:
+        stem = stem[:-1]
+    return os.path.join(folder, f"{stem}.{kind}.onnx")

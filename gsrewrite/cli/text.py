@@ -4,11 +4,22 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from gsrewrite.cli.remedy import Remedy, failing
+from gsrewrite.emit.profile import Operators
 from gsrewrite.emit.quirks import Quirk
 from gsrewrite.errors import printable
 from gsrewrite.limits import OLDEST_OPSET
 from gsrewrite.model.tensors import type_name
-from gsrewrite.report import Comparison, CustomNode, Loading, Report, Verification, place, some
+from gsrewrite.report import (
+    Blocker,
+    Comparison,
+    CustomNode,
+    Loading,
+    Report,
+    Sampler,
+    Verification,
+    place,
+    some,
+)
 from gsrewrite.targets import Target
 
 
@@ -33,19 +44,19 @@ def rewritten(report: Report, destination: str) -> Iterator[str]:
 
 
 def checked(report: Report, path: str, way_out: Remedy) -> Iterator[str]:
-    kept = [sampler.name for sampler in report.samplers if sampler.action == "kept"]
-    if not report.ok:
-        yield f"FAILED {path} for target {report.target}"
-    elif kept:
-        count = len(report.samplers) - len(kept)
-        rest = f"; target {report.target} runs its other {_samplers(count)}" * bool(count)
-        yield f"PASSED {path}: {some(kept)} kept as asked{rest}"
-    elif report.samplers:
-        yield f"PASSED {path}: target {report.target} runs its {_samplers(len(report.samplers))}"
+    if report.ok:
+        yield f"PASSED {path}: {_why_passed(report)}"
     else:
-        yield f"PASSED {path}: no samplers"
-    yield from (f"  {place(s)} ({s.kind}): {s.reason}" for s in failing(report))
-    yield from (f"  {place(n)}: {n.advice}" for n in report.custom_nodes if n.sampler_like)
+        yield f"FAILED {path} for target {report.target}"
+    faults = [(s, f" ({s.kind}): {s.reason}") for s in failing(report)]
+    unknown = [(n, f": {n.advice}") for n in report.custom_nodes if n.sampler_like]
+    equal: dict[tuple[str, str], list[Sampler | CustomNode]] = defaultdict(list)
+    for node, fault in (*faults, *unknown):
+        equal[node.op, fault].append(node)
+    for (_, fault), (first, *rest) in equal.items():
+        yield f"  {place(first)}{_and_more(rest)}{fault}"
+    for blocker in report.blockers:
+        yield f"  {_nodes(blocker)}: {blocker.reason}"
     if report.load:
         yield from (f"  {line}" for line in _loaded(report.load))
     if way_out.command:
@@ -55,15 +66,37 @@ def checked(report: Report, path: str, way_out: Remedy) -> Iterator[str]:
     yield from (f"  {line}" for line in _remarks(report, others))
 
 
+def _why_passed(report: Report) -> str:
+    kept = [sampler.name for sampler in report.samplers if sampler.action == "kept"]
+    running = len(report.samplers) - len(kept)
+    if kept and running:
+        others = f"target {report.target} runs its other {_samplers(running)}"
+        return f"{some(kept)} kept as asked; {others}"
+    if kept:
+        return f"{some(kept)} kept as asked"
+    return f"target {report.target} runs its {_samplers(running)}" if running else "no samplers"
+
+
 def _loaded(loading: Loading) -> Iterator[str]:
     if loading.error:
         yield f"The whole model does not load: {loading.error}"
     else:
         yield f"Loaded the whole model: {loading.ran}"
     words = {"rejected": "is rejected", "cpu": "is left on the CPU", "unproven": "may be rejected"}
-    for each in loading.blockers:
-        nodes, reason = f" ({some(each.nodes)})" * bool(each.nodes), f": {each.reason}"
-        yield f"{each.op}{nodes} {words[each.verdict]}{reason * bool(each.reason)}"
+    for blocker in loading.blockers:
+        line = f"{_nodes(blocker)} {words[blocker.verdict]}"
+        yield f"{line}: {blocker.reason}" if blocker.reason else line
+
+
+def _nodes(blocker: Blocker) -> str:
+    if blocker.kind == "replacement" and blocker.nodes:
+        first, *rest = blocker.nodes
+        return f"{blocker.op} in a replacement ('{first}'{_and_more(rest)})"
+    return f"{blocker.op} ({some(blocker.nodes)})" if blocker.nodes else blocker.op
+
+
+def _and_more(rest: Sequence[object]) -> str:
+    return f" and {len(rest)} more" if rest else ""
 
 
 def verified(result: Verification) -> Iterator[str]:
@@ -95,7 +128,7 @@ def overview(targets: Iterable[Target]) -> Iterator[str]:
     rows = [(t.name, t.covers, t.evidence) for t in targets]
     yield from _table(("Target", "Covers", "Evidence"), rows)
     yield ""
-    yield "`gsrewrite targets NAME` shows one in full."
+    yield "`gsrewrite targets NAME` shows one in full, and with --toml prints its file."
 
 
 def profile(target: Target) -> Iterator[str]:
@@ -104,25 +137,29 @@ def profile(target: Target) -> Iterator[str]:
     narrow = f"int32, up to 2^{target.profile.index_bits} entries"
     yield f"Indices: {wide if target.profile.index_bits > 31 else narrow}"
     yield from (f"Works around: {quirk.value}" for quirk in Quirk if quirk in target.profile.quirks)
+    if target.profile.finite_inputs:
+        yield "Takes finite inputs only: no NaN or Inf in pixels or coordinates"
     yield "Operators:"
+    yield from _operators(target.profile.operators)
+    for product in target.products:
+        known = ", ".join(runs.op for runs in product.runs) or "no sampler"
+        yield f"{product.title} runs {known}; all else is unproven."
+        if product.gaps:
+            yield "Except:"
+        for gap in product.gaps:
+            line = f"  {gap.verdict}: {gap.describe(', '.join(gap.op))}"
+            yield f"{line}, {gap.versions}" if gap.before else line
+
+
+def _operators(operators: Operators) -> Iterator[str]:
     types: dict[tuple[str, int], list[str]] = defaultdict(list)
-    for (op, dtype), since in sorted(target.profile.operators.items()):
+    for (op, dtype), since in sorted(operators.items()):
         types[op, since].append(type_name(dtype))
     groups: dict[str, list[str]] = defaultdict(list)
     for (op, since), names in types.items():
         kinds = "any type" if len(names) > 8 else ", ".join(names)
-        groups[kinds + f" from opset {since}" * (since > OLDEST_OPSET)].append(op)
+        groups[f"{kinds} from opset {since}" if since > OLDEST_OPSET else kinds].append(op)
     yield from (f"  {kinds}: {' '.join(ops)}" for kinds, ops in groups.items())
-    for product in target.products:
-        known = ", ".join(runs.op for runs in product.runs) or "no sampler"
-        yield f"{product.title} runs {known}; all else is unproven" + ". Except:" * bool(
-            product.gaps
-        )
-        for gap in product.gaps:
-            yield (
-                f"  {gap.verdict}: {gap.describe(', '.join(gap.op))}"
-                + f", {gap.versions}" * bool(str(gap.versions))
-            )
 
 
 def _samplers(count: int) -> str:
@@ -140,7 +177,7 @@ def _remarks(report: Report, custom_nodes: Iterable[CustomNode]) -> Iterator[str
             names[note].append(sampler.name)
     for note, (first, *rest) in names.items():
         level = "Note" if note.startswith("not fused") else "Warning"
-        yield f"{level}: '{first}'{f' and {len(rest)} more' * bool(rest)}: {note}."
+        yield f"{level}: '{first}'{_and_more(rest)}: {note}."
     for (op, advice), count in Counter((n.op, n.advice) for n in custom_nodes).items():
         yield f"Warning: {count} {op} left as {'it is' if count == 1 else 'they are'}: {advice}."
     yield from (f"Note: {note}." for note in report.notes)

@@ -48,6 +48,15 @@ class Profile:
     max_rank: int | None = None  # of any new tensor
     static_shapes: bool = False  # it takes no dynamic size
     finite_inputs: bool = False  # it is documented to take no NaN or Inf, in pixels or coordinates
+    spare: Operators = field(default_factory=dict)  # it has these too; they serve as substitutes
+    last_opsets: Mapping[str, int] = field(default_factory=dict)  # of operators that it then breaks
+
+    @property
+    def max_elements(self) -> int:
+        """Kernels that take int32 indices also count a tensor's elements in int32."""
+        return 1 << max(self.index_bits, 31)
 
     def allows(self, op_type: str, dtype: int, opset: int) -> bool:
+        if opset > self.last_opsets.get(op_type, opset):
+            return False
         return opset >= self.operators.get((op_type, dtype), opset + 1)

@@ -29,6 +29,7 @@ class Use:
     lone_image: bool = False  # the batch is 1, or may be
     dynamic: bool = False  # a size is known only at run time
     prepared: bool = False  # no point is midway between two pixels, or needs reflecting
+    omits_input: bool = False  # an optional input is left out, and a later one is there
     domain: str = ""
     opset: int = 0  # of the standard domain
     attributes: Mapping[str, AttributeProto] | None = None  # None: the node is yet to be written

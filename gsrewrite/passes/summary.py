@@ -8,6 +8,7 @@ from onnx import ModelProto
 from gsrewrite.errors import RewriteError, printable
 from gsrewrite.model import walk
 from gsrewrite.model.nodes import qualified
+from gsrewrite.model.scopes import Scope
 from gsrewrite.operators.record import Site
 from gsrewrite.passes.build import Outcome
 from gsrewrite.passes.find import Survey
@@ -16,7 +17,7 @@ from gsrewrite.passes.plan import keeping
 from gsrewrite.passes.sensitivity import damage
 from gsrewrite.patterns import in_attention
 from gsrewrite.report import Report, Sampler, place, some
-from gsrewrite.targets import verdicts, version_notes
+from gsrewrite.targets import blockers, verdicts, version_notes
 
 
 def checked(model: ModelProto, found: Survey, options: Options) -> Report:
@@ -35,7 +36,15 @@ def checked(model: ModelProto, found: Survey, options: Options) -> Report:
     ):
         if names:
             notes.append(f"the coordinate nodes {some(names)} {harm}")
-    return replace(report, ok=runs and known and not lost.quantized, notes=tuple(notes))
+    samplers = {(site.scope, site.index) for site in found.sites}
+
+    def is_exempt(scope: Scope, index: int) -> bool:
+        name = walk.label(scope.body.node[index])
+        return (scope, index) in samplers or is_named(name, options.keep)
+
+    blocking = blockers.find(options.target, found.inferred.scopes, {}, is_exempt)
+    ok = runs and known and not lost.quantized and not blocking
+    return replace(report, ok=ok, blockers=blocking, notes=tuple(notes))
 
 
 def rewritten(

@@ -24,6 +24,7 @@ Trait = Literal[
     "dynamic",
     "prepared",
     "domain",
+    "omits_input",
     # See `_has_trait`.
     "from_opset",
     "any_type",
@@ -31,6 +32,9 @@ Trait = Literal[
     "mixed_types",
     "attributes",
     "uneven_pads",
+    "square",
+    "positive",
+    "negative",
 ]
 Condition = Mapping[Trait, tuple[bool | int | str, ...]]  # all of its traits must hold
 
@@ -82,6 +86,19 @@ class Gap:
 
 
 @dataclass(frozen=True)
+class OperatorBug:
+    """A plain operator that old versions get wrong from some opset on. New nodes avoid it there."""
+
+    op: str
+    from_opset: int
+    before: Version  # the first version that is free of it
+
+    @property
+    def versions(self) -> Span:
+        return Span(before=self.before)
+
+
+@dataclass(frozen=True)
 class Product:
     """What is known of one runtime's own samplers. All else is unproven."""
 
@@ -90,9 +107,14 @@ class Product:
     newest: Version  # the last that is known
     runs: tuple[Runs, ...] = ()
     gaps: tuple[Gap, ...] = ()
+    operator_bugs: tuple[OperatorBug, ...] = ()
     falls_back_to: str | None = None  # a built-in target, whose shared gaps hold here too
     also_covers: str | None = None  # a built-in target that must run a node too, with no version
     miscompiles_attention: Span | None = None  # users report it of these versions
+
+    def covered(self, version: str | None) -> Span:
+        """The versions that a target stands for, with this version or with none."""
+        return Span.of(version) if version else Span(self.oldest)
 
 
 def _holds(condition: Condition, use: Use) -> bool:
@@ -101,6 +123,8 @@ def _holds(condition: Condition, use: Use) -> bool:
 
 def _has_trait(use: Use, trait: Trait, values: tuple[Any, ...]) -> bool:
     types = set(map(type_name, use.types))
+    attributes = use.attributes or {}
+    named = [attributes[name] for name in values if name in attributes]
     match trait:
         case "from_opset":
             return any(isinstance(first, int) and use.opset >= first for first in values)
@@ -113,7 +137,12 @@ def _has_trait(use: Use, trait: Trait, values: tuple[Any, ...]) -> bool:
         case "attributes":  # a node that is yet to be written may get any of them
             return use.attributes is None or use.attributes.keys() >= set(values)
         case "uneven_pads":
-            attribute = (use.attributes or {}).get("pads")
-            pads = list(attribute.ints) if attribute else []
+            pads = list(attributes["pads"].ints) if "pads" in attributes else []
             return (pads[: len(pads) // 2] != pads[len(pads) // 2 :]) in values
+        case "square":  # each of these attributes is the same along both axes
+            return all(len(each.ints) > 1 and len(set(each.ints)) == 1 for each in named)
+        case "positive":
+            return any(each.i > 0 for each in named)
+        case "negative":
+            return any(each.i < 0 for each in named)
     return getattr(use, trait) in values

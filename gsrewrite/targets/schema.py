@@ -2,7 +2,7 @@
 
 import dataclasses
 import difflib
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Collection, Iterable, Mapping, Set
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
@@ -14,9 +14,30 @@ _WORDS = {bool: "true or false", int: "a whole number", float: "a number", str: 
 
 def unknown(kind: str, name: object, valid: Iterable[str]) -> InputError:
     """The error for a name that is not among the valid ones. It offers the nearest."""
-    by_lower = {each.lower(): each for each in valid}
+    by_lower = {each.lower(): each for each in sorted(valid)}
     nearest = difflib.get_close_matches(str(name).lower(), by_lower, n=1, cutoff=0)
-    return InputError(f"unknown {kind} {name!r}; the nearest valid one is {by_lower[nearest[0]]!r}")
+    return InputError(f"unknown {kind} {name!r} (the nearest is {by_lower[nearest[0]]!r})")
+
+
+def known(kind: str, name: str, valid: Collection[str]) -> str:
+    """The valid name that equals this one but for letter case."""
+    if name in valid:
+        return name
+    for each in valid:
+        if each.lower() == name.lower():
+            return each
+    raise unknown(kind, name, valid)
+
+
+def nested_key(table: Any, keys: Collection[str], depth: int = 0) -> str | None:
+    """One of the keys, if it stands in an inner table. TOML puts an appended line there."""
+    entries = table.items() if isinstance(table, dict) else [("", item) for item in table]
+    for key, value in entries:
+        if depth and key in keys:
+            return str(key)
+        if isinstance(value, dict | list) and (found := nested_key(value, keys, depth + 1)):
+            return found
+    return None
 
 
 def convert(value: Any, hint: Any, key: str = "") -> Any:
@@ -60,12 +81,12 @@ def keywords(hints: Mapping[str, Any], table: Any, key: str) -> dict[str, Any]:
 
 
 def _record(record: type, table: Any, key: str) -> Any:
-    given = keywords(get_type_hints(record), table, key)
+    values = keywords(get_type_hints(record), table, key)
     for field in dataclasses.fields(record):
         required = field.default is field.default_factory is dataclasses.MISSING
-        if required and field.name not in given:
+        if required and field.name not in values:
             raise InputError(f"`{key}` lacks the key `{field.name}`")
-    return record(**given)
+    return record(**values)
 
 
 def _table(value: Any, key: str) -> dict[str, Any]:

@@ -1,6 +1,8 @@
 """What a target does with a sampler node that is left as it is."""
 
+import math
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 from gsrewrite.emit.writer import PREPARED_MARK
 from gsrewrite.model.nodes import domain_of
@@ -40,22 +42,33 @@ def judge(target: Target, site: Site) -> Judgement:
     if site.reading is None:
         return Judgement("unproven", site.refusal)
     proto, reading = site.proto, site.reading
+    node = site.scope.node(proto)
+    shapes = [x.shape or () for x in (*filter(None, node.inputs), reading.description.result)]
     use = replace(
         reading.description.use,
         op_type=proto.op_type,
         domain=domain_of(proto.domain),
         opset=site.scope.opset,
         prepared=PREPARED_MARK in proto.name,
-        attributes={attribute.name: attribute for attribute in proto.attribute},
+        dynamic=reading.description.use.dynamic
+        or not all(isinstance(size, int) for shape in shapes for size in shape),
+        omits_input=any(a is None and b is not None for a, b in pairwise(node.inputs)),
+        attributes=node.attributes,
     )
     found = judge_use(target, replace(use, types={UNKNOWN}) if reading.guessed else use)
     if found.runs and use.op_type in _STANDARD and not reading.standard:
         return Judgement("unproven", "its mode name, rank or attributes are not those of its opset")
+    largest = max(math.prod(n for n in shape if isinstance(n, int)) for shape in shapes)
+    if found.runs and largest > target.profile.max_elements:
+        what = f"a tensor of {largest:,} elements, since its kernels count in int32"
+        return Judgement("unproven", f"target {target.name} {_WORDS['unproven']} {what}")
     return found
 
 
 def judge_use(target: Target, use: Use) -> Judgement:
     """Every version that the target covers must run the node. The reason names those at fault."""
+    if target.described and (what := _ruled_out(target, use)):
+        return Judgement("rejected", f"target {target.name} rejects {what}")
     faults = [fault for product in target.products for fault in _faults(target, product, use)]
     if not target.products:
         faults = [_custom(use) or _Fault("unproven", "any sampler, since some runtimes lack it")]
@@ -75,7 +88,9 @@ def judge_use(target: Target, use: Use) -> Judgement:
 def attention_warning(target: Target) -> str | None:
     """What to say of a GridSample that stays inside deformable attention."""
     for product in target.products:
-        if (span := product.miscompiles_attention) and span.overlaps(_covered(target, product)):
+        if (span := product.miscompiles_attention) and span.overlaps(
+            product.covered(target.version)
+        ):
             return (
                 f"users report wrong results from {product.title} {span} for GridSample inside "
                 "deformable attention; rewrite without --keep-native to be safe"
@@ -96,8 +111,15 @@ def version_notes(target: Target) -> list[str]:
     return []
 
 
-def _covered(target: Target, product: Product) -> Span:
-    return Span.of(target.version) if target.version else Span(product.oldest)
+def _ruled_out(target: Target, use: Use) -> str | None:
+    """What the user's own description has against the node."""
+    if any(target.lacks(use.op_type, dtype) for dtype in use.types):
+        return use.op_type
+    if use.rank > (target.profile.max_rank or use.rank):
+        return f"tensors of more than {target.profile.max_rank} axes"
+    if use.dynamic and target.profile.static_shapes:
+        return "dynamic shapes"
+    return None
 
 
 def _custom(use: Use) -> _Fault | None:
@@ -106,7 +128,7 @@ def _custom(use: Use) -> _Fault | None:
 
 
 def _faults(target: Target, product: Product, use: Use) -> list[_Fault]:
-    covered = _covered(target, product)
+    covered = product.covered(target.version)
     named = [runs for runs in product.runs if runs.op == use.op_type]
     if (custom := _custom(use)) and not any(runs.has_domain(use.domain) for runs in named):
         return [custom]

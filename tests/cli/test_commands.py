@@ -139,6 +139,15 @@ def test_targets_lists_and_shows_each(command):
     assert "not run" in command("targets cuda")[1]
 
 
+def test_a_printed_target_file_serves_every_command(command):
+    Path("my.toml").write_text('without = ["sin"]\n' + command("targets openvino --toml")[1])
+    assert "Sin" not in command("targets my.toml")[1]
+    assert command("in.onnx out.onnx --target my.toml --without cos")[0] == 0
+    assert command("check out.onnx --target my.toml --without cos")[0] == 0
+    status, out, _ = command("verify in.onnx out.onnx --target my.toml --without cos")
+    assert (status, "ONNX Runtime" in out, "my.toml without Cos itself" in out) == (0, True, True)
+
+
 def test_version_and_help(command):
     assert command("--version") == (0, f"gsrewrite {gsrewrite.__version__}\n", "")
     assert "gsrewrite in.onnx out.onnx --target tensorrt" in command("--help")[1]

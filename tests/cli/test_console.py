@@ -1,6 +1,7 @@
 """The exit code tells the truth about OUT, whatever becomes of the terminal."""
 
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -46,3 +47,12 @@ def test_ctrl_c(command, line, monkeypatch):
     before = sorted(os.listdir())
     assert command(line) == (130, "", "Interrupted.\n")
     assert (sorted(os.listdir()), Path("out.onnx").read_text()) == (before, "as it was")
+
+
+@posix
+def test_sigterm_cleans_up_as_ctrl_c_does(command, monkeypatch):
+    monkeypatch.setattr("gsrewrite.workflows._gate", lambda *_: signal.raise_signal(signal.SIGTERM))
+    before, handler = sorted(os.listdir()), signal.getsignal(signal.SIGTERM)
+    assert command("in.onnx out.onnx --verify") == (143, "", "Interrupted.\n")
+    assert (sorted(os.listdir()), Path("out.onnx").read_text()) == (before, "as it was")
+    assert signal.getsignal(signal.SIGTERM) == handler

@@ -6,7 +6,9 @@ import re
 import runpy
 import shlex
 import shutil
+import subprocess
 import sys
+from pathlib import Path
 
 import onnx
 import pytest
@@ -32,6 +34,42 @@ def test_the_fix_that_check_prints_works(command, name):
     fix = out.split("Fix: gsrewrite ")[1]
     assert command(fix)[0] == 0
     assert command(f"check --target tensorrt '{shlex.split(fix)[1]}'")[0] == 0
+
+
+@pytest.mark.skipif(not shutil.which("bash") or os.name == "nt", reason="needs a POSIX bash")
+@pytest.mark.parametrize(
+    "name", ["a\u3000b.onnx", "it's\t\u200c$HOME\n", "x" * 250 + ".onnx"], ids=lambda x: x[:3]
+)
+def test_a_shell_reads_the_printed_fix_for_any_file_name(command, name):
+    shutil.copy("in.onnx", name)
+    fix = command(f"check {shlex.quote(name)}")[1].split("Fix: gsrewrite ")[1]
+    words = subprocess.check_output(["bash", "-c", f"printf '%s\\0' {fix}"]).split(b"\0")[:-1]
+    assert words[0] == os.fsencode(name)
+    assert command(shlex.join(map(os.fsdecode, words)))[0] == 0
+
+
+def test_the_lightest_fix_is_offered(command):
+    save_nodes("two.onnx", sampler(y="a", mode="nearest", padding_mode="reflection"), sampler())
+    fix = checked(command, "two.onnx --target onnxruntime")[1]["fix"]
+    assert fix.endswith("--target onnxruntime --keep-native")
+    assert command(fix.removeprefix("gsrewrite"))[0] == 0
+    assert "--keep-native" not in checked(command, "two.onnx --target opencv")[1]["fix"]
+
+
+def test_the_fix_repeats_a_described_target(command):
+    Path("my npu.toml").write_text("max_opset = 13")
+    options = "--target 'my npu.toml' --without Cos,Sin"
+    status, result = checked(command, "in.onnx --target 'my npu.toml' --without sin --without cos")
+    assert (status, result["fix"]) == (1, f"gsrewrite in.onnx in.rewritten.onnx {options}")
+    assert command(result["fix"].removeprefix("gsrewrite"))[0] == 0
+    assert command(f"check in.rewritten.onnx {options}")[0] == 0
+
+
+def test_no_fix_is_offered_for_a_node_that_is_no_sampler(command):
+    save_nodes("erf.onnx", make_node("Erf", ["x"], ["y"], "mine"))
+    status, out, _ = command("check erf.onnx --without erf")
+    assert (status, "Fix:" in out) == (1, False)
+    assert "Erf ('mine'): target generic without Erf lacks it" in out
 
 
 def test_check_offers_no_fix_that_would_fail(command):

@@ -32,6 +32,15 @@ def test_the_table_groups_samplers_and_gives_true_counts(command):
     assert "GridSample" not in op_types(onnx.load("out.onnx"))
 
 
+def test_check_groups_equal_samplers(command):
+    save_nodes("many.onnx", *(sampler(y=y, name=y) for y in "abcy"), sampler(y="z", mode="nearest"))
+    lines = command("check many.onnx")[1].splitlines()
+    assert [line.split(" (")[0] for line in lines[1:-1]] == [
+        "  GridSample 'a' and 3 more",
+        "  GridSample 'z'",
+    ]
+
+
 def test_quiet_prints_nothing(command):
     assert command("in.onnx out.onnx --quiet --verify") == (0, "", "")
 

@@ -1,10 +1,13 @@
 """Every target, and the selections for tests that are too slow to run on them all."""
 
+from gsrewrite.model.tensors import INT32
 from gsrewrite.targets import TARGETS as PROFILES
 
 TARGETS = list(PROFILES)
 NPU_TARGETS = ("rknn", "qnn", "ncnn")
-GATHER_TARGETS = [name for name in TARGETS if name not in NPU_TARGETS]
+# These gather with integer indices.
+GATHER_TARGETS = [name for name in TARGETS if ("Mul", INT32) in PROFILES[name].profile.operators]
+GATHER_TARGETS = [name for name in GATHER_TARGETS if name not in NPU_TARGETS]
 
 TWO_TARGETS = ("generic", "onnxruntime")
 MAIN_TARGETS = ("generic", "tensorrt", "onnxruntime")

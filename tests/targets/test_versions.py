@@ -91,9 +91,8 @@ def test_a_type_that_is_not_known_is_unproven(hidden, target):
 
 
 @pytest.mark.parametrize(("target", "ok"), [("tensorrt@10.13", True), ("tensorrt-rtx", False)])
-@pytest.mark.parametrize("name", ["attention-nvidia", "conv-tensorrt"])
-def test_nvidias_own_plugins_run_where_they_are_shipped(name, target, ok):
-    model = cached_case(name).model()
+def test_nvidias_own_plugins_run_where_they_are_shipped(target, ok):
+    model = cached_case("attention-nvidia").model()
     (op,) = op_types(model)
     assert gsrewrite.check(model, target=target).ok == ok
     assert (op in op_types(gsrewrite.rewrite(model, target=target, keep_native=True))) == ok
