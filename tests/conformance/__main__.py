@@ -6,7 +6,7 @@ import time
 import click
 
 from gsrewrite.runtimes.adapter import Unavailable
-from tests.conformance import suite, table, verdicts
+from tests.conformance import suite, table, vendors, verdicts
 from tests.conformance.bench import Bench
 from tests.conformance.runtimes import HELD, ROWS
 from tests.conformance.trials import SECONDS_PER_MODEL
@@ -18,10 +18,11 @@ from tests.conformance.trials import SECONDS_PER_MODEL
 @click.option("--every", default=1, metavar="N", help="Only every N-th check.")
 @click.option("--target", "targets", multiple=True, help="Only the rewrite for this target.")
 @click.option("--verdicts", "hold", is_flag=True, help="Hold `check` against the runtimes instead.")
+@click.option("--vendors", "compilers", is_flag=True, help="Run the vendors' compilers as well.")
 @click.option("--limit", default=SECONDS_PER_MODEL, metavar="SECONDS", help="For one model.")
 @click.option("--fresh", is_flag=True, help="Do not use or keep the results of earlier runs.")
 @click.option("--verbose", is_flag=True, help="Print every result.")
-def main(names, only, every, targets, hold, limit, fresh, verbose):
+def main(names, only, every, targets, hold, compilers, limit, fresh, verbose):
     """Install the runtimes (default: all) and try them. A whole run updates docs/conformance.md.
 
     Exits 1 if a rewritten model or a verdict fails, or else 2 if a runtime could not be installed.
@@ -44,6 +45,8 @@ def main(names, only, every, targets, hold, limit, fresh, verbose):
         took = f"{time.perf_counter() - start:.0f} s"
         click.echo(f"{name} ({bench.session.where}): {sum(passes)} of {len(passes)} {what}, {took}")
         bench.worker.close()
+    if compilers:
+        failed |= not vendors.run(vendors.BUILDS)
     sys.exit(1 if failed else 2 if skipped else 0)
 
 

@@ -51,7 +51,7 @@ class Bench:
         compute = not self.stand_ins or op_types(case.model) == {"GridSample"}
         feeds = [run.feed for run in case.runs]
         trial = trials.attempt_with(self.worker, case.model, feeds, self.limit, compute)
-        return replace(trial, runs=[]) if self.stand_ins else trial
+        return replace(trial, runs=[]) if self.stand_ins or self.runtime.quantizes else trial
 
     def _key(self, case, coarse):
         digest = hashlib.sha256(self._seed + case.model.SerializeToString())

@@ -12,7 +12,7 @@ from pathlib import Path
 from gsrewrite.runtimes import runner
 from gsrewrite.runtimes.adapter import Unavailable
 from tests.conformance import browser, stand_ins
-from tests.conformance.adapters import iree, mnn, tract, tvm
+from tests.conformance.adapters import iree, mnn, rdk_x5, sophgo, tract, tvm
 from tests.conformance.adapters.worker import Worker
 from tests.conformance.runtimes import find_runtime
 
@@ -20,10 +20,11 @@ HOME = Path(os.environ.get("GSREWRITE_RUNTIMES") or Path(__file__).parents[2] / 
 HOME = HOME.resolve()
 ADAPTERS = runner.IN_PROCESS | runner.SUBPROCESS
 ADAPTERS |= {"tract": tract.load, "mnn": mnn.load, "tvm": tvm.load, "iree": iree.load}
+ADAPTERS |= {"sophgo": sophgo.load, "rdk-x5": rdk_x5.load}
 QUIET = {"ORT_DISABLE_TELEMETRY": "1", "OPENVINO_TELEMETRY_OPTOUT": "1"}
 
 
-def start(name):
+def start(name, adapter=None):
     """A worker for the runtime, which is installed on first use."""
     runtime, folder = find_runtime(name), HOME / name
     if runtime.adapter == "browser":
@@ -38,7 +39,7 @@ def start(name):
             variables["LD_LIBRARY_PATH"] = str(stand_ins.build(folder))
     if runtime.adapter == "webgpu":
         variables |= software_adapter()
-    return Worker(ADAPTERS[runtime.adapter], python, variables)
+    return Worker(adapter or ADAPTERS[runtime.adapter], python, variables)
 
 
 def software_adapter():
@@ -69,12 +70,23 @@ def _alone_in(folder):
 
 
 def _install_packages(folder, runtime):
-    _run(find_python(runtime.python), "-m", "venv", "--clear", folder)
+    if not runtime.conda:
+        _run(find_python(runtime.python), "-m", "venv", "--clear", folder)
+    elif shutil.which("micromamba"):
+        shutil.rmtree(folder, ignore_errors=True)
+        channel = ("--override-channels", "--channel", "conda-forge")
+        packages = (f"python={runtime.python}", "pip", *runtime.conda)
+        _run("micromamba", "create", "--yes", "--prefix", folder, *channel, *packages)
+    else:
+        raise Unavailable("micromamba is not on PATH")
     calls = [call.split() for call in runtime.installs]
     if runtime.version:
         calls[0][0] = f"{re.split('[<=]', calls[0][0])[0]}=={runtime.version}.*"
     for arguments in calls:
         _run(_python_in(folder), "-m", "pip", "install", "--no-compile", *arguments)
+    for pattern in runtime.removes:
+        for path in folder.glob(pattern):
+            path.unlink()
 
 
 def _install_library(folder, runtime):

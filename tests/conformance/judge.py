@@ -34,12 +34,12 @@ class Case:
 
 @dataclass(frozen=True)
 class Result:
-    verdict: str  # a key of table.MARKS, or "coarse"
+    verdict: str  # a key of table.WORDS or table.SUCCESSES, or "coarse"
     detail: str = ""
 
     @property
     def passed(self):
-        return self.verdict in ("right", "coarse", "on CPU, allowed", "placed", "builds", "stays")
+        return self.verdict in ("right", "coarse", "placed", "builds") or "allowed" in self.verdict
 
     def __str__(self):
         return f"{self.verdict} {self.detail}".strip()

@@ -11,6 +11,8 @@ class Runtime:
     installs: tuple[str, ...]
     module: str | None = None  # with it installed, the suite's own environment will do
     python: str | None = None  # None: the one that runs the suite
+    conda: tuple[str, ...] = ()  # packages from conda-forge, which then gives Python too
+    removes: tuple[str, ...] = ()  # patterns of installed files that break it
     version: str | None = None
     opsets: tuple[int, ...] = ()  # empty: the opset at which each node became standard
     newest_opset: int | None = None  # `generic` is asked to go down to it
@@ -20,6 +22,7 @@ class Runtime:
     types: tuple[str, ...] = ("float32",)  # of the inputs and outputs that it can be given
     most_axes: int = 8  # of an input or an output
     stand_ins: bool = False  # for the CUDA libraries: nodes are placed, and nothing is computed
+    quantizes: bool = False  # to int8, so that the suite judges placement and not values
 
 
 _RKNN = (
@@ -28,6 +31,21 @@ _RKNN = (
     "fast-histogram opencv-python-headless<4.12 torch==2.13.0",
     "setuptools<80",  # for pkg_resources
 )
+_SOPHGO = (
+    "tpu-mlir==1.30.2 --no-deps",
+    "numpy==1.24.3 scipy==1.11.1 protobuf==3.20.3 onnx==1.14.1 onnxruntime==1.16.3 "
+    "onnxsim==0.4.17 opencv-python-headless==4.8.0.74 transformers==5.6.2 "
+    "onnxruntime_extensions==0.13.0 plotly graphviz psutil tqdm Pillow scikit-learn==1.6.1 "
+    "pandas==2.0.3",
+)
+# It ships copies of Ubuntu's system libraries, which crash on other systems.
+_SOPHGO_LIBRARIES = tuple(
+    f"lib/python3.10/site-packages/tpu_mlir/lib/third_party/lib{name}.so*"
+    for name in ("c", "m", "pthread", "python3.10", "stdc++", "gcc_s")
+)
+_RDK_X5 = ("rdkx5-yolo-mapper==1.0.0 dgdk==1.0.0 dg_nn_toolkit==1.0.0",)
+# Both vendors import PyTorch, whose wheels for Python 3.10 bring gigabytes of CUDA.
+_VENDOR = {"python": "3.10", "conda": ("pytorch-cpu=2.1.2", "setuptools<80")}
 _TYPES = ("float32", "float16", "uint8", "int32")
 _NPU = {"dynamic": False, "finite": True}
 _RTX = ("tensorrt-rtx==1.5.0.114 numpy",)
@@ -60,9 +78,16 @@ RUNTIMES = {
     "mnn": Runtime("mnn", "generic", ("MNN",)),
     "tvm": Runtime("tvm", "generic", ("apache-tvm onnx",), dynamic=False),
     "iree": Runtime("iree", "generic", ("iree-base-compiler iree-base-runtime onnx",)),
+    "sophgo": Runtime(
+        "sophgo", "sophgo", _SOPHGO, removes=_SOPHGO_LIBRARIES, generic=False, **_VENDOR, **_NPU
+    ),
+    "rdk-x5": Runtime(
+        "rdk-x5", "rdk-x5", _RDK_X5, generic=False, quantizes=True, **_VENDOR, **_NPU
+    ),
 }
-# The rows of the tables. Without a GPU, `tensorrt` is TensorRT-RTX too.
-ROWS = [name for name in RUNTIMES if name != "tensorrt-rtx"]
+# The rows of the tables. Without a GPU, `tensorrt` is TensorRT-RTX too. The two vendors' compilers
+# have a shorter table of their own.
+ROWS = [name for name in RUNTIMES if name not in ("tensorrt-rtx", "sophgo", "rdk-x5")]
 # Those against which the verdicts of `check` are held: both sides of each known change.
 HELD = [
     *(f"onnxruntime@{version}" for version in ("1.19", "1.20", "1.21", "1.24", "1.25")),

@@ -64,24 +64,35 @@ MORE_FAMILIES = {
     ),
     "MMCV RoiAlign": _dialects("roi-mmcv", "roi-rotated", "roi-multi-enlarged"),
     "DCNv2": _dialects("conv-joint"),
-    "DCNv3, v4": _dialects("plugin-dcnv3", "plugin-dcnv4"),
+    "DCNv3/v4": _dialects("plugin-dcnv3", "plugin-dcnv4"),
     "BEVFormer": _dialects("plugin-bev", "plugin-rotate"),
     "Sparse4D": _dialects("plugin-sparse4d"),
     "Resampler": _dialects("plugin-resampler"),
 }
+PATTERNS = ("Shared X", "Attention block", "Window", "Warp")
+CUSTOM_NODES = tuple(
+    title
+    for title in FAMILIES | MORE_FAMILIES
+    if title not in (*PATTERNS, "AffineGrid", "DeformConv", "RoiAlign")
+)
 
 
 @dataclass(frozen=True)
 class Check:
-    column: str  # in the table
+    family: str
     name: str
     make: Callable  # () -> Case
     before: Callable | None = None  # the same, for the runtime's own kernel
     dynamic: bool = False
     padding: str = ""
 
+    @property
+    def row(self):
+        """What the tables call it."""
+        return f"{self.family} {self.padding}".strip()
+
     def __str__(self):
-        return f"{self.column}, {self.name}"
+        return f"{self.family}, {self.name}"
 
 
 @dataclass(frozen=True)
@@ -111,13 +122,13 @@ def _sampler(sizes, mode, padding, opset, finite):
 def matrix(opset=None, finite=False):
     for rank, mode, padding in itertools.product(SIZES, MODES, PADDINGS):
         version = opset or STANDARD_FROM[rank]
-        column, name = f"{rank}-D {mode}", f"{padding}, opset {version}"
+        family, name = f"{rank}-D {mode}", f"{padding}, opset {version}"
         static = _sampler(SIZES[rank][:1], mode, padding, version, finite)
         # The standard leaves coordinates that are not finite open, so no kernel is held to them.
         before = static if finite else partial(static, beyond=FAR)
-        yield Check(column, name, static, before, padding=padding)
+        yield Check(family, name, static, before, padding=padding)
         dynamic = _sampler(SIZES[rank], mode, padding, version, finite)
-        yield Check("Dynamic", f"{column}, {name}", dynamic, dynamic=True)
+        yield Check("Dynamic", f"{family}, {name}", dynamic, dynamic=True)
 
 
 def shapes(opset=None, finite=False):
@@ -163,6 +174,7 @@ def run(bench, selection, targets):
 def rewrite_and_judge(bench, case, target, keep_native=False):
     opset, newest = case.model.opset_import[0].version, bench.runtime.newest_opset
     lower = newest if target == "generic" and newest and opset > newest else None
+    integers = any(array.dtype.kind == "i" for array in case.runs[0].feed.values())
     with tempfile.TemporaryDirectory() as folder:
         onnx.save(case.model, path := Path(folder, "in.onnx"))
         try:
@@ -170,14 +182,13 @@ def rewrite_and_judge(bench, case, target, keep_native=False):
                 path, Path(folder, "out.onnx"), target=target, opset=lower, keep_native=keep_native
             )
         except gsrewrite.GsrewriteError as error:
-            return Result("refused", str(error))
+            allowed = integers and target == "ncnn"  # which takes no integer input
+            return Result("refused, allowed" if allowed else "refused", str(error))
         model = onnx.load(Path(folder, "out.onnx"))
-    if stays := [note for s in report.samplers for note in s.notes if "it stays" in note]:
-        return Result("stays", stays[0])
     result = bench.judge(replace(case, model=model), coarse=target == "generic")
     notes = [*report.notes, *(note for sampler in report.samplers for note in sampler.notes)]
     # `generic` promises no placement, a report may own up to a fallback, and WebGPU has no int64.
-    int64 = any(x.dtype.kind == "i" for x in case.runs[0].feed.values()) and result.detail == "Cast"
+    int64 = integers and result.detail == "Cast"
     if result.verdict == "on CPU" and (target == "generic" or int64 or "CPU" in str(notes)):
         return replace(result, verdict="on CPU, allowed")
     return result

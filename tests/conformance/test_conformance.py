@@ -132,7 +132,16 @@ def test_a_run_replaces_only_its_own_rows_of_the_table():
     updated = table.update(page, "tract", "tract 0", outcomes)
     changed = set(updated.splitlines()) ^ set(page.splitlines())
     assert all(line.startswith("| `tract` |") for line in changed)
-    assert "| `tract` | **W** | n/a |" in updated
+    assert "| `tract` | `generic` | **wrong**: 4-D linear zeros | the same |" in updated
+
+
+def test_a_cell_of_the_table_names_whole_groups():
+    def outcome(check):
+        wrong = check.padding == "reflection" or check.family == "5-D cubic"
+        return suite.Outcome(check, None, Result("wrong" if wrong else "right"))
+
+    cell = table.summary([outcome(check) for check in suite.matrix() if not check.dynamic])
+    assert cell == "**wrong**: reflection, 5-D cubic; otherwise right"
 
 
 @pytest.mark.slow

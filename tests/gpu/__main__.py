@@ -70,7 +70,7 @@ def _gpu_name():
 
 def _conformance(bench, deadline):
     checks = suite.checks(bench.runtime)
-    counts = {check.column: Counter() for check in checks}
+    counts = {check.family: Counter() for check in checks}
     faults = []
     random.Random(0).shuffle(checks)  # so that a part of them is a fair sample
     for check in checks:
@@ -82,7 +82,7 @@ def _conformance(bench, deadline):
             elif outcome.result.verdict != "crashed" or time.monotonic() < deadline:
                 verdict = "fail"
                 faults.append(f"- {outcome}")
-        counts[check.column][verdict] += 1
+        counts[check.family][verdict] += 1
     _row("Rewritten models", "Right, and on the device", "Failed", "Skipped for time", head=True)
     for column, count in counts.items():
         _row(column, count["pass"], count["fail"], count["skipped"])

@@ -1,1 +1,1 @@
-"""Adapters for runtimes that no target names, and a worker in another Python environment."""
+"""Adapters for runtimes that only the tests drive, and a worker in another Python environment."""
