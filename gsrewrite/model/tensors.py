@@ -129,9 +129,32 @@ def static_size(*places: tuple[Tensor, int]) -> int | None:
     return next((size for t, axis in places if (size := t.static(axis)) is not None), None)
 
 
-def unknown_size() -> Symbolic:
+class _Alias(str):
+    """The name of a size that would be `nominal` if the inputs' axes of one name were equal."""
+
+    nominal: Dim
+
+
+def alias(name: str, nominal: Dim | None) -> Symbolic:
+    if nominal is not None:
+        name = _Alias(name)
+        name.nominal = nominal
+    return Symbolic((name,))
+
+
+def nominal(size: Dim) -> Dim:
+    """The size, if the inputs' axes of one name are equal.
+
+    No runtime checks that, so rely on it only where a mistake ends in an error.
+    """
+    if isinstance(size, int):
+        return size
+    return product([size.factor, *(getattr(x, "nominal", Symbolic((x,))) for x in size.names)])
+
+
+def unknown_size(nominal: Dim | None = None) -> Symbolic:
     """A size that equals no other."""
-    return Symbolic((f"?{next(_serial)}",))
+    return alias(f"?{next(_serial)}", nominal)
 
 
 _serial = itertools.count()

@@ -60,7 +60,7 @@ def scatter(t: Tracer, node: Node, result: Tensor, places: Places) -> Expression
 def _written(
     t: Tracer, indices: Tensor, tail: Places, shape: Sequence[Dim], length: Dim
 ) -> _Written | None:
-    tracer = Tracer(Matcher(t.matcher.scope, {}), shape, t.rules, "indices")
+    tracer = Tracer(Matcher(t.matcher.scope, {}), shape, t.rules, "indices", t.visited)
     found = tracer.trace(indices, (*((axis,) for axis in range(len(shape))), *tail))
     if isinstance(found, float):
         return _listed(None, [int(found)], length)

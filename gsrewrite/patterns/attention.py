@@ -3,7 +3,8 @@
     value (N, S, M·D) -> cut along S, reshaped and transposed -> images (N·M, D, H, W)
     ReduceSum(Concat(GridSample(image, grid) for each level) × weights, last axis)
 
-Grids and weights are taken as they are. Everything else is proven, or there is no fusion.
+Grids and weights are taken as they are. Everything else is proven, or there is no fusion. Only the
+batch and the queries are compared by their names, since the replacement's Reshapes check them.
 """
 
 from collections.abc import Iterator
@@ -23,6 +24,7 @@ from gsrewrite.model.tensors import (
     Feeds,
     Symbolic,
     Tensor,
+    nominal,
     product,
     quotient,
     unknown_size,
@@ -31,7 +33,7 @@ from gsrewrite.operators.grid_sample import GridSample
 from gsrewrite.operators.interpolation import grid_sample
 from gsrewrite.operators.probing import Probe, entries_or, shape_or, size_or
 from gsrewrite.operators.record import Description, Operator
-from gsrewrite.patterns.matcher import Match, Matcher, regroup, require
+from gsrewrite.patterns.matcher import LONGEST_CHAIN, Match, Matcher, regroup, require
 from gsrewrite.sampling import Axis, Level, Lowered, Sampling
 from gsrewrite.sampling.forms import sample
 from gsrewrite.sampling.precision import real_type
@@ -70,7 +72,6 @@ class AttentionBlock(Description):
 TITLE = "deformable attention"
 ROOTS = {"ReduceSum"}
 _MOVERS = ("Reshape", "Transpose", "Slice", "Split", "Squeeze", "Unsqueeze")
-_LONGEST_CHAIN = 8
 _WHOLE = 0, "end"  # the bounds of a level that is not cut out
 
 
@@ -94,16 +95,20 @@ def match(m: Matcher, root: int) -> Match:
 
     points, depth = [level.grid.static(2) or 0 for level in levels], found[0].image.static(1) or 0
     block = AttentionBlock(value, tuple(levels), weights, depth)
-    images, _, queries = block.result.dims
+    images, _, queries = _dims(block.result)
     sizes = "the sizes of its weights and grids are not known to agree"
-    require(all(points) and weights.dims == (images, 1, queries, sum(points)), sizes)
-    require(samples.dims == (images, depth, queries, sum(points)), sizes)
-    require(all(level.grid.dims[1] == queries for level in levels) and 0 not in samples.dims, sizes)
+    require(all(points) and _dims(weights) == (images, 1, queries, sum(points)), sizes)
+    require(_dims(samples) == (images, depth, queries, sum(points)), sizes)
+    require(all(_dims(x.grid)[1] == queries for x in levels) and 0 not in samples.dims, sizes)
     require(value.dtype in FLOATS and weights.dtype == value.dtype, "its types differ")
     inputs, bypassed = tuple(_inputs(block)), tuple(tensor.name for tensor in stacked)
     return Match(
         block, root, tuple(indices), frozenset(m.inner), inputs, bypassed, "fused", private=True
     )
+
+
+def _dims(tensor: Tensor) -> tuple[Dim, ...]:
+    return tuple(map(nominal, tensor.dims))
 
 
 def _samplers_behind(m: Matcher, tensor: Tensor, depth: int) -> set[int]:
@@ -130,17 +135,20 @@ def _inputs(block: AttentionBlock) -> Iterator[str]:
 def _stacked(m: Matcher, samples: Tensor) -> list[Tensor]:
     """The tensors that lie side by side on the last axis of `samples`, with any axes of size 1."""
     other = "the levels are not joined on the last axis"
-    lead = samples.dims[:3]
-    while m.peek(samples) in ("Reshape", "Squeeze", "Unsqueeze"):
-        _, samples = m.take(samples, *_MOVERS)
-        require(samples.dims[:3] == lead, other)
-    if m.peek(samples) != "Concat":
-        return [samples]
-    concat, _ = m.take(samples, "Concat")
-    require(concat.attribute("axis") in (3, 3 - len(samples.dims)), other)
-    parts = [require(part, other) for part in concat.inputs]
-    require(all(m.peek(part) != "Concat" and part.shape for part in parts), other)
-    return [level for part in parts for level in _stacked(m, part)]
+    lead, pending, found = _dims(samples)[:3], [samples], list[Tensor]()
+    while pending:
+        require(len(pending) + len(found) <= limits.LEVELS, "it has too many levels")
+        tensor = pending.pop()
+        require(tensor.shape and _dims(tensor)[:3] == lead, other)
+        if m.peek(tensor) in ("Reshape", "Squeeze", "Unsqueeze"):
+            pending.append(m.take(tensor, *_MOVERS)[1])
+        elif m.peek(tensor) == "Concat":
+            concat, _ = m.take(tensor, "Concat")
+            require(concat.attribute("axis") in (3, 3 - len(tensor.dims)), other)
+            pending += [require(part, other) for part in reversed(concat.inputs)]
+        else:
+            found.append(tensor)
+    return found
 
 
 def _levels(m: Matcher, samplers: list[GridSample]) -> tuple[Tensor, list[BlockLevel]]:
@@ -171,7 +179,7 @@ def _trace(m: Matcher, tensor: Tensor, image: Tensor) -> tuple[Tensor, tuple[obj
     """The value (N, S, M, D) or (N, S, M·D) of which `image` is a run of rows, and its bounds."""
     chain: list[tuple[Node, Tensor]] = []
     uncut, inner = None, set[int]()
-    while len(chain) < _LONGEST_CHAIN and m.peek(tensor) in _MOVERS:
+    while len(chain) < LONGEST_CHAIN and m.peek(tensor) in _MOVERS:
         node, source = m.take(tensor, *_MOVERS)
         chain.insert(0, (node, tensor))
         tensor, bounds = source, _follow(source, chain, image)
@@ -193,7 +201,7 @@ def _follow(
     heads = quotient(product(value.dims[2:]), depth) if isinstance(depth, int) else None
     if value.rank not in (3, 4) or heads is None or value.dims[3:] not in ((), (depth,)):
         return None
-    size: dict[str, Dim] = dict(zip("NSMD", (*value.dims[:2], heads, depth)))
+    size: dict[str, Dim] = dict(zip("NSMD", (*_dims(value)[:2], nominal(heads), depth)))
     n, s, h, d = ("" if size[letter] == 1 and letter != "S" else letter for letter in "NSMD")
     axes, bounds = [n, s, h, d] if value.rank == 4 else [n, s, h + d], None
     for node, result in chain:
@@ -201,21 +209,21 @@ def _follow(
             order = node.numbers("perm", 1) or reversed(range(len(axes)))
             axes = [axes[a] for a in order if 0 <= a < len(axes)]
         elif node.op_type not in ("Slice", "Split"):
-            axes = regroup("".join(axes), size, result.dims)
+            axes = regroup("".join(axes), size, _dims(result))
         elif (
             bounds is None
             and "S" in axes
             and result.rank == len(axes)
             and (bounds := _cut(node, result, axes.index("S")))
         ):
-            size["S"] = result.dims[axes.index("S")]
+            size["S"] = _dims(result)[axes.index("S")]
         else:
             return None
         if len(axes) != result.rank:
             return None
     pixels = product(image.dims[2:])
     fits = pixels == size["S"] or Symbolic in (type(pixels), type(size["S"]))  # Reshape ensures it
-    leading = image.dims[0] == product([size["N"], size["M"]])
+    leading = _dims(image)[0] == product([size["N"], size["M"]])
     return (bounds or _WHOLE) if fits and leading and "".join(axes) == n + h + d + s else None
 
 

@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from gsrewrite.model.nodes import Node
-from gsrewrite.model.tensors import BFLOAT16, FLOAT16, FLOAT64, Array, Dim, Symbolic, Tensor
+from gsrewrite.model.tensors import BFLOAT16, FLOAT16, FLOAT64, Array, Dim, Tensor
 from gsrewrite.operators.grid_sample import GridSample
 from gsrewrite.patterns.assignment import ALL_RULES
 from gsrewrite.patterns.expressions import Arithmetic, Expression, Leaf, Place, sources
@@ -24,8 +24,6 @@ TITLE = "a window"
 ROOTS = None
 _MOST_POINTS = 4096  # in a window
 _FLATTENED_SIDES = {side * side: side for side in range(2, 18)}
-# Two quotients of polynomials, as so few nodes give, are the same if they agree at so many sizes.
-_SIZES = (640, *range(2, 64), 127, 4001)
 _ROUNDING: dict[int, float] = {FLOAT16: 2e-3, BFLOAT16: 1.6e-2}  # relative, of a few operations
 _NONLINEAR = ("Abs", "Ceil", "Clip", "Floor", "Max", "Min", "Mod", "Relu", "Round", "Tanh")
 
@@ -77,13 +75,11 @@ def _find(
     coordinates = [each for each in traced if each is not None]
     require(len(coordinates) == len(sizes), "the shape of its grid is not known")
 
-    def position(k: int, length: int = _SIZES[0]) -> Linear:
-        return in_pixels(m, coordinates[k], dims, sizes[k], length, sampler.aligned)
-
-    positions = [position(k) for k in range(len(sizes))]
+    trials = [in_pixels(m, x, dims, sampler, len(sizes) + 1 - k) for k, x in enumerate(coordinates)]
+    positions = [next(each) for each in trials]
     if any(_has_scaled_steps(each) for each in positions):
         m.suspects.add(root)
-        raise Mismatch("its steps are scaled by a tensor that is computed at run time")
+        raise Mismatch("its steps are scaled by a tensor that is known only at run time")
     moving = {0, *(axis for x in positions for leaf in sources(*x.terms) for axis in leaf.axes)}
     lengths = np.broadcast_shapes(*(x.constant.shape for x in positions))
     middle = {a: length // 2 for a, length in enumerate(lengths) if length > 1 and a not in moving}
@@ -105,13 +101,12 @@ def _find(
     require(reads < points * 2**sampler.rank, "its points share no pixels")
 
     for k, size in enumerate(sizes):
-        for length in _SIZES[1:] if isinstance(size, Symbolic) else ():
-            same = positions[k].equals(position(k, length))
-            require(same, "its steps in pixels are not known to be the same at every image size")
+        same = all(map(positions[k].equals, trials[k]))
+        require(same, "its steps in pixels are not known to be the same at every image size")
         centre = Linear(positions[k].terms, compact(_at(positions[k].constant, middle)))
         if centre.constant.size > 1:
             pinned = _pin(coordinates[k], middle, dims)
-            centre = in_pixels(m, pinned, dims, size, _SIZES[0], sampler.aligned, tables=False)
+            centre = next(in_pixels(m, pinned, dims, sampler, len(sizes) + 1 - k, tables=False))
         if (size, centre.number, window[k]) != (1, 0, Steps()):  # else the axis is not sampled
             leaves = [leaf for leaf in sources(*centre.terms) if isinstance(leaf, Leaf)]
             spans = {pair for leaf in leaves for pair in zip(leaf.places, leaf.tensor.dims)}
@@ -141,7 +136,7 @@ def _has_scaled_steps(position: Linear) -> bool:
     tables = {leaf: x for leaf in leaves if (x := leaf.tensor.stored()) is not None}
     moving = {axis for leaf in leaves if leaf not in tables for axis in leaf.axes}
     for leaf, table in tables.items():
-        if len(position.terms) > 1 and moving.isdisjoint({*leaf.axes} - {0}):
+        if len({*leaves} - {*tables}) > 1 and moving.isdisjoint({*leaf.axes} - {0}):
             values = np.unique(table).tolist()
             if len(values) > 2 and values == list(range(-(len(values) // 2), len(values) // 2 + 1)):
                 return True

@@ -13,6 +13,7 @@ from gsrewrite.patterns import pyramid
 from gsrewrite.patterns.expressions import OPERATIONS, Arithmetic, Leaf, select
 from gsrewrite.patterns.matcher import Matcher, Mismatch
 from tests.support import need, pyramids, run
+from tests.support.idioms import to_float16
 
 
 def attempts(model):
@@ -84,12 +85,6 @@ def test_what_is_nearly_a_pyramid_says_why(last, reason):
     with pytest.raises(Mismatch, match=reason):
         pyramid.match(m, root)
     assert m.suspects == set(m.samplers)
-
-
-def to_float16(model):
-    return need("onnxruntime.transformers.float16").convert_float_to_float16(
-        model, keep_io_types=True
-    )
 
 
 @pytest.mark.parametrize("form", ["static", "dynamic", "simplified", "float16"])

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import onnx
+import onnx_graphsurgeon as gs
 
 from tests.support.optional import need
 from tests.support.recorded import recorded
@@ -155,6 +156,13 @@ def answer(function, feeds):
 
 
 @recorded
+def to_float16(model):
+    """ONNX Runtime's converter leaves its Casts out of order."""
+    convert = need("onnxruntime.transformers.float16").convert_float_to_float16
+    graph = gs.import_onnx(convert(model, keep_io_types=True)).toposort()
+    return gs.export_onnx(graph, ir_version=model.ir_version)
+
+
 def export(function, feeds, *, dynamo=False, dynamic=(), opset=20):
     """`dynamic` names the image's open axes. The other input's axes of the same size follow."""
     torch = need("torch")

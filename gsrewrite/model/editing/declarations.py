@@ -19,7 +19,7 @@ from gsrewrite.model import walk
 from gsrewrite.model.editing.reach import Reach, reach_of
 from gsrewrite.model.editing.splice import Edit
 from gsrewrite.model.scopes import Scope
-from gsrewrite.model.tensors import Dim, Symbolic, Tensor, unknown_size
+from gsrewrite.model.tensors import Dim, Symbolic, Tensor, nominal, unknown_size
 
 # Names that onnx or an exporter's algebra derived. They hold unless the inputs were edited since.
 _DERIVED = re.compile(r"unk__\d+|.+[-+*/].+")
@@ -83,10 +83,10 @@ def _unproven(claims: Sequence[Claim]) -> Iterator[Claim]:
     """The numbers given to dynamic sizes, and the names given to sizes that may differ."""
     meanings = defaultdict(set)
     for claim in claims:
-        meanings[claim.dim.dim_param].add(claim.size)
+        meanings[claim.dim.dim_param].add(nominal(claim.size))
     for claim in claims:
-        name = claim.dim.dim_param
-        disputed = name and len(meanings[name]) > 1 and claim.size != Symbolic((repr(name),))
+        name, size = claim.dim.dim_param, nominal(claim.size)
+        disputed = name and len(meanings[name]) > 1 and size != Symbolic((repr(name),))
         if isinstance(claim.size, Symbolic) and (disputed or claim.number is not None):
             yield claim
 

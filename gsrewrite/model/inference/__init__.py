@@ -1,11 +1,11 @@
 """Work out types, shapes and small contents through a whole model.
 
-Only what follows from the graph's inputs counts, and inputs' sizes of one name are taken as equal.
+Only what follows from the graph's inputs counts, and two of their axes may differ despite one name.
 onnx's whole-model inference would not do: it stops at custom nodes, trusts stale value_info, and
 needs a sorted graph.
 """
 
-from collections import ChainMap, defaultdict
+from collections import ChainMap, Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from functools import partial, reduce
@@ -36,6 +36,7 @@ from gsrewrite.model.tensors import (
     Dim,
     Symbolic,
     Tensor,
+    alias,
     unknown_size,
 )
 
@@ -103,8 +104,13 @@ def join(a: Tensor, b: Tensor) -> Tensor:
 
 
 def _main_inputs(graph: GraphProto) -> list[Tensor]:
+    uses = Counter[str]()
+
     def named(name: str) -> Dim | None:
-        return None if name in ANONYMOUS else Symbolic((repr(name),))
+        uses[name] += 1
+        first = Symbolic((repr(name),))
+        size = first if uses[name] == 1 else alias(f"{name!r}#{uses[name]}", first)
+        return None if name in ANONYMOUS else size
 
     return [from_type(info.name, info.type, named) for info in graph.input]
 

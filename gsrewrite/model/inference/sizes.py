@@ -15,7 +15,16 @@ import numpy as np
 
 from gsrewrite.model.inference.folding import is_small
 from gsrewrite.model.nodes import Node
-from gsrewrite.model.tensors import Dim, Symbolic, Tensor, either, product, quotient
+from gsrewrite.model.tensors import (
+    Dim,
+    Symbolic,
+    Tensor,
+    either,
+    nominal,
+    product,
+    quotient,
+    unknown_size,
+)
 
 Sizes = Sequence[Dim | None]
 Rule = Callable[[Node, Tensor], Sizes]  # from the node and its first input
@@ -28,6 +37,7 @@ class _Broadcast(str):
     """The name of the size that several Symbolic ones broadcast to."""
 
     members: frozenset[Symbolic]
+    nominal: Dim
 
 
 def broadcast(sizes: Iterable[Dim | None]) -> Dim | None:
@@ -40,6 +50,8 @@ def broadcast(sizes: Iterable[Dim | None]) -> Dim | None:
     members = frozenset(m for size in others if isinstance(size, Symbolic) for m in _members(size))
     name = _Broadcast(f"({'|'.join(sorted(map(str, members)))})")
     name.members = members
+    if (declared := set(map(nominal, members))) != members and (common := broadcast(declared)):
+        name.nominal = common
     return Symbolic((name,)) if len(name) <= _LONGEST_NAME else None
 
 
@@ -78,9 +90,14 @@ def reshape(node: Node, x: Tensor) -> Sizes:
     if -1 in sizes:
         rest = [size for size in sizes if size is not None and size != -1]
         solvable = x.shape is not None and len(rest) == len(sizes) - 1
-        missing = quotient(product(x.dims), product(rest)) if solvable else None
+        missing = _solve(product(x.dims), product(rest)) if solvable else None
         sizes = [missing if size == -1 else size for size in sizes]
     return sizes
+
+
+def _solve(whole: Dim, part: Dim) -> Dim:
+    exact = quotient(whole, part)
+    return unknown_size(quotient(nominal(whole), nominal(part))) if exact is None else exact
 
 
 def _flatten(node: Node, x: Tensor) -> Sizes:

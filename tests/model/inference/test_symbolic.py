@@ -5,6 +5,7 @@ import pytest
 from onnx import TensorProto, numpy_helper
 from onnx.helper import make_node
 
+from gsrewrite.model.tensors import nominal
 from tests.support import make_model
 from tests.support.inference import inferred
 
@@ -87,7 +88,13 @@ def spelled(sizes):
     ],
 )
 def test_dynamic_sizes_pass_through(steps, sizes):
-    assert spelled(result(*steps)["y"].dims) == sizes
+    assert spelled(map(nominal, result(*steps)["y"].dims)) == sizes
+
+
+def test_two_axes_of_one_name_may_differ():
+    found = result("w = Gather shape [3]", "s = Shape row", "v = Gather s [1]", "y = Equal w v")
+    assert found["x"].dims[3] != found["row"].dims[1]
+    assert found["y"].constant is None
 
 
 def test_the_expand_that_pytorch_exports():
@@ -101,7 +108,7 @@ def test_the_expand_that_pytorch_exports():
         "sizes = Where open ones to",
         "y = Expand row sizes",
     )
-    assert spelled(tensors["y"].dims) == "? 2 h w"
+    assert spelled(map(nominal, tensors["y"].dims)) == "? 2 h w"
 
 
 def test_sizes_that_broadcast_give_one_size_that_absorbs_them():
