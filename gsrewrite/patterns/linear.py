@@ -181,7 +181,10 @@ def _as_quotient(
         else:
             break
         tensor, offset, divisor = x, offset * divide + add, divisor * divide
-    return (tensor.name, index, of_shape), offset, divisor
+    if of_shape:
+        return tensor.dims[index], offset, divisor
+    size = None if tensor.content is None else tensor.content.ravel()[index]
+    return size or (tensor.name, index), offset, divisor
 
 
 def _pooling(node: Node, axis: int) -> tuple[int, int] | None:

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.support import assert_gives, need, pyramids, run
+from tests.support import assert_gives, need, run
 from tests.support.idioms import answer, export, to_float16
 
 
@@ -146,11 +146,12 @@ def test_float16(rewrite, function):
 
 @pytest.mark.slow
 def test_pooled_sizes_that_the_dynamo_exporter_computes(rewrite):
-    original = pyramids.export(pyramids.halved, dynamo=True, dynamic=True)
-    model, samplers = rewrite(original)
-    assert all("window" in sampler.method for sampler in samplers)
-    feeds = pyramids.frames(3, 27, 21)
-    assert_gives(model, feeds, run(original, feeds)[0])
+    def function(image, centres):
+        pool = need("torch").nn.functional.avg_pool2d
+        return sample(pool(pool(image, 2), 2), around(centres) + square())
+
+    original = export(function, drawn(6, 20, 24), dynamo=True, dynamic=(2, 3))
+    assert_window(rewrite, original, function, drawn(6, 27, 21))
 
 
 def turned(centres):
