@@ -23,7 +23,8 @@ def key_of(item: NodeProto | FunctionProto) -> Key:
 
 
 def title(function: FunctionProto) -> str:
-    return f"{function.domain}::{function.name}" + f":{function.overload}" * bool(function.overload)
+    name = f"{function.domain}::{function.name}"
+    return f"{name}:{function.overload}" if function.overload else name
 
 
 def standard_opset(imports: Iterable[OperatorSetIdProto], default: int) -> int:

@@ -40,5 +40,5 @@ class Node:
         """An option that is an attribute in old opsets and an input in new ones, if known."""
         if name in self.attributes:
             return list(self.attributes[name].ints or self.attributes[name].floats)
-        given = self.input(index)
-        return None if given is None or given.constant is None else given.constant.ravel().tolist()
+        x = self.input(index)
+        return None if x is None or x.constant is None else x.constant.ravel().tolist()

@@ -7,15 +7,15 @@ from functools import cached_property
 
 from onnx import AttributeProto, NodeProto, ValueInfoProto
 
+from gsrewrite.model import walk
 from gsrewrite.model.functions import Variant
 from gsrewrite.model.nodes import Node, domain_of
 from gsrewrite.model.tensors import Tensor, unknown_size
-from gsrewrite.model.walk import Body, declarations, execution_order, output_names, producers, reads
 
 
 @dataclass(frozen=True, eq=False)
 class Scope:
-    body: Body
+    body: walk.Body
     path: tuple[str, ...]  # from the main graph or a function down to here; () for the main graph
     opset: int
     arguments: Mapping[str, AttributeProto]  # the attributes of the enclosing function's call
@@ -25,34 +25,30 @@ class Scope:
 
     @cached_property
     def order(self) -> list[int]:
-        return execution_order(self.body)
+        return walk.execution_order(self.body)
 
     @cached_property
     def producers(self) -> dict[str, int]:
-        return producers(self.body)
+        return walk.producers(self.body)
 
     @cached_property
     def readers(self) -> Counter[str]:
         """How many nodes and outputs read each tensor's values, and not just its shape."""
-        names = (
-            name for node in self.body.node if node.op_type != "Shape" for name in set(reads(node))
-        )
-        return Counter([*names, *output_names(self.body)])
+        nodes = [node for node in self.body.node if node.op_type != "Shape"]
+        names = [name for node in nodes for name in set(walk.reads(node))]
+        return Counter([*names, *walk.output_names(self.body)])
 
     def ancestors(self, names: Iterable[str], stop: Container[str] = ()) -> set[int]:
         """The nodes that compute the named tensors, going no further back than `stop`."""
-        found, pending = set(), list(names)
-        while pending:
-            name = pending.pop()
-            index = None if name in stop else self.producers.get(name)
-            if index is not None and index not in found:
-                found.add(index)
-                pending.extend(reads(self.body.node[index]))
-        return found
+
+        def writers(names: Iterable[str]) -> list[int]:
+            return [self.producers[x] for x in names if x in self.producers and x not in stop]
+
+        return walk.reachable(writers(names), lambda i: writers(walk.reads(self.body.node[i])))
 
     @cached_property
     def declarations(self) -> dict[str, ValueInfoProto]:
-        return {info.name: info for info in declarations(self.body)}
+        return {info.name: info for info in walk.declarations(self.body)}
 
     def declared(self, name: str) -> Tensor:
         """The type and rank that the file states. Its sizes go stale, so they are never used."""

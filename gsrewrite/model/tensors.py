@@ -55,7 +55,7 @@ class Symbolic:
     factor: int = 1
 
     def __str__(self) -> str:
-        return "*".join([str(self.factor)] * (self.factor != 1) + list(self.names))
+        return "*".join(self.names if self.factor == 1 else (str(self.factor), *self.names))
 
 
 Dim = int | Symbolic

@@ -1,15 +1,27 @@
-"""Finding one's way around a model: bodies, dependencies and names."""
+"""Graph traversal: subgraphs, dependencies, topological order and names."""
 
 import heapq
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from typing import TypeVar
 
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, ValueInfoProto
 
 from gsrewrite.errors import InputError, printable
 
 Body = GraphProto | FunctionProto
+T = TypeVar("T", bound=Hashable)
+
+
+def reachable(start: Iterable[T], neighbours: Callable[[T], Iterable[T]]) -> set[T]:
+    """Everything that `neighbours` leads to, the start included. It does not recurse."""
+    found, pending = set[T](), list(start)
+    while pending:
+        if (item := pending.pop()) not in found:
+            found.add(item)
+            pending.extend(neighbours(item))
+    return found
 
 
 def subgraphs(node: NodeProto) -> Iterator[tuple[str, GraphProto]]:

@@ -80,16 +80,19 @@ def match(m: Matcher, root: int) -> Match:
     factors = [t for t in m.take(total.input(0), "Mul")[0].inputs if t]
     for factor in factors:
         m.suspects.update(_samplers_behind(m, factor, 4))
-    require(m.suspects, "no samples are weighed")
+    require(m.suspects, "it weights no samples")
     last = total.numbers("axes", 1) in ([-1], [3]) and total.attribute("keepdims", 1) == 0
-    require(last and not total.domain, "the sum is not over the last axis")
+    require(last and not total.domain, "its sum is not over the last axis")
     require([t.rank for t in factors] == [4, 4], "the samples and weights do not have four axes")
     samples, weights = sorted(factors, key=lambda t: t.dims[1] == 1)
 
     stacked = _stacked(m, samples)
     indices = [m.scope.producers.get(tensor.name, -1) for tensor in stacked]
     found = [s for i in indices if isinstance(s := m.samplers.get(i), GridSample)]
-    require(len(set(indices)) == len(found) == len(indices) <= limits.LEVELS, "not all are samples")
+    require(
+        len(set(indices)) == len(found) == len(indices) <= limits.LEVELS,
+        "it also sums tensors that are not samples",
+    )
     m.inner.update(indices)
     value, levels = _levels(m, found)
 
@@ -155,11 +158,10 @@ def _levels(m: Matcher, samplers: list[GridSample]) -> tuple[Tensor, list[BlockL
     values, levels = [], []
     start: object = 0
     for sampler in samplers:
-        image, plain = (
-            sampler.image,
-            GridSample(sampler.image, sampler.grid, "linear", "zeros", False),
-        )
-        require(sampler == plain and sampler.rank == 2, "a level is not linear, zeros, unaligned")
+        image = sampler.image
+        plain = GridSample(image, sampler.grid, "linear", "zeros", False)
+        other = "a level is not sampled with linear mode, zeros padding and align_corners=0"
+        require(sampler == plain and sampler.rank == 2, other)
         reshape, rows = m.take(image, "Reshape")
         value, (begin, end) = _trace(m, rows, image)
         require(begin == start, "its levels are not consecutive")
@@ -171,7 +173,7 @@ def _levels(m: Matcher, samplers: list[GridSample]) -> tuple[Tensor, list[BlockL
         levels.append(
             BlockLevel(sampler.grid, replace(sizes, content=np.array(image.dims, object)))
         )
-    require(len({value.name for value in values}) == 1, "its levels are not of one tensor")
+    require(len({value.name for value in values}) == 1, "its levels are not slices of one tensor")
     return values[0], levels
 
 
@@ -188,9 +190,7 @@ def _trace(m: Matcher, tensor: Tensor, image: Tensor) -> tuple[Tensor, tuple[obj
         elif bounds is not None:
             return tensor, bounds
     m.inner.intersection_update(inner)
-    return require(
-        uncut, "a level is not known to be a run of rows of a channels-last value"
-    ), _WHOLE
+    return require(uncut, "a level is not known to be a slice of a channels-last value"), _WHOLE
 
 
 def _follow(

@@ -1,4 +1,4 @@
-"""What the patterns share: looking back through a scope, and the match or its reason."""
+"""What the patterns share: access to a tensor's producer, and the match or its reason."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -80,7 +80,7 @@ class Matcher:
 
     def take(self, tensor: Tensor | None, *op_types: str) -> tuple[Node, Tensor]:
         """The node that writes the tensor, which joins the match, and that node's first input."""
-        wanted = f"no {' or '.join(op_types)} stands where one should"
+        wanted = f"a {' or '.join(op_types)} node is missing"
         tensor = require(tensor if self.peek(tensor) in op_types else None, wanted)
         node = self.node(index := self.scope.producers[tensor.name])
         first = require(node.input(0), wanted)

@@ -1,1 +1,1 @@
-"""The only code that changes a model."""
+"""Splicing new nodes into a model, and keeping it valid."""

@@ -1,4 +1,4 @@
-"""The content of small tensors, worked out ahead of time so that shapes can follow from it.
+"""Constant folding of small tensors, so that shapes can follow from their content.
 
 Content is a typed array when all of it is known. Otherwise it is an object array of ints or bools,
 Symbolic sizes (which are never negative), and None.
@@ -135,9 +135,11 @@ def _cast(node: Node, _: Any, x: Array) -> Any:
 
 
 def _slice(node: Node, _: Any, x: Array, *__: Any) -> Any:
-    given = [node.numbers(name, i) for i, name in enumerate(["starts", "ends", "axes", "steps"], 1)]
+    bounds = [
+        node.numbers(name, i) for i, name in enumerate(["starts", "ends", "axes", "steps"], 1)
+    ]
     assert all(tensor is None or tensor.constant is not None for tensor in node.inputs[1:])
-    starts, ends, axes, steps = (each or [] for each in given)
+    starts, ends, axes, steps = (each or [] for each in bounds)
     cuts = [slice(None)] * x.ndim
     for i, axis in enumerate(axes or range(len(starts))):
         cuts[axis] = slice(starts[i], ends[i], steps[i] if steps else 1)

@@ -1,6 +1,6 @@
 """The types and shapes of one standard node's outputs.
 
-onnx gives the types and ranks. Its sizes are believed only for the operators listed here: for the
+onnx gives the types and ranks. Its sizes are trusted only for the operators listed here: for the
 rest it is sometimes wrong, or runtimes differ. A size that no rule of ours gives there is unknown.
 """
 
@@ -46,14 +46,14 @@ _TOO_LITTLE_KNOWN = (
 )
 
 # onnx cannot infer these by themselves, but each behaves as a node that it can.
-_STAND_INS = {
+_INFERRED_AS = {
     "GreaterOrEqual": "Greater",
     "LessOrEqual": "Less",
     "GroupNormalization": "Identity",
     "MeanVarianceNormalization": "Identity",
 }
 _SHAPE_INPUTS = {"Col2Im": 1, "ConstantOfShape": 0, "Expand": 1, "Reshape": 1}
-_MOVERS = {"Cast", "Gather", "Identity", "Reshape", "Slice", "Split", "Transpose", "Unsqueeze"}
+_KEEP_VALUES = {"Cast", "Gather", "Identity", "Reshape", "Slice", "Split", "Transpose", "Unsqueeze"}
 
 
 def infer_outputs(node: Node) -> list[Tensor]:
@@ -68,7 +68,7 @@ def infer_outputs(node: Node) -> list[Tensor]:
             result = _resized(result, _own_sizes(node, position))
         if (content := fold(node, result, position)) is not None:
             result = replace(result, content=content)
-        if first is not None and first.step is not None and node.op_type in _MOVERS:
+        if first is not None and first.step is not None and node.op_type in _KEEP_VALUES:
             result = replace(result, step=first.step)
         results[position] = result
     return results
@@ -104,17 +104,17 @@ def find_schema(op: str, opset: int) -> onnx.defs.OpSchema | None:
 def _ask_onnx(node: Node) -> list[Tensor]:
     unknown = [Tensor(output.name) for output in node.outputs]
     proto = NodeProto(
-        op_type=_STAND_INS.get(node.op_type, node.op_type), output=[t.name for t in unknown]
+        op_type=_INFERRED_AS.get(node.op_type, node.op_type), output=[t.name for t in unknown]
     )
     inputs = node.inputs[:1] if proto.op_type == "Identity" else node.inputs
     proto.input.extend(tensor.name if tensor else "" for tensor in inputs)
     proto.attribute.extend(node.attributes.values() if proto.op_type == node.op_type else [])
-    given = [tensor for tensor in inputs if tensor is not None]
-    typed = all(tensor.dtype != UNKNOWN or tensor.container for tensor in given)
+    present = [tensor for tensor in inputs if tensor is not None]
+    typed = all(tensor.dtype != UNKNOWN or tensor.container for tensor in present)
     if (schema := find_schema(proto.op_type, node.opset)) is None or not typed:
         dtype = node.attribute("to") if node.op_type == "Cast" else onnx.TensorProto.INT64
-        if node.op_type in ("Cast", "Shape") and isinstance(dtype, int) and given:
-            shape = given[0].shape if node.op_type == "Cast" else (unknown_size(),)
+        if node.op_type in ("Cast", "Shape") and isinstance(dtype, int) and present:
+            shape = present[0].shape if node.op_type == "Cast" else (unknown_size(),)
             return [replace(tensor, dtype=dtype, shape=shape) for tensor in unknown]
         return unknown
     vector = node.input(_SHAPE_INPUTS[node.op_type]) if node.op_type in _SHAPE_INPUTS else None
@@ -124,13 +124,17 @@ def _ask_onnx(node: Node) -> list[Tensor]:
         types = shape_inference.infer_node_outputs(
             schema,
             proto,
-            {tensor.name: to_type(tensor) for tensor in given},
-            {t.name: numpy_helper.from_array(t.constant) for t in given if t.constant is not None},
+            {tensor.name: to_type(tensor) for tensor in present},
+            {
+                t.name: numpy_helper.from_array(t.constant)
+                for t in present
+                if t.constant is not None
+            },
             opset_imports=[helper.make_opsetid("", node.opset)],
         )
-    except Exception:  # of many kinds; the node is not ours to judge
+    except Exception:  # of many kinds; an invalid node is left for the runtime to refuse
         return unknown
-    symbols = {str(s): s for t in given for s in t.shape or () if isinstance(s, Symbolic)}
+    symbols = {str(s): s for t in present for s in t.shape or () if isinstance(s, Symbolic)}
     return [from_type(t.name, types.get(t.name, TypeProto()), symbols.get) for t in unknown]
 
 

@@ -74,11 +74,11 @@ def entries(tensor: Tensor | None) -> list[Any]:
 
 def option(node: Node, name: str, index: int) -> list[Any] | None:
     """The entries of what is an attribute in old opsets and an input in new ones, if given."""
-    given = node.input(index)
-    return node.numbers(name, index) if given is None else entries(given)
+    tensor = node.input(index)
+    return node.numbers(name, index) if tensor is None else entries(tensor)
 
 
-def _given(node: Node) -> list[Tensor]:
+def _inputs(node: Node) -> list[Tensor]:
     return list(filter(None, node.inputs))
 
 
@@ -107,7 +107,7 @@ def _flatten(node: Node, x: Tensor) -> Sizes:
 
 def _prelu(node: Node, x: Tensor) -> Sizes:
     """The slope may not widen x, but ONNX Runtime lets it."""
-    both = _aligned(*(tensor.dims for tensor in _given(node)))
+    both = _aligned(*(tensor.dims for tensor in _inputs(node)))
     return [None if own == 1 != size else size for own, size in zip(x.dims, both, strict=True)]
 
 
@@ -116,7 +116,7 @@ def _tile(node: Node, x: Tensor) -> Sizes:
 
 
 def _concat(node: Node, _: Tensor) -> Sizes:
-    axes = list(zip(*(part.dims for part in _given(node)), strict=True))
+    axes = list(zip(*(part.dims for part in _inputs(node)), strict=True))
     sizes: list[Dim | None] = [either(*same) for same in axes]
     sizes[node.attribute("axis")] = _total(axes[node.attribute("axis")])
     return sizes
@@ -133,7 +133,7 @@ def _slice(node: Node, x: Tensor) -> Sizes:
     axes = option(node, "axes", 3) or range(len(option(node, "starts", 1) or []))
 
     def numbers(name: str, index: int) -> list[Any]:
-        if (given := node.input(index)) is not None and given.content is None:
+        if (tensor := node.input(index)) is not None and tensor.content is None:
             return [None] * len(axes)
         return option(node, name, index) or [1] * len(axes)
 
@@ -159,10 +159,10 @@ def _length(size: Dim, start: Dim | None, end: Dim | None, step: Dim | None) -> 
 
 def split(node: Node, x: Tensor, position: int) -> Sizes:
     """The sizes of one of a Split's outputs."""
-    axis, count, given = node.attribute("axis", 0), len(node.outputs), node.input(1)
+    axis, count = node.attribute("axis", 0), len(node.outputs)
     sizes: list[Dim | None] = list(x.dims)
-    if given is not None:
-        sizes[axis] = None if given.content is None else given.content.tolist()[position]
+    if (parts := node.input(1)) is not None:
+        sizes[axis] = None if parts.content is None else parts.content.tolist()[position]
     elif "split" in node.attributes:
         sizes[axis] = node.attributes["split"].ints[position]
     elif (size := x.static(axis)) is not None and "num_outputs" in node.attributes:
@@ -177,7 +177,7 @@ def split(node: Node, x: Tensor, position: int) -> Sizes:
 def _range(node: Node, _: Tensor) -> Sizes:
     start, limit, delta = (
         None if tensor.content is None else tensor.content.reshape(())[()]
-        for tensor in _given(node)
+        for tensor in _inputs(node)
     )
     if isinstance(limit, Symbolic):
         return [limit if (start, delta) == (0, 1) else None]
@@ -196,7 +196,7 @@ def _einsum(node: Node, _: Tensor) -> Sizes:
     terms, arrow, result = node.attribute("equation").replace(" ", "").partition("->")
     letters: dict[str, list[Dim]] = defaultdict(list)
     ellipses = []
-    for term, tensor in zip(terms.split(","), _given(node), strict=True):
+    for term, tensor in zip(terms.split(","), _inputs(node), strict=True):
         before, _dots, after = term.partition("...")
         end = len(tensor.dims) - len(after)
         ellipses.append(tensor.dims[len(before) : end])
@@ -218,7 +218,7 @@ Max Mean Min Mod Mul Or Pow Sub Sum Where Xor
 
 RULES: dict[str, Rule] = {
     **dict.fromkeys(
-        _BROADCASTING.split(), lambda node, _: _aligned(*(x.dims for x in _given(node)))
+        _BROADCASTING.split(), lambda node, _: _aligned(*(x.dims for x in _inputs(node)))
     ),
     "Concat": _concat,
     "ConstantOfShape": lambda _, x: entries(x),

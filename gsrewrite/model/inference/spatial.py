@@ -11,10 +11,10 @@ from gsrewrite.model.tensors import Dim, Symbolic, Tensor, product
 
 
 @dataclass(frozen=True)
-class Window:
+class Kernel:
     """How a kernel moves along one axis."""
 
-    kernel: int
+    size: int
     stride: int
     dilation: int
     before: int
@@ -23,50 +23,50 @@ class Window:
 
     @property
     def extent(self) -> int:
-        return self.dilation * (self.kernel - 1) + 1
+        return self.dilation * (self.size - 1) + 1
 
     @property
     def same(self) -> bool:
         return self.auto_pad in ("SAME_UPPER", "SAME_LOWER")
 
 
-def windows(node: Node, kernel: Any) -> list[Window]:
+def kernels(node: Node, kernel: Any) -> list[Kernel]:
     rank, auto_pad = len(kernel), node.attribute("auto_pad") or "NOTSET"
     strides, dilations = (node.attribute(name) or [1] * rank for name in ("strides", "dilations"))
     pads = node.attribute("pads") or [0] * 2 * rank
     assert auto_pad == "NOTSET" or not any(pads)  # runtimes differ on which of the two counts
     axes = list(zip(kernel, strides, dilations, pads[:rank], pads[rank:], strict=True))
     assert all(isinstance(number, int) for axis in axes for number in axis)
-    return [Window(k, s, d, before, after, auto_pad) for k, s, d, before, after in axes]
+    return [Kernel(size, s, d, before, after, auto_pad) for size, s, d, before, after in axes]
 
 
-def _steps(size: Dim, w: Window) -> Dim | None:
+def _count(size: Dim, k: Kernel) -> Dim | None:
     """How many whole windows fit."""
-    spare = w.stride - 1 if w.same else w.before + w.after - w.extent + w.stride
+    spare = k.stride - 1 if k.same else k.before + k.after - k.extent + k.stride
     if isinstance(size, Symbolic):
-        return size if (spare, w.stride) == (0, 1) else None
-    return count if (count := (size + spare) // w.stride) > 0 else None
+        return size if (spare, k.stride) == (0, 1) else None
+    return count if (count := (size + spare) // k.stride) > 0 else None
 
 
-def _pooled(size: Dim, w: Window, ceil_mode: bool) -> Dim | None:
-    count = _steps(size, w)
-    if w.same:
-        return None if w.dilation > 1 or (ceil_mode and w.kernel < w.stride) else count
+def _pooled(size: Dim, k: Kernel, ceil_mode: bool) -> Dim | None:
+    count = _count(size, k)
+    if k.same:
+        return None if k.dilation > 1 or (ceil_mode and k.size < k.stride) else count
     if not ceil_mode:
         return count
     if not isinstance(size, int):
-        return count if w.after < w.extent else None
-    room = w.before + size + w.after - w.extent
-    last = -(-room // w.stride)
+        return count if k.after < k.extent else None
+    room = k.before + size + k.after - k.extent
+    last = -(-room // k.stride)
     # Some keep a last window that starts in the padding, and some drop it.
-    if room <= -w.stride or last * w.stride >= w.before + size:
+    if room <= -k.stride or last * k.stride >= k.before + size:
         return None
-    return None if w.auto_pad == "VALID" and last + 1 != count else last + 1
+    return None if k.auto_pad == "VALID" and last + 1 != count else last + 1
 
 
 def _pool(node: Node, x: Tensor) -> Sizes:
-    axes = zip(x.dims[2:], windows(node, node.attribute("kernel_shape")), strict=True)
-    return [*x.dims[:2], *(_pooled(size, w, node.attribute("ceil_mode", 0)) for size, w in axes)]
+    axes = zip(x.dims[2:], kernels(node, node.attribute("kernel_shape")), strict=True)
+    return [*x.dims[:2], *(_pooled(size, k, node.attribute("ceil_mode", 0)) for size, k in axes)]
 
 
 def _filters(node: Node, x: Tensor) -> tuple[Any, ...]:
@@ -78,17 +78,17 @@ def _filters(node: Node, x: Tensor) -> tuple[Any, ...]:
 
 def _conv(node: Node, x: Tensor) -> Sizes:
     channels, _, *kernel = _filters(node, x)
-    axes = zip(x.dims[2:], windows(node, kernel), strict=True)
-    return [x.dims[0], channels, *(_steps(size, w) for size, w in axes)]
+    axes = zip(x.dims[2:], kernels(node, kernel), strict=True)
+    return [x.dims[0], channels, *(_count(size, k) for size, k in axes)]
 
 
-def _spread(size: Dim, w: Window, extra: int) -> Dim | None:
-    if w.same:
-        return None if extra or w.extent < w.stride else product([size, w.stride])
-    more = w.extent + extra - w.before - w.after - w.stride
+def _transposed(size: Dim, k: Kernel, extra: int) -> Dim | None:
+    if k.same:
+        return None if extra or k.extent < k.stride else product([size, k.stride])
+    more = k.extent + extra - k.before - k.after - k.stride
     if isinstance(size, Symbolic):
-        return None if more else product([size, w.stride])
-    return size * w.stride + more
+        return None if more else product([size, k.stride])
+    return size * k.stride + more
 
 
 def _conv_transpose(node: Node, x: Tensor) -> Sizes:
@@ -98,15 +98,15 @@ def _conv_transpose(node: Node, x: Tensor) -> Sizes:
         assert len(sizes) == len(kernel)
         return [x.dims[0], channels, *sizes]
     extras = node.attribute("output_padding") or [0] * len(kernel)
-    axes = zip(x.dims[2:], windows(node, kernel), extras, strict=True)
-    return [x.dims[0], channels, *(_spread(*axis) for axis in axes)]
+    axes = zip(x.dims[2:], kernels(node, kernel), extras, strict=True)
+    return [x.dims[0], channels, *(_transposed(*axis) for axis in axes)]
 
 
 def _unpool(node: Node, x: Tensor) -> Sizes:
     if node.input(2) is not None:
         return entries(node.input(2))
-    axes = zip(x.dims[2:], windows(node, node.attribute("kernel_shape")), strict=True)
-    return [*x.dims[:2], *(_spread(size, w, 0) for size, w in axes)]
+    axes = zip(x.dims[2:], kernels(node, node.attribute("kernel_shape")), strict=True)
+    return [*x.dims[:2], *(_transposed(size, k, 0) for size, k in axes)]
 
 
 def _scaled(size: Dim, scale: float | None) -> Dim | None:
