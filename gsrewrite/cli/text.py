@@ -48,11 +48,12 @@ def checked(report: Report, path: str, way_out: Remedy) -> Iterator[str]:
         yield f"PASSED {path}: {_why_passed(report)}"
     else:
         yield f"FAILED {path} for target {report.target}"
-    faults = [(s, f" ({s.kind}): {s.reason}") for s in failing(report)]
-    unknown = [(n, f": {n.advice}") for n in report.custom_nodes if n.sampler_like]
     equal: dict[tuple[str, str], list[Sampler | CustomNode]] = defaultdict(list)
-    for node, fault in (*faults, *unknown):
-        equal[node.op, fault].append(node)
+    for sampler in failing(report):
+        equal[sampler.op, f" ({sampler.kind}): {sampler.reason}"].append(sampler)
+    for node in report.custom_nodes:
+        if node.sampler_like:
+            equal[node.op, f": {node.advice}"].append(node)
     for (_, fault), (first, *rest) in equal.items():
         yield f"  {place(first)}{_and_more(rest)}{fault}"
     for blocker in report.blockers:

@@ -48,8 +48,11 @@ def stored_tensors(model: ModelProto) -> Iterator[TensorProto]:
             yield from body.initializer
             sparse.extend(body.sparse_initializer)
     for attribute in attributes:
-        yield from [attribute.t] * attribute.HasField("t") + list(attribute.tensors)
-        sparse.extend([attribute.sparse_tensor] * attribute.HasField("sparse_tensor"))
+        if attribute.HasField("t"):
+            yield attribute.t
+        yield from attribute.tensors
+        if attribute.HasField("sparse_tensor"):
+            sparse.append(attribute.sparse_tensor)
         sparse.extend(attribute.sparse_tensors)
     for tensor in sparse:
         yield from (tensor.values, tensor.indices)

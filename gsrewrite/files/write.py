@@ -5,6 +5,7 @@ import hashlib
 import math
 import os
 import re
+import stat
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -15,7 +16,7 @@ from google.protobuf.message import EncodeError
 from onnx import ModelProto, TensorProto, numpy_helper
 
 from gsrewrite.errors import InputError, printable
-from gsrewrite.files import modes, read, weights
+from gsrewrite.files import read, weights
 from gsrewrite.files.read import PathLike, Source
 from gsrewrite.model.tensors import NUMPY_TYPES
 
@@ -124,19 +125,19 @@ def _is_large_inline(tensor: TensorProto) -> bool:
 
 def _gather(source: Source, tensors: list[TensorProto]) -> Iterator[bytes]:
     """Yield the bytes of one weight file, and point each tensor at its place in there."""
-    end, placed = 0, dict[weights.Span | None, int]()
+    end, offsets = 0, dict[weights.Span | None, int]()
     for tensor in tensors:
         span = source.span(tensor) if weights.is_external(tensor) else None
         inline = b"" if span else _take_bytes(tensor)
         length = span.length if span else len(inline)
-        if span is None or span not in placed:
+        if span is None or span not in offsets:
             gap = -end % (_PAGE if length >= 2**20 else 64)
-            placed[span], end = end + gap, end + gap + length
+            offsets[span], end = end + gap, end + gap + length
             yield bytes(gap)
             yield from span.chunks() if span else [inline]
         del tensor.external_data[:]
         tensor.data_location = TensorProto.EXTERNAL
-        for key, value in (("location", ""), ("offset", placed[span]), ("length", length)):
+        for key, value in (("location", ""), ("offset", offsets[span]), ("length", length)):
             tensor.external_data.add(key=key, value=str(value))
 
 
@@ -166,7 +167,7 @@ def _free_name(source: Source, staged: Path, destination: Path) -> str:
         if not os.path.lexists(path):
             return True
         plain = path.is_file() and not path.is_symlink() and path.stat().st_nlink == 1
-        private = plain and not modes.exposes(path, source.all_files)
+        private = plain and not _exposes(path, source.all_files)
         return private and filecmp.cmp(staged, path, shallow=False)
 
     return next(name for name in names() if usable(destination.with_name(name)))
@@ -174,7 +175,7 @@ def _free_name(source: Source, staged: Path, destination: Path) -> str:
 
 def _write(path: Path, chunks: Iterable[bytes], sources: Iterable[Path] = ()) -> Path:
     with path.open("xb") as stream:
-        modes.narrow(path, sources)  # it may lie outside the private folder
+        _narrow(path, sources)  # it may lie outside the private folder
         stream.writelines(chunks)
         stream.flush()
         os.fsync(stream.fileno())
@@ -184,9 +185,9 @@ def _write(path: Path, chunks: Iterable[bytes], sources: Iterable[Path] = ()) ->
 def _publish(source: Source, model_file: Path, data_file: Path | None, destination: Path) -> None:
     """The weights go first, so that the model never lacks them."""
     old = destination if destination.is_file() and not destination.is_symlink() else None
-    modes.narrow(model_file, source.own_file, like=old)
+    _narrow(model_file, source.own_file, like=old)
     if data_file:
-        modes.narrow(data_file, source.all_files, like=old)
+        _narrow(data_file, source.all_files, like=old)
     added = None
     if data_file and not os.path.lexists(final := destination.with_name(data_file.name)):
         added = data_file.rename(final)
@@ -198,3 +199,30 @@ def _publish(source: Source, model_file: Path, data_file: Path | None, destinati
         if added:
             added.unlink()
         raise
+
+
+# A copy of some weights is no more readable than they are.
+
+
+def narrowed_mode(mode: int, group: int, sources: Iterable[Path]) -> int:
+    """The mode for a file of this group, less the rights of those who cannot read a source."""
+    for source in map(os.stat, sources):
+        for_all = source.st_mode & stat.S_IROTH
+        if not for_all:
+            mode &= ~stat.S_IRWXO
+        if not (source.st_mode & stat.S_IRGRP if source.st_gid == group else for_all):
+            mode &= ~stat.S_IRWXG
+    return stat.S_IMODE(mode)
+
+
+def _narrow(file: Path, sources: Iterable[Path], like: Path | None = None) -> None:
+    """Start from the mode of `like`, or else from the file's own."""
+    status = file.stat()
+    mode = narrowed_mode(like.stat().st_mode if like else status.st_mode, status.st_gid, sources)
+    if mode != stat.S_IMODE(status.st_mode):  # some file systems refuse any chmod
+        file.chmod(mode)
+
+
+def _exposes(file: Path, sources: Iterable[Path]) -> bool:
+    status = file.stat()
+    return narrowed_mode(status.st_mode, status.st_gid, sources) != stat.S_IMODE(status.st_mode)

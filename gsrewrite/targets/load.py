@@ -118,6 +118,8 @@ def _read(path: Path) -> Table:
         raise InputError(f"it is not valid TOML: {error}") from None
     except (OSError, ValueError) as error:
         raise InputError(f"cannot read it: {getattr(error, 'strerror', None) or error}") from None
+    if not table:
+        raise InputError('it is empty; write at least one key, such as without = ["Floor"]')
     if misplaced := schema.nested_key(table, _PUBLIC_KEYS):
         raise InputError(f"move the key `{misplaced}` above the first [table] of the file")
     schema.convert(table, _File)

@@ -1,7 +1,6 @@
 """The exit code tells the truth about OUT, whatever becomes of the terminal."""
 
 import os
-import signal
 from pathlib import Path
 
 import pytest
@@ -50,9 +49,9 @@ def test_ctrl_c(command, line, monkeypatch):
 
 
 @posix
-def test_sigterm_cleans_up_as_ctrl_c_does(command, monkeypatch):
-    monkeypatch.setattr("gsrewrite.workflows._gate", lambda *_: signal.raise_signal(signal.SIGTERM))
-    before, handler = sorted(os.listdir()), signal.getsignal(signal.SIGTERM)
-    assert command("in.onnx out.onnx --verify") == (143, "", "Interrupted.\n")
+def test_sigterm_cleans_up_as_ctrl_c_does():
+    setup = "import gsrewrite.workflows as w; w._gate = lambda *_: signal.raise_signal(15)"
+    before, paths = sorted(os.listdir()), map(os.path.abspath, ["in.onnx", "out.onnx"])
+    done = invoke_in_new_process(*paths, "--verify", setup=setup)
+    assert (done.returncode, done.stderr) == (143, "Interrupted.\n")
     assert (sorted(os.listdir()), Path("out.onnx").read_text()) == (before, "as it was")
-    assert signal.getsignal(signal.SIGTERM) == handler

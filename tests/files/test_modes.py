@@ -6,7 +6,7 @@ import stat
 import pytest
 
 import gsrewrite
-from gsrewrite.files.modes import narrowed
+from gsrewrite.files.write import narrowed_mode
 from tests.support.files import save_with_weights, weighted
 from tests.support.optional import posix
 
@@ -48,5 +48,5 @@ def test_a_more_readable_copy_is_not_used_again(tmp_path):
 
 def test_another_group_gains_nothing(tmp_path):
     (source := tmp_path / "source").touch(0o640)
-    assert narrowed(0o664, source.stat().st_gid, [source]) == 0o660
-    assert narrowed(0o664, source.stat().st_gid + 1, [source]) == 0o600
+    assert narrowed_mode(0o664, source.stat().st_gid, [source]) == 0o660
+    assert narrowed_mode(0o664, source.stat().st_gid + 1, [source]) == 0o600

@@ -71,6 +71,7 @@ def test_spare_operators_are_for_described_targets_and_can_be_taken_away():
         ('without = ["Split:int33"]', "type for Split, 'int33'.* 'int32'"),
         ('base = "tensorrrt@10.13"', "unknown target 'tensorrrt'.* 'tensorrt'"),
         ('base = "generic@1"', "takes no version"),
+        ("# nothing", "it is empty"),
         ("base = 3", "`base` should be a quoted string"),
         ("without = [1]", "`without` should be a quoted string"),
         ('max_opset = "13"', "`max_opset` should be a whole number"),
