@@ -18,7 +18,7 @@ from gsrewrite.model import walk
 from gsrewrite.model.editing.fragment import Fragment
 from gsrewrite.model.inference import infer_nodes
 from gsrewrite.model.inference.shapes import find_schema, to_type
-from gsrewrite.model.inference.spatial import windows
+from gsrewrite.model.inference.spatial import kernels
 from gsrewrite.model.nodes import Node
 from gsrewrite.model.opset.expansions import EXPANSION_OPSET, EXPANSIONS, without_allowzero
 from gsrewrite.model.scopes import Scope
@@ -56,7 +56,7 @@ def _no_window_in_padding(node: Node) -> bool:
     ):
         return True  # inference leaves the size open wherever that happens
     return all(
-        w.after + w.stride <= w.extent for w in windows(node, node.attribute("kernel_shape"))
+        w.after + w.stride <= w.extent for w in kernels(node, node.attribute("kernel_shape"))
     )
 
 
