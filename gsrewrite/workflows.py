@@ -20,7 +20,7 @@ from gsrewrite.passes.find import survey
 from gsrewrite.passes.options import Options, Progress, silent
 from gsrewrite.report import Report, Verification
 from gsrewrite.targets import find_target
-from gsrewrite.verification import gate, loading
+from gsrewrite.verification import checks, load_check
 from gsrewrite.verification.request import Request
 
 Model: TypeAlias = ModelProto | gs.Graph | PathLike
@@ -101,7 +101,7 @@ def rewrite_file(
 
 def check(source: Source, options: Options, load: bool, progress: Progress = silent) -> Report:
     report = pipeline.check(source.model, options, source.content)
-    return loading.add_to(report, source, options, progress) if load else report
+    return load_check.add_to(report, source, options, progress) if load else report
 
 
 def sensitive_nodes(model: Model) -> list[str]:
@@ -116,7 +116,7 @@ def verify(
     request: Request,
     progress: Progress = silent,
 ) -> Verification:
-    return gate.verify(source_of(original), source_of(rewritten), options, request, progress)
+    return checks.verify(source_of(original), source_of(rewritten), options, request, progress)
 
 
 def _opset(source: Source) -> int:
@@ -134,7 +134,7 @@ def _gate(
     if request is None and options.opset is None:  # nobody asked to wait for a simulator
         options = replace(options, target=replace(options.target, runtime=None))
     lowered = options.opset is not None or request is None
-    result = gate.verify(original, rewritten, options, request or Request(), progress)
+    result = checks.verify(original, rewritten, options, request or Request(), progress)
     report = replace(report, ok=result.passed, verification=result)
     if not result.passed:
         task = f"verification at opset {_opset(rewritten)}" if lowered else "verification"

@@ -20,13 +20,13 @@ class Probe:
         self.rng = np.random.default_rng(seed)
         self.feeds: dict[str, Array] = {}
         self.longest = 1  # of the axes that are sampled
-        self._pixels: list[str] = []  # the tensors that `values` drew
+        self.pixels: list[str] = []  # the tensors that `values` drew
         self._counts: list[int] = []  # of the points along each axis or level
 
     def again(self, seed: int) -> "Probe":
         """For another run, with other points in the same large images."""
         probe = Probe(seed)
-        probe.feeds = {n: self.feeds[n] for n in self._pixels if self.feeds[n].size > 2**12}
+        probe.feeds = {n: self.feeds[n] for n in self.pixels if self.feeds[n].size > 2**12}
         return probe
 
     def runs_for(self, points: int) -> int:
@@ -46,7 +46,7 @@ class Probe:
             kind = FLOAT32 if tensor.dtype == BOOL else tensor.dtype or FLOAT32
             values = uniform(self.rng, low, high, shape, kind)
             self.put(tensor, values > 0 if tensor.dtype == BOOL else values)
-            self._pixels.append(tensor.name)
+            self.pixels.append(tensor.name)
 
     def fractions(self, size: int, shape: Sequence[int]) -> Array:
         """Places on an axis, with 0 and 1 at its outer edges."""

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from gsrewrite.errors import Refusal
+from gsrewrite.files.read import open_model
 from gsrewrite.runtimes.runner import RUNTIMES, job_for
 from gsrewrite.verification import evaluator
 
@@ -33,7 +34,7 @@ def run(files: Sequence[Callable[[], Path]], feeds: Sequence[Mapping[str, Any]])
             causes.append(brief(error))
     try:
         if sum(array.size for array in feeds[0].values()) <= _LARGEST_FOR_EVALUATOR:
-            evaluate = evaluator.load(files[-1](), None)
+            evaluate = evaluator.load(open_model(files[-1]()))
             return Results([evaluate(each) for each in feeds], trusted=False)
     except Exception as error:
         causes.append(f"onnx's reference evaluator: {brief(error)}")

@@ -72,12 +72,12 @@ class Runner:
 
         with _on_disk(source := _with_float32_ends(source)) as path:
             job = job_for(path, list(map(fed, samples)), threads, source)
-            session = _refusing(self.adapter)(replace(job, timeout=limits.RUNTIME_SECONDS))
+            session = refusing(self.adapter)(replace(job, timeout=limits.RUNTIME_SECONDS))
             run, bind = session.run, session.bind
             if run is not None:
-                session = replace(session, run=_refusing(lambda feeds: run(fed(feeds))))
+                session = replace(session, run=refusing(lambda feeds: run(fed(feeds))))
             if bind is not None:
-                session = replace(session, bind=_refusing(lambda x: _refusing(bind(fed(x)))))
+                session = replace(session, bind=refusing(lambda x: refusing(bind(fed(x)))))
             yield session
 
     def run(self, source: Source, feeds: Values) -> Values:
@@ -170,7 +170,9 @@ def _nodes(graph: GraphProto, outer_sizes: set[str]) -> Iterator[NodeInfo]:
             yield from _nodes(body, sizes)
 
 
-def _refusing(function: Callable[..., Any]) -> Callable[..., Any]:
+def refusing(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Wrap a function of a runtime, so that its errors become a Refusal of one line."""
+
     def call(*arguments: Any) -> Any:
         try:
             return function(*arguments)

@@ -1,38 +1,59 @@
-"""Run a model with no runtime: onnx's reference evaluator, with our reference for the samplers."""
+"""onnx's reference evaluator, for models that no runtime loads, with our NumPy samplers."""
 
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
+from functools import cache
 from typing import Any
 
 import numpy as np
-from onnx import ModelProto, helper
+from onnx import ModelProto, NodeProto, helper, numpy_helper
 
 from gsrewrite.errors import Refusal
-from gsrewrite.files.read import open_model
+from gsrewrite.files.read import Source, open_model
 from gsrewrite.model import functions, walk
 from gsrewrite.model.editing.splice import splice
 from gsrewrite.model.nodes import domain_of
-from gsrewrite.model.tensors import Array
+from gsrewrite.model.tensors import FLOAT64, FLOATS, Array, Feeds
 from gsrewrite.operators import operator_of
 from gsrewrite.operators.interpolation import as_type
+from gsrewrite.operators.record import Description
 from gsrewrite.passes.find import survey
-from gsrewrite.runtimes.adapter import Session
-from gsrewrite.runtimes.runner import Runner
+from gsrewrite.runtimes.adapter import Session, Unavailable
+from gsrewrite.runtimes.runner import Runner, Values, find
 
 _DOMAIN = "gsrewrite.reference"
+# onnx computes these in Python loops or without BLAS, or misreads their old opsets. They run on
+# ONNX Runtime, one node at a time. Without it, an input may have at most this many elements.
+_SLOW_OPERATORS = {
+    **dict.fromkeys(["AveragePool", "MaxPool", "LpPool", "LRN", "Resize", "Upsample"], 2**16),
+    **dict.fromkeys(["ConvTranspose", "Col2Im", "NonMaxSuppression"], 2**16),
+    **dict.fromkeys(["Conv", "GatherND", "ScatterND", "ScatterElements"], 2**21),
+    **dict.fromkeys(["MatMul", "Gemm", "Einsum", "Softmax", "LogSoftmax"], math.inf),
+}
+
+
+def reference(sampler: Description, feeds: Feeds) -> Array:
+    return operator_of(sampler).reference(sampler, feeds)
 
 
 def runner(assume_rank: int | None = None) -> Runner:
     info = Session("onnx's reference evaluator", None)
-    return Runner(lambda job: replace(info, run=load(job.path, assume_rank)), info)
+    return Runner(lambda job: replace(info, run=load(open_model(job.path), assume_rank)), info)
 
 
-def load(path: Path, assume_rank: int | None) -> Callable[[Mapping[str, Array]], list[Any]]:
+def load(
+    source: Source,
+    assume_rank: int | None = None,
+    sample: Callable[[Description, Feeds], Array] = reference,
+    float64: bool = False,
+) -> Callable[[Values], list[Any]]:
+    """Return a function from inputs to outputs. With `float64`, every float has that type."""
     from onnx.reference import ReferenceEvaluator
     from onnx.reference.op_run import OpRun
 
-    source = open_model(path)
+    source = source.copy()
     model, found = source.load_weights(), survey(source.model, source.content, assume_rank)
     samplers = []
     for number, site in enumerate(found.sites):
@@ -43,22 +64,73 @@ def load(path: Path, assume_rank: int | None) -> Callable[[Mapping[str, Array]],
         node.CopyFrom(
             helper.make_node("Sampler", names, node.output, domain=_DOMAIN, number=number)
         )
-
     for idle in (scope for scope in found.inferred.scopes if not scope.called):
         del idle.body.node[:]  # the evaluator would refuse what it does not know there
     splice(model, found.inferred, [])
+    _normalise(model)
+    if float64:
+        _widen(model)
 
     class Sampler(OpRun):
         op_domain = _DOMAIN
 
         def _run(self, *inputs: Array, number: int) -> tuple[Array]:
             sampler, names = samplers[number]
-            return (
-                as_type(
-                    operator_of(sampler).reference(sampler, dict(zip(names, inputs))),
-                    helper.tensor_dtype_to_np_dtype(sampler.result.dtype),
-                ),
+            dtype = FLOAT64 if float64 and sampler.result.dtype in FLOATS else sampler.result.dtype
+            result = sample(sampler, dict(zip(names, inputs)))
+            return (as_type(result, helper.tensor_dtype_to_np_dtype(dtype)),)
+
+    opsets = {entry.domain: entry.version for entry in model.opset_import}
+    ours = [Sampler, *_corrected_operators(opsets.get("", 19)), *_slow_operators()]
+    local = {functions.key_of(function): function for function in model.functions}
+    ready: list[Any] = []
+    for key in functions.callees_first(local):  # left to itself, it would not pass `ours` on
+        ready.append(ReferenceEvaluator(local[key], functions=list(ready), new_ops=ours))
+    session = ReferenceEvaluator(model.graph, opsets, ready, new_ops=ours)
+
+    def run(feeds: Values) -> list[Any]:
+        feeds = {name: _wide(value) if float64 else value for name, value in feeds.items()}
+        with np.errstate(all="ignore"):
+            return list(session.run(None, feeds))
+
+    return run
+
+
+def _slow_operators() -> list[Any]:
+    from onnx.reference import ReferenceEvaluator
+    from onnx.reference.op_run import OpRun
+
+    onnxruntime = cache(lambda: find("onnxruntime"))
+
+    def run(self: Any, *inputs: Array | None, **values: Any) -> tuple[Array, ...]:
+        proto = self.onnx_node
+        attributes = {each.name: values[each.name] for each in proto.attribute}
+        node = helper.make_node(proto.op_type, proto.input, proto.output, **attributes)
+        feeds = {name: np.asarray(x) for name, x in zip(node.input, inputs) if x is not None}
+        model = _lone_node(node, feeds, self.run_params["opsets"][""])
+        with suppress(Unavailable, Refusal):
+            return tuple(onnxruntime().run(Source(model), feeds).values())
+        if max(x.size for x in feeds.values()) > _SLOW_OPERATORS[node.op_type]:
+            raise Refusal(
+                f"{node.op_type} '{walk.label(proto)}' is too large for onnx's evaluator, "
+                "and ONNX Runtime is not installed or does not run it: use smaller inputs"
             )
+        return tuple(ReferenceEvaluator(model).run(None, feeds))
+
+    return [type(op_type, (OpRun,), {"_run": run}) for op_type in _SLOW_OPERATORS]
+
+
+def _lone_node(node: NodeProto, feeds: Feeds, opset: int) -> ModelProto:
+    graph = helper.make_graph([node], "node", [], [])
+    for name, array in feeds.items():
+        dtype = helper.np_dtype_to_tensor_dtype(array.dtype)
+        graph.input.append(helper.make_tensor_value_info(name, dtype, array.shape))
+    graph.output.extend(map(helper.make_empty_tensor_value_info, filter(None, node.output)))
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=8)
+
+
+def _corrected_operators(opset: int) -> Sequence[Any]:
+    from onnx.reference.op_run import OpRun
 
     class Gather(OpRun):  # older releases of onnx fail on strided or empty indices
         def _run(self, data: Array, indices: Array, axis: int) -> tuple[Array]:
@@ -80,22 +152,30 @@ def load(path: Path, assume_rank: int | None) -> Callable[[Mapping[str, Array]],
             steps = x.astype(np.int64) - (0 if zero is None else zero.reshape(shape))
             return (np.asarray(steps * scale.reshape(shape), scale.dtype),)
 
-    _normalise(model)
-    ours: Any = [Sampler, Gather, GatherElements]
-    if functions.standard_opset(model.opset_import, 19) < 19:
-        ours.append(DequantizeLinear)
-    local = {functions.key_of(function): function for function in model.functions}
-    ready: list[Any] = []
-    for key in functions.callees_first(local):  # left to itself, it would not pass `ours` on
-        ready.append(ReferenceEvaluator(local[key], functions=list(ready), new_ops=ours))
-    opsets = {entry.domain: entry.version for entry in model.opset_import}
-    session = ReferenceEvaluator(model.graph, opsets, ready, new_ops=ours)
+    return [Gather, GatherElements, DequantizeLinear] if opset < 19 else [Gather, GatherElements]
 
-    def run(feeds: Mapping[str, Array]) -> list[Any]:
-        with np.errstate(all="ignore"):
-            return list(session.run(None, dict(feeds)))
 
-    return run
+def _wide(array: Array) -> Array:
+    return np.asarray(array, np.float64) if array.dtype.kind == "f" else array
+
+
+def _widen(model: ModelProto) -> None:
+    """Turn every floating-point constant, and the result of every Cast to one, into float64."""
+    tensors = list(model.graph.initializer)
+    for node in walk.nodes(model):
+        if node.op_type == "ConstantOfShape" and not node.attribute:
+            zero = numpy_helper.from_array(np.zeros(1))
+            node.attribute.append(helper.make_attribute("value", zero))
+        for attribute in node.attribute:
+            if attribute.name in ("value_float", "value_floats"):
+                value = numpy_helper.from_array(np.array(helper.get_attribute_value(attribute)))
+                attribute.CopyFrom(helper.make_attribute("value", value))
+            elif attribute.name == "to" and attribute.i in FLOATS:
+                attribute.i = FLOAT64
+            elif attribute.HasField("t"):
+                tensors.append(attribute.t)
+    for tensor in tensors:
+        tensor.CopyFrom(numpy_helper.from_array(_wide(numpy_helper.to_array(tensor)), tensor.name))
 
 
 def fill_defaults(model: ModelProto) -> None:

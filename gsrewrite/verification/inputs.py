@@ -1,16 +1,25 @@
-"""The inputs that a model declares, and seeded random ones that fit them."""
+"""The inputs that a model declares, seeded random ones that fit them, and the user's own."""
 
-from collections.abc import Callable, Iterable, Sequence
+import os
+import re
+import zipfile
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-from onnx import GraphProto, TypeProto, ValueInfoProto
+from onnx import GraphProto, SequenceProto, TensorProto, TypeProto, ValueInfoProto, numpy_helper
 
 from gsrewrite.errors import InputError
 from gsrewrite.files.read import Source
-from gsrewrite.model.tensors import ANONYMOUS, BYTES, FLOATS, NUMBERS, type_name
-from gsrewrite.operators.probing import uniform
-from gsrewrite.verification.request import Shapes, Values
+from gsrewrite.files.weights import is_external
+from gsrewrite.model.tensors import ANONYMOUS, BFLOAT16, BYTES, FLOATS, NUMBERS, Array, type_name
+from gsrewrite.operators.probing import stored, uniform
+from gsrewrite.runtimes.runner import Values
+from gsrewrite.verification.request import Request, Shapes
+
+_SAVE = "save the inputs with numpy.savez(path, name=array)"
 
 
 def required(graph: GraphProto) -> dict[str, ValueInfoProto]:
@@ -48,14 +57,16 @@ def fits(info: ValueInfoProto, shape: Sequence[int | str]) -> bool:
 
 
 def open_inputs(graph: GraphProto) -> list[ValueInfoProto]:
-    """Those with a dynamic axis."""
+    """The inputs that have a dynamic axis."""
     infos = required(graph).values()
     return [info for info in infos if any(isinstance(size, str) for size in sizes(info) or ())]
 
 
 def kind_of(info: ValueInfoProto) -> str:
+    if info.type.HasField("map_type"):
+        return "map"
     dtype = type_name(tensor_of(info).elem_type)
-    return "map" if info.type.HasField("map_type") else "sequence of " * is_sequence(info) + dtype
+    return f"sequence of {dtype}" if is_sequence(info) else dtype
 
 
 def describe(info: ValueInfoProto) -> str:
@@ -136,7 +147,7 @@ def fixed(source: Source) -> Source:
 def random(graph: GraphProto, shapes: Shapes) -> Values:
     """Floats reach just past ±1, in case one is a grid. Wide integers, such as masks, are 1."""
     rng, feeds = np.random.default_rng(0), dict[str, Any]()
-    # These pick an image, and there may be only one.
+    # RoiAlign's batch indices pick an image, and there may be only one.
     picks = {name for node in graph.node if node.op_type == "RoiAlign" for name in node.input[2:]}
     for name, info in required(graph).items():
         dtype = tensor_of(info).elem_type
@@ -151,3 +162,99 @@ def random(graph: GraphProto, shapes: Shapes) -> Values:
             raise InputError(f"cannot make up '{name}' of shape {list(shape)}: {error}") from None
         feeds[name] = drawn if is_sequence(info) else drawn[0]
     return feeds
+
+
+def load(graph: GraphProto, request: Request) -> list[Values]:
+    """The user's inputs, checked: one set for each dict, file and test_data_set folder."""
+    given = request.inputs
+    items = [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
+    if items and request.shapes:
+        raise InputError("--shape is for random inputs: leave it out, or leave out --inputs")
+    return [feeds for item in items for feeds in _sets(graph, item)]
+
+
+def _sets(graph: GraphProto, item: object) -> list[Values]:
+    if isinstance(item, Mapping):
+        return [_checked(graph, "the dict", item)]
+    if not isinstance(item, str | os.PathLike):
+        fault = f"inputs are dicts of arrays or paths; here is a {type(item).__name__}"
+        raise mismatch(fault, required(graph).values())
+    if not os.path.isdir(item):
+        return [_checked(graph, os.fspath(item), _from_file(graph, Path(item)))]
+    folders = sorted(Path(item).glob("test_data_set_*")) or [Path(item)]
+    return [_checked(graph, str(folder), _from_folder(graph, folder)) for folder in folders]
+
+
+@contextmanager
+def _reading(path: Path, way_out: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # a damaged file raises many kinds
+        cause = getattr(error, "strerror", None) or str(error)
+        if "allow_pickle" in cause:
+            cause = "it holds Python objects, which are never unpickled"
+        raise InputError(f"cannot read {path}: {cause}; {way_out}") from None
+
+
+def _from_file(graph: GraphProto, path: Path) -> Values:
+    with _reading(path, _SAVE), open(path, "rb") as stream:
+        single = stream.read(6) == b"\x93NUMPY"
+        if not single and not zipfile.is_zipfile(stream):
+            raise ValueError("it is not an .npz file, nor an .npy file")
+        stream.seek(0)
+        loaded = np.load(stream, allow_pickle=False)
+        if not single:
+            return {name: np.asarray(loaded[name]) for name in loaded.files}
+        if len(names := list(required(graph))) != 1:
+            raise ValueError(f"it holds one array, but the model has the inputs {names}")
+        return {names[0]: loaded}
+
+
+def _from_folder(graph: GraphProto, folder: Path) -> Values:
+    """As in ONNX's test data: input_N.pb goes to the input that it names, or else to the Nth."""
+    declared, in_order = {i.name: i for i in graph.input}, list(required(graph).values())
+    names = [path.name for path in folder.glob("input_*.pb")]
+    numbered = {int(m[1]): m[0] for name in names if (m := re.fullmatch(r"input_(\d+).pb", name))}
+    if not numbered:
+        raise InputError(f"cannot read {folder}: it is a folder with no input_0.pb; {_SAVE}")
+    feeds = {}
+    for number, name in sorted(numbered.items()):
+        info = in_order[number] if number < len(in_order) else ValueInfoProto(name=name)
+        with _reading(folder / name, "write it with onnx.save_tensor"):
+            kind: Any = SequenceProto if is_sequence(info) else TensorProto
+            proto = kind.FromString((folder / name).read_bytes())
+            tensors = proto.tensor_values if kind is SequenceProto else [proto]
+            if any(map(is_external, tensors)):
+                raise ValueError("its data lies in another file")
+            arrays = list(map(numpy_helper.to_array, tensors))
+        key = proto.name if proto.name in declared else info.name
+        feeds[key] = arrays if kind is SequenceProto else arrays[0]
+    return feeds
+
+
+def _checked(graph: GraphProto, title: str, feeds: Values) -> Values:
+    declared, needed = {info.name: info for info in graph.input}, required(graph)
+    if not needed.keys() <= feeds.keys() <= declared.keys():
+        raise mismatch(f"{title} has the names {list(feeds)}", needed.values())
+
+    def checked(info: ValueInfoProto, value: Any) -> Any:
+        if info.type.HasField("map_type") or (
+            value is None and info.type.HasField("optional_type")
+        ):
+            return value
+        if is_sequence(info):
+            return [_tensor(title, info, x) for x in (value if np.iterable(value) else [value])]
+        return _tensor(title, info, value)
+
+    return {name: checked(declared[name], value) for name, value in feeds.items()}
+
+
+def _tensor(title: str, info: ValueInfoProto, value: Any) -> Array:
+    array, dtype = np.asarray(value), tensor_of(info).elem_type
+    if dtype == BFLOAT16 and array.dtype.name in ("bfloat16", "float32"):
+        array = stored(array, dtype)
+    other_type = dtype in NUMBERS and array.dtype != stored(0, dtype).dtype
+    if other_type or not fits(info, array.shape):
+        found = f"{title} has '{info.name}' {array.dtype} {list(array.shape)}"
+        raise mismatch(found, [info])
+    return array

@@ -1,161 +1,277 @@
-"""Cut each replacement out of the rewritten model, and hold it alone to the NumPy reference."""
+"""Run each replacement alone, on points inside, on the edges and far outside the image."""
 
-import itertools
-from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
 
-from onnx import NodeProto
+import numpy as np
+from onnx import ValueInfoProto
 
-from gsrewrite.emit.writer import MARK
 from gsrewrite.errors import Refusal
-from gsrewrite.files.read import Source
 from gsrewrite.model import walk
-from gsrewrite.model.scopes import Scope
-from gsrewrite.model.tensors import Array, Feeds
-from gsrewrite.operators.probing import Probe, in_half
-from gsrewrite.operators.record import Description
-from gsrewrite.passes.find import Survey
-from gsrewrite.patterns import find_matches, operator_of
-from gsrewrite.patterns.matcher import Match
+from gsrewrite.model.tensors import FLOAT32, FLOATS, Array, Dim, Feeds, Tensor
+from gsrewrite.operators import operator_of
+from gsrewrite.operators.probing import Probe, in_half, stored
 from gsrewrite.report import some
-from gsrewrite.runtimes import runner
-from gsrewrite.runtimes.adapter import Session
-from gsrewrite.runtimes.runner import Runner
-from gsrewrite.verification import models, oracle
+from gsrewrite.runtimes.runner import Runner, outputs_of
+from gsrewrite.verification import regions
 from gsrewrite.verification.compare import Difference, worst
-from gsrewrite.verification.placement import is_kept
-from gsrewrite.verification.trial import Trial
+from gsrewrite.verification.context import Context
+from gsrewrite.verification.extract import compute, cut, declare, declare_as, tensor_in
+from gsrewrite.verification.regions import Reference, Region
 
 # A sampler with fewer is run again on others. Of these, about 50 lie at each edge of an axis and
 # 35 beyond it, however many channels each point has.
 _ENOUGH_POINTS = 512
+_ANY_SIZE = 6  # for a dynamic size that no run of the model shows
+_LONGEST_AXIS = 2**13  # that a hand-written sampler is expected to have
 
 
-@dataclass(frozen=True)
-class Replacement:
-    name: str
-    description: Description
-    output: str
-    scope: Scope | None  # of the rewritten model; None if the output is not found there
-
-
-def replacements(before: Survey, after: Survey) -> Iterator[Replacement]:
-    """Pair each sampler, or each fused block, with the scope that now computes it."""
-    places, homes = _places(before), {place: scope for scope, place in _places(after).items()}
-    for scope, samplers in before.descriptions().items():
-        nodes, home = scope.body.node, homes.get(places[scope])
-        written = home.producers if home else {}
-
-        new = [node for node in home.body.node if MARK in node.name] if home else []
-        touched = {name for node in new for name in (*node.input, *node.output)}
-        for match in find_matches(scope, samplers, partial(_unapplied, nodes, touched)).matches:
-            output, name = nodes[match.root].output[0], walk.label(nodes[match.root])
-            yield Replacement(name, match.description, output, home if output in written else None)
-
-
-def _unapplied(nodes: Sequence[NodeProto], touched: set[str], match: Match) -> str | None:
-    """The new nodes show whether the rewrite applied a pattern."""
-    applied = nodes[match.root].output[0] in touched and touched.isdisjoint(match.bypassed)
-    return None if applied else "it was rewritten sampler by sampler"
-
-
-def _places(found: Survey) -> dict[Scope, Hashable]:
-    """Nodes may share a name, and so their bodies a path. Those are told apart by their order."""
-    counts: dict[Hashable, Iterator[int]] = defaultdict(itertools.count)
-    return {scope: (scope.path, next(counts[scope.path])) for scope in found.inferred.scopes}
-
-
-def check(trial: Trial) -> None:
-    before, after = trial.original.found, trial.rewritten.found
-    left = {(site.scope, site.proto.output[0]): site for site in after.sites if site.reading}
-    lost = [walk.label(s.proto) for s in before.sites if not s.reading and not is_kept(trial, s)]
+def check(context: Context) -> None:
+    found = list(regions.find(context.original, context.rewritten))
+    covered = {(region.scope, index) for region in found for index in region.samplers}
+    sites = (site for site in context.original.found.sites if not context.is_kept(site))
+    lost = [walk.label(site.proto) for site in sites if (site.scope, site.index) not in covered]
+    left = {(s.scope, s.proto.output[0]): s for s in context.rewritten.found.sites if s.reading}
+    measured = cache(lambda: _measure(context, found))
     wrong, broken = [], {}
-    for item in trial.progress(list(replacements(before, after)), "Verifying samplers"):
-        site = left.get((item.scope, item.output)) if item.scope else None
-        if site and is_kept(trial, site):
+    for region in context.progress(found, "Verifying samplers"):
+        name, site = walk.label(region.root), left.get((region.home, region.output))
+        if site and context.is_kept(site):
             continue
-        # The whole model shows whether a stand-in must load it, or a runtime a native node.
-        engines = [trial.engines.runner]
-        if site or engines[0] not in (trial.engines.own, trial.engines.reference):
-            engines.append(trial.engines.reference)
-        if (outcome := _probe(item, trial.rewritten.source, engines)) is None:
-            lost.append(item.name)
+        # The whole model shows whether ONNX Runtime must load it, or a runtime a native node.
+        runners = [context.runners.best]
+        if site or runners[0] not in (context.runners.own, context.runners.evaluator):
+            runners.append(context.runners.evaluator)
+        try:
+            where, difference = _probe(context, region, _layout(context, region, measured), runners)
+        except Refusal:  # the region's original nodes do not run alone
+            lost.append(name)
             continue
-        trial.record("sampler", item.name, outcome.where or "nothing", oracle.NAME, outcome.found)
-        if not outcome.where:
-            broken[item.name] = outcome.found.fault
-        elif outcome.found.fault:
-            wrong.append(item.name)
+        against = "NumPy reference" if region.lone else "original nodes"
+        context.record("sampler", name, where or "nothing", against, difference)
+        if not where:
+            broken[name] = difference.fault
+        elif difference.fault:
+            wrong.append(name)
     if wrong:
-        trial.faults.append(
-            f"a sampler is at fault: the replacement of {some(wrong)} differs from the reference"
+        context.faults.append(
+            f"a sampler is at fault: the replacement of {some(wrong)} differs from the original"
         )
     if broken:
         names, error = some(list(broken)), next(iter(broken.values()))
-        trial.faults.append(f"the replacement of {names} does not run alone: {error}")
+        context.faults.append(f"the replacement of {names} does not run alone: {error}")
     if lost:
-        trial.notes.append(
-            f"not compared alone, for want of a replacement to cut out: {some(lost)}"
-        )
+        context.notes.append(f"not compared alone, since it could not be cut out: {some(lost)}")
 
 
-@dataclass(frozen=True)
-class _Outcome:
-    where: str  # empty if it did not run
-    found: Difference
-
-
-@dataclass(frozen=True)
-class _Answer:
-    feeds: Feeds
-    result: Array
-
-
-def _probe(item: Replacement, source: Source, engines: list[Runner]) -> _Outcome | None:
-    """Run it on the first engine that can. None if the replacement cannot be cut out."""
-    first = _draw(item.description, Probe(0))
-    if (part := _cut_out(item, first.feeds, source)) is None:
-        return None
-    for engine in engines:
-        judge = partial(
-            oracle.judge, item.description, longest=first.longest, half=engine.info.half
-        )
+def _probe(
+    context: Context, region: Region, layout: Feeds, runners: Sequence[Runner]
+) -> tuple[str, Difference]:
+    """Run the replacement on the first runner that can, and return where that was."""
+    reference = Reference(region, layout, runners[0].info.half)
+    draws = _draws(reference, layout)
+    first = next(draws)
+    inputs = [declare_as(region.home, name, first.feeds[name]) for name in region.inputs]
+    result = region.lone.result if region.lone else tensor_in(region.scope, region.output)
+    output = declare(replace(result, name=region.output))
+    part = cut(context.rewritten.source, region.home, inputs, [output])
+    probes = [first, *draws]
+    if runners[0].info.half:  # or the rounding of the inputs would count as an error
+        for probe in probes:
+            probe.feeds |= {name: in_half(probe.feeds[name]) for name in region.inputs}
+    for runner in runners:
         try:
-            answers = _answers(item, part, engine, first)
-            return _Outcome(engine.info.where, worst(judge(a.feeds, a.result) for a in answers))
+            with runner.load(part, [first.feeds]) as session:
+                results = [outputs_of(session, part, p.feeds)[region.output] for p in probes]
         except Refusal as error:
             failure = Difference(str(error))
-    return _Outcome("", failure)
+            continue
+        del session  # the reference needs the memory
+        pairs = zip(probes, results)
+        return runner.info.where, worst(reference.judge(p.feeds, y, p.longest) for p, y in pairs)
+    return "", failure
 
 
-def _answers(item: Replacement, part: Source, engine: Runner, first: Probe) -> Iterator[_Answer]:
-    """A large sampler runs once, and the runtime's memory is free when the reference needs some."""
-
-    def ask(model: Session, probe: Probe) -> _Answer:
-        if engine.info.half:  # or the rounding of its inputs would count against it
-            probe.feeds |= {n: in_half(probe.feeds[n]) for n in walk.names(part.model.graph.input)}
-        return _Answer(probe.feeds, runner.outputs_of(model, part, probe.feeds)[item.output])
-
-    with engine.load(part, [first.feeds]) as model:
-        answer = ask(model, first)
-        for seed in range(1, first.runs_for(_ENOUGH_POINTS)):
-            yield answer
-            answer = ask(model, _draw(item.description, first.again(seed)))
-    del model
-    yield answer
+def _measure(context: Context, found: Sequence[Region]) -> Feeds:
+    """Run the original once, for the sizes and the integers that the regions really get."""
+    scope, feeds = context.original.main, context.samples[0]
+    names = [n for each in found if each.scope is scope and not each.lone for n in each.inputs]
+    inner = [name for name in names if name not in feeds]
+    for runner in dict.fromkeys([context.runners.fallback, context.runners.evaluator]):
+        with suppress(Refusal):
+            values = {**feeds, **(compute(context.original, runner, inner, feeds) if inner else {})}
+            arrays = {name: np.asarray(values[name]) for name in names}
+            return {
+                n: _blank(x.shape, x.dtype) if x.dtype.kind == "f" else x for n, x in arrays.items()
+            }
+    return {}
 
 
-def _draw(sampler: Description, probe: Probe) -> Probe:
-    operator_of(sampler).probe(probe, sampler)
-    return probe
+def _layout(context: Context, region: Region, measured: Callable[[], Feeds]) -> Feeds:
+    """An array of the right shape and type for each input. Sizes and indices have real values."""
+    if region.lone:  # its operator chooses the sizes that are open
+        return {}
+    tensors = [tensor_in(region.scope, name) for name in region.inputs]
+    in_main = region.scope is context.original.main
+    real = measured() if in_main and not all(map(_is_known, tensors)) else {}
+    return {t.name: real[t.name] if t.name in real else _made_up(t) for t in tensors}
 
 
-def _cut_out(item: Replacement, feeds: Feeds, source: Source) -> Source | None:
-    scope, data = item.scope, [name for name, array in feeds.items() if array.dtype.kind != "i"]
-    if scope is None or not all(name in scope.tensors for name in data):  # folded by another tool
-        return None
-    inputs = [models.declare_as(scope, name, array) for name, array in feeds.items()]
-    output = models.declare(replace(item.description.result, name=item.output))
-    return models.cut(source, scope, inputs, [output])
+def _is_known(tensor: Tensor) -> bool:
+    static = tensor.shape is not None and all(isinstance(size, int) for size in tensor.shape)
+    return tensor.constant is not None or (static and tensor.dtype in FLOATS)
+
+
+def _made_up(tensor: Tensor) -> Array:
+    def value(size: Dim | None) -> int:
+        if size is None or isinstance(size, int | np.integer):
+            return _ANY_SIZE if size is None else size
+        return int(size.factor * _ANY_SIZE ** len(size.names))
+
+    if tensor.shape is None or tensor.container is not None:
+        raise Refusal(f"the shape of '{tensor.name}' is not known")
+    if tensor.constant is not None:
+        return tensor.constant
+    if tensor.content is not None:
+        return stored(np.vectorize(value)(tensor.content), tensor.dtype)
+    return _blank(list(map(value, tensor.shape)), stored(0, tensor.dtype or FLOAT32).dtype)
+
+
+def _blank(shape: Sequence[int], dtype: np.dtype) -> Array:
+    return np.broadcast_to(np.ones((), dtype), shape)
+
+
+def _draws(reference: Reference, layout: Feeds) -> Iterator[Probe]:
+    """As many sets of inputs as it takes to see enough points."""
+    draw = _draw_operands(reference.region) if reference.region.lone else _drawer(reference, layout)
+    first = Probe(0)
+    runs = draw(first)
+    yield first
+    for seed in range(1, runs):
+        draw(probe := first.again(seed))
+        yield probe
+
+
+def _draw_operands(region: Region) -> Callable[[Probe], int]:
+    def draw(probe: Probe) -> int:
+        probe.feeds |= region.constants
+        for sampler in region.samplers.values():
+            operator_of(sampler).probe(probe, sampler)
+        return probe.runs_for(_ENOUGH_POINTS)
+
+    return draw
+
+
+def _drawer(reference: Reference, layout: Feeds) -> Callable[[Probe], int]:
+    """Let each sampler draw its operands, and then solve for the inputs that give them."""
+    region, model = reference.region, reference.model
+    scope = model.main
+    samplers = model.found.descriptions().get(scope, {}).values()
+    tensors = {name: tensor_in(region.scope, name) for name in region.inputs}
+    fixed = {name: x.constant for name, x in tensors.items() if x.constant is not None}
+    fixed |= {name: x for name, x in layout.items() if x.dtype.kind == "i" and x.ndim <= 2}
+    floors = [] if samplers else [n.input[0] for n in model.graph.node if n.op_type == "Floor"]
+
+    @cache
+    def positions_from(*names: str) -> Callable[[Feeds], list[Array]]:
+        outputs = [ValueInfoProto(name=name) for name in names]
+        part = cut(model.source, scope, model.graph.input, outputs)
+        return reference.evaluator(part, float64=True)
+
+    def draw(probe: Probe) -> int:
+        probe.feeds |= fixed
+        for sampler in samplers:
+            operator_of(sampler).probe(probe, sampler)
+        drawn = [name for name in probe.feeds if name not in {*probe.pixels, *fixed}]
+        targets = [n for n in dict.fromkeys(drawn + floors) if n in scope.producers or n in floors]
+        ancestors = regions.values_behind(scope, targets)
+        behind = ancestors - {*fixed, *drawn}
+        free = [name for name, x in layout.items() if name in behind and x.dtype.kind == "f"]
+        for name, like in layout.items():
+            if name in free:  # away from 0, in case it is a divisor
+                probe.feeds[name] = probe.rng.uniform(0.5, 1, like.shape).astype(like.dtype)
+            dtype = declare_as(region.scope, name, like).type.tensor_type.elem_type
+            probe.values(Tensor(name, dtype), like.shape)
+        sizes = _axis_lengths(reference, [x for name, x in layout.items() if name not in free])
+
+        def positions(changed: Feeds) -> list[Array]:
+            # Only the shape of an image is read here, so it need not be copied to float64.
+            images = (n for n, x in layout.items() if x.dtype.kind == "f" and n not in ancestors)
+            blanks = {name: _blank(layout[name].shape, np.dtype(float)) for name in images}
+            return positions_from(*targets)({**probe.feeds, **blanks, **changed})
+
+        solved = 0
+        if free or floors:
+            wanted = [
+                _any_axis(probe, sizes, x.size) if floors else np.resize(probe.feeds[n], x.size)
+                for n, x in zip(targets, positions({}))
+            ]
+            solved = _solve(probe, positions, free, np.concatenate(wanted))
+        probe.feeds = {name: probe.feeds[name] for name in layout}
+        probe.pixels = [name for name in probe.pixels if name in layout and name not in free]
+        # Points that move together, as in a window, count for less.
+        independent = min(math.ceil(_ENOUGH_POINTS / solved), 4) if solved else 1
+        return max(probe.runs_for(_ENOUGH_POINTS), independent)
+
+    return draw
+
+
+def _axis_lengths(reference: Reference, images: Sequence[Array]) -> list[int]:
+    """The lengths that a hand-written sampler's axes may have: its image's, or its bounds."""
+    constants = (tensor.constant for tensor in reference.model.main.tensors.values())
+    numbers = [x.item() for x in constants if x is not None and x.size == 1]
+    numbers += [size for image in images for size in image.shape[1:]]
+    return sorted({int(n) for n in numbers if 2 <= n <= _LONGEST_AXIS}) or [_ANY_SIZE]
+
+
+def _any_axis(probe: Probe, sizes: Sequence[int], count: int) -> Array:
+    """Positions in pixels, each meant for an axis of one of these lengths."""
+    shape = [math.ceil(count / len(sizes))]
+    positions = np.concatenate([probe.fractions(size, shape) * size - 0.5 for size in sizes])
+    return probe.rng.permutation(positions)[:count]
+
+
+def _solve(
+    probe: Probe, positions: Callable[[Feeds], list[Array]], free: Sequence[str], wanted: Array
+) -> int:
+    """Set the free inputs so that the positions are the wanted ones. Return how many were set.
+
+    Most positions are an affine function of one entry of an input. Two runs give its slope, and a
+    third, with the entries numbered, tells which entry it is.
+    """
+    pending, count = np.ones(wanted.size, bool), 0
+    queue = [(name, (...,)) for name in sorted(free, key=lambda name: -probe.feeds[name].size)]
+    for name, part in queue:
+        if not pending.any():
+            break
+        values = probe.feeds[name].astype(np.float64)
+        entries = values[part].flatten()
+
+        def at(new: Array | int) -> Array:
+            values[part] = np.resize(new, values[part].shape)  # noqa: B023
+            return np.concatenate([x.ravel() for x in positions({name: values})])  # noqa: B023
+
+        with np.errstate(all="ignore"):
+            base = at(1)
+            slope = at(2) - base
+            number = (at(np.arange(entries.size) + 3) - base) / slope - 2
+            affine = (np.abs(number - number.round()) < 1e-3) & (number.round() >= 0)
+            points = np.flatnonzero(pending & affine & (number < entries.size - 0.5))
+        pending[points] = False
+        # Of the points that share an entry, the last decides. A steep one moves it least.
+        points = probe.rng.permutation(points)[: 8 * entries.size]
+        points = points[np.argsort(np.abs(slope[points]) * probe.rng.random(points.size))]
+        chosen = number[points].round().astype(int)
+        entries[chosen] = 1 + (wanted[points] - base[points]) / slope[points]
+        count += np.unique(chosen).size
+        largest = np.finfo(probe.feeds[name].dtype).max / 4
+        values[part] = entries.clip(-largest, largest).reshape(values[part].shape)
+        probe.feeds[name] = values.astype(probe.feeds[name].dtype)
+        if len(part) == 1 and (slope[pending] != 0).any():  # as in x / z: try each coordinate alone
+            short = [(axis, size) for axis, size in enumerate(values.shape) if 2 <= size <= 4]
+            for axis, size in short:
+                queue += [(name, (*[slice(None)] * axis, k, ...)) for k in range(size)]
+    return count

@@ -4,12 +4,11 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Real
-from typing import Any
 
 from gsrewrite.errors import InputError
 from gsrewrite.files.read import PathLike
+from gsrewrite.runtimes.runner import Values
 
-Values = Mapping[str, Any]  # by name: arrays, or lists and dicts for ONNX's sequences and maps
 Given = Values | PathLike
 Shapes = Mapping[str, Sequence[int]]
 

@@ -42,7 +42,7 @@ def test_ctrl_c(command, line, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("gsrewrite.verification.gate.verify", interrupt)
+    monkeypatch.setattr("gsrewrite.verification.checks.verify", interrupt)
     before = sorted(os.listdir())
     assert command(line) == (130, "", "Interrupted.\n")
     assert (sorted(os.listdir()), Path("out.onnx").read_text()) == (before, "as it was")

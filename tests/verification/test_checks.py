@@ -205,7 +205,7 @@ def test_a_model_that_nothing_runs_does_not_pass():
 
 def test_a_replacement_that_cannot_be_cut_out_is_reported():
     original, other = (
-        model_at_20(named_sampler(y=y), make_node("Neg", [y], ["y"])) for y in ("s", "renamed")
+        model_at_20(named_sampler(y=y), make_node("Tanh", [y], ["y"])) for y in ("s", "renamed")
     )
     result = gsrewrite.verify(original, gsrewrite.rewrite(other))
     assert (result.passed, passed(result, "sampler")) == (True, [])

@@ -6,6 +6,7 @@ from onnx import helper, parser
 
 import gsrewrite
 from tests.support import need, sampler_model
+from tests.support.dialects.case import Case
 from tests.support.models import GRID, X
 from tests.support.verifying import passed
 
@@ -96,7 +97,7 @@ def test_a_random_node_passes_and_is_said(name):
 def test_a_fault_elsewhere_is_not_excused(middle, fault, outputs, place):
     result = verify(model(middle), model(middle, **{"scale": ROUNDED} | fault))
     assert passed(result, "output") == outputs
-    assert f"the models part at {place}" in result.diagnosis
+    assert f"the first difference is at {place}" in result.diagnosis
 
 
 @pytest.mark.parametrize(
@@ -114,7 +115,7 @@ def test_a_fault_elsewhere_is_not_excused(middle, fault, outputs, place):
 )
 def test_a_fault_in_the_node_itself_is_not_excused(right, wrong):
     diagnosis = verify(model(right), model(wrong, ROUNDED[::-1])).diagnosis
-    assert diagnosis.endswith("does not account for it") or "part at If" in diagnosis
+    assert diagnosis.endswith("does not account for it") or "difference is at If" in diagnosis
 
 
 def test_a_whole_step_is_no_near_tie_however_large_the_values():
@@ -175,3 +176,13 @@ def test_an_exact_tie_of_a_nearest_sampler_has_a_right_answer(place, passes):
     other.graph.node.insert(0, helper.make_node("Add", ["grid", "hair"], ["moved"]))
     other.graph.initializer.append(helper.make_tensor("hair", 1, [], [4e-7 if place else -4e-7]))
     assert passed(verify(original, other, {"x": x, "grid": grid}), "output") == [passes]
+
+
+def test_a_large_rotation_in_nearest_mode():
+    image = np.random.default_rng(0).uniform(-1, 1, (1, 600, 600)).astype(np.float32)
+    feeds = {"image": image, "angle": np.float32([33.3]), "centre": np.float32([300, 300])}
+    model = Case("RotateTRT", feeds, {"interpolation": 1}, image).model()
+    assert gsrewrite.verify(model, gsrewrite.rewrite(model), inputs=feeds).passed
+
+    other = Case("RotateTRT", feeds, {"interpolation": 0}, image).model()
+    assert not gsrewrite.verify(model, gsrewrite.rewrite(other), inputs=feeds).passed

@@ -16,11 +16,11 @@ from gsrewrite.model.scopes import Scope
 from gsrewrite.model.tensors import FLOAT32, Tensor
 from gsrewrite.passes.options import Options, Progress, is_named
 from gsrewrite.report import Blocker, Loading, Report
-from gsrewrite.runtimes import runner
-from gsrewrite.runtimes.adapter import Session, Unavailable
-from gsrewrite.runtimes.runner import Runner
-from gsrewrite.verification import inputs, models, placement
-from gsrewrite.verification.models import Model
+from gsrewrite.runtimes.adapter import Session, TimedOut, Unavailable
+from gsrewrite.runtimes.runner import Runner, find
+from gsrewrite.verification import extract, inputs
+from gsrewrite.verification.context import other_version
+from gsrewrite.verification.extract import Model, tensor_in
 
 _ANY_IMAGE = (1, 4, 8, 8)  # stands in for a shape that is not known
 
@@ -34,46 +34,52 @@ class _Kind:
 
 
 def add_to(report: Report, source: Source, options: Options, progress: Progress) -> Report:
-    engine, notes = _engine(options), []
-    if remark := placement.other_version(options.target, engine.info):
+    runner, notes = _find_runner(options), []
+    if remark := other_version(options.target, runner.info):
         notes.append(remark)
     progress((), "Loading")
     try:
-        session, error = _load(engine, source), ""
+        session, error = _load(runner, source), ""
         found = [_on_cpu(op, walk.nodes(source.model)) for op in session.on_cpu]
     except Refusal as refusal:  # a runtime stops at the first node that it rejects
-        session, error = engine.info, str(refusal)
-        found = _merged(_each_alone(engine, Model(inputs.fixed(source)), progress))
+        session, error = runner.info, str(refusal)
+        found = _merged(_each_alone(runner, Model(inputs.fixed(source)), progress))
+    except TimedOut as timeout:
+        session, error, found = runner.info, str(timeout), []
 
     left = [each for each in (_without_kept(each, options) for each in found) if each]
     accepted = len(left) < len(found) and not left
     if error and accepted:
         notes.append("the runtime rejects what was kept, so the other nodes were only loaded alone")
     ok = not left and (not error or accepted)
-    ran = engine.title if error else session.where
+    ran = runner.title if error else session.where
     loading = Loading(ok=ok, ran=ran, error=error, blockers=tuple(left))
     return replace(report, ok=report.ok and ok, load=loading, notes=(*report.notes, *notes))
 
 
-def _engine(options: Options) -> Runner:
+def _find_runner(options: Options) -> Runner:
     target = options.target
+    if target.runtime is None:
+        raise InputError(
+            f"--load cannot load models on target {target.name}: run its own compiler instead"
+        )
     try:
-        engine = runner.find(placement.runtime_of(target) or target.name)
+        runner = find(target.runtime)
     except Unavailable as error:
         raise InputError(f"--load needs the runtime of target {target.name}: {error}") from None
-    if engine.info.fell_back:
+    if runner.info.fell_back:
         raise InputError(
-            f"--load needs the runtime of target {target.name}, but here is only "
-            f"{engine.info.where}: install onnxruntime-gpu, on a machine with a GPU"
+            f"--load needs the runtime of target {target.name} on a machine with a GPU, but here "
+            f"is only {runner.info.where}: {runner.info.device_error}"
         )
-    return engine
+    return runner
 
 
-def _load(engine: Runner, source: Source) -> Session:
+def _load(runner: Runner, source: Source) -> Session:
     graph, samples = source.model.graph, []
     with suppress(InputError):  # only a runtime that compiles for given sizes asks for them
         samples = [inputs.random(graph, inputs.usual_shapes(graph, {}, batch=1))]
-    with engine.load(source, samples) as session:
+    with runner.load(source, samples) as session:
         return session.unloaded()
 
 
@@ -98,7 +104,7 @@ def _merged(blockers: Iterable[Blocker]) -> list[Blocker]:
     return list(found.values())
 
 
-def _each_alone(engine: Runner, model: Model, progress: Progress) -> Iterator[Blocker]:
+def _each_alone(runner: Runner, model: Model, progress: Progress) -> Iterator[Blocker]:
     rejected: set[str] = set()
     for kind in progress(_kinds(model), "Loading each kind of node"):
         node, names = kind.nodes[0], tuple(map(walk.label, kind.nodes))
@@ -107,10 +113,10 @@ def _each_alone(engine: Runner, model: Model, progress: Progress) -> Iterator[Bl
             continue
         alone = _alone(model, kind.scope, node)
         try:
-            if node.op_type in _load(engine, alone).on_cpu:
+            if node.op_type in _load(runner, alone).on_cpu:
                 yield Blocker(op=qualified(node), verdict="cpu", reason="", nodes=names)
-        except Refusal as error:
-            typed = all(_is_typed(_tensor(kind.scope, name)) for name in walk.reads(node))
+        except (Refusal, TimedOut) as error:
+            typed = all(_is_typed(tensor_in(kind.scope, name)) for name in walk.reads(node))
             sure = typed or not defs.has(node.op_type, domain_of(node.domain))
             rejected.add(qualified(node))
             verdict = "rejected" if sure else "unproven"
@@ -118,12 +124,12 @@ def _each_alone(engine: Runner, model: Model, progress: Progress) -> Iterator[Bl
 
 
 def _kinds(model: Model) -> list[_Kind]:
-    """Those in a body come before the node that holds it."""
+    """The kinds in a subgraph come before the node that holds it."""
     calls = {key_of(function) for function in model.source.model.functions}
     kinds: dict[Hashable, _Kind] = {}
     for scope in (scope for scope in model.found.inferred.scopes if scope.called):
         for proto in (scope.body.node[index] for index in scope.order):
-            results = [_tensor(scope, name) for name in filter(None, proto.output)]
+            results = [tensor_in(scope, name) for name in filter(None, proto.output)]
             folds = all(tensor.constant is not None for tensor in results)
             if folds or proto.op_type == "Constant" or key_of(proto) in calls:
                 continue
@@ -137,20 +143,20 @@ def _kinds(model: Model) -> list[_Kind]:
 
 def _alone(model: Model, scope: Scope, proto: NodeProto) -> Source:
     """A model of one node, whose constant inputs stay constant."""
-    node, stored = models.resolved(scope, proto), _stored(model.graph, scope)
+    node, stored = extract.resolved(scope, proto), _stored(model.graph, scope)
     graph = helper.make_graph([node], "alone", [], [])
     for name in dict.fromkeys(walk.reads(node)):
-        if (tensor := _tensor(scope, name)).constant is not None:
+        if (tensor := tensor_in(scope, name)).constant is not None:
             graph.initializer.append(numpy_helper.from_array(np.asarray(tensor.constant), name))
         elif name in stored:
             graph.initializer.append(stored[name])
             graph.initializer[-1].name = name
         else:
             graph.input.append(_declare(tensor))
-    alone = models.as_model(model.source, scope, graph)
+    alone = extract.as_model(model.source, scope, graph)
     for name in filter(None, node.output):
-        result = _tensor(scope, name)
-        result = result if _is_typed(result) else _tensor(Model(alone).main, name)
+        result = tensor_in(scope, name)
+        result = result if _is_typed(result) else tensor_in(Model(alone).main, name)
         alone.model.graph.output.append(_declare(result))
     return alone
 
@@ -164,10 +170,6 @@ def _stored(main: GraphProto, scope: Scope) -> dict[str, TensorProto]:
     return found
 
 
-def _tensor(scope: Scope, name: str) -> Tensor:
-    return replace(scope.tensors.get(name) or Tensor(name), name=name)
-
-
 def _is_typed(tensor: Tensor) -> bool:
     return tensor.container is not None or bool(tensor.dtype and tensor.shape is not None)
 
@@ -177,4 +179,4 @@ def _declare(tensor: Tensor) -> ValueInfoProto:
     if not _is_typed(tensor):
         shape = _ANY_IMAGE if tensor.shape is None else tensor.shape
         tensor = replace(tensor, dtype=tensor.dtype or FLOAT32, shape=shape)
-    return models.declare(tensor)
+    return extract.declare(tensor)

@@ -70,7 +70,7 @@ def test_an_operator_on_the_cpu_fails(fake_runtime):
 
 
 def test_without_the_runtime_the_package_is_named(fake_runtime, monkeypatch):
-    fake_runtime("cuda", fell_back=True)
+    fake_runtime("cuda", fell_back=True, device_error="pip install onnxruntime-gpu")
     monkeypatch.setitem(sys.modules, "openvino", None)
     for target, package in {"openvino": "openvino", "cuda": "onnxruntime-gpu"}.items():
         with pytest.raises(gsrewrite.InputError, match=f"install {package}"):

@@ -9,6 +9,7 @@ import numpy as np
 import onnx.inliner
 from onnx import FunctionProto, GraphProto, NodeProto, ValueInfoProto, helper, numpy_helper
 
+from gsrewrite.errors import Refusal
 from gsrewrite.files.read import Source
 from gsrewrite.model import walk
 from gsrewrite.model.functions import key_of
@@ -16,6 +17,7 @@ from gsrewrite.model.nodes import domain_of
 from gsrewrite.model.scopes import Scope
 from gsrewrite.model.tensors import BFLOAT16, UNKNOWN, Array, Tensor
 from gsrewrite.passes.find import Survey, survey
+from gsrewrite.runtimes.runner import Runner, Values
 from gsrewrite.verification.evaluator import fill_defaults
 
 
@@ -59,8 +61,8 @@ def declare(tensor: Tensor) -> ValueInfoProto:
 
 def declare_as(scope: Scope, name: str, array: Array) -> ValueInfoProto:
     """Declare the tensor that this array will be fed to. bfloat16 travels as float32."""
-    brain = name in scope.tensors and scope.tensors[name].dtype == BFLOAT16
-    dtype = BFLOAT16 if brain else helper.np_dtype_to_tensor_dtype(array.dtype)
+    is_bfloat16 = name in scope.tensors and scope.tensors[name].dtype == BFLOAT16
+    dtype = BFLOAT16 if is_bfloat16 else helper.np_dtype_to_tensor_dtype(array.dtype)
     return helper.make_tensor_value_info(name, dtype, array.shape)
 
 
@@ -69,8 +71,8 @@ def cut(
     scope: Scope,
     inputs: Sequence[ValueInfoProto],
     outputs: Sequence[ValueInfoProto],
-) -> Source | None:
-    """What computes the outputs from the inputs, or None if it needs more from outside the scope.
+) -> Source:
+    """A model of the nodes that compute the outputs. Raises Refusal if they need other inputs.
 
     A tensor that is in both lists is computed, under another name, while its readers get the input.
     """
@@ -96,9 +98,39 @@ def cut(
             t for t in body.sparse_initializer if t.values.name in stored
         )
     for name in sorted(needed - set(walk.defined_names(graph))):  # from a scope around this one
-        if name in scope.tensors and (content := scope.tensors[name].constant) is not None:
+        if name in scope.tensors and (content := scope.tensors[name].stored()) is not None:
             graph.initializer.append(numpy_helper.from_array(np.asarray(content), name))
-    return None if needed - set(walk.defined_names(graph)) else as_model(source, scope, graph)
+    if lacking := needed - set(walk.defined_names(graph)):
+        raise Refusal(f"it also reads '{min(lacking)}'")
+    return as_model(source, scope, graph)
+
+
+def compute(model: Model, runner: Runner, names: Iterable[str], feeds: Values) -> Values:
+    """Compute tensors of the main graph. `feeds` may also replace tensors inside it."""
+    names = list(dict.fromkeys(names))
+    return dict(zip(names, runner.run(submodel(model, names, feeds), feeds).values()))
+
+
+def submodel(model: Model, names: Sequence[str], feeds: Values) -> Source:
+    scope = model.main
+
+    def declared(name: str) -> ValueInfoProto:
+        """As the file has it. A runtime that knew more sizes would fuse and round differently."""
+        info = scope.declarations.get(name)
+        if info is None or not info.type.WhichOneof("value"):
+            info = declare(tensor_in(scope, name))
+        if not info.HasField("type") and isinstance(feeds.get(name), np.ndarray):
+            return declare_as(scope, name, feeds[name])
+        return info
+
+    part = cut(model.source, scope, list(map(declared, feeds)), list(map(declared, names)))
+    inner = set(walk.producers(part.model.graph)) - set(names)
+    part.model.graph.value_info.extend(i for i in model.graph.value_info if i.name in inner)
+    return part
+
+
+def tensor_in(scope: Scope, name: str) -> Tensor:
+    return replace(scope.tensors.get(name) or Tensor(name), name=name)
 
 
 def resolved(scope: Scope, proto: NodeProto) -> NodeProto:
@@ -131,10 +163,8 @@ def as_model(source: Source, scope: Scope, graph: GraphProto) -> Source:
 
 
 def _called(functions: Iterable[FunctionProto], graph: GraphProto) -> list[FunctionProto]:
-    unused, bodies = (
-        {key_of(function): function for function in functions},
-        list[walk.Body]([graph]),
-    )
+    unused = {key_of(function): function for function in functions}
+    bodies: list[walk.Body] = [graph]
     for body in bodies:
         bodies.extend(unused.pop(key) for key in map(key_of, walk.nodes(body)) if key in unused)
     return [body for body in bodies if isinstance(body, FunctionProto)]

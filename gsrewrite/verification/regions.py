@@ -1,0 +1,276 @@
+"""Find the regions that a rewrite replaced, and compute what their original nodes give.
+
+A region ends in a tensor that both models have, and reaches back to other such tensors. No matcher
+and no node's name takes part, so a fault in a matcher cannot vouch for itself.
+"""
+
+import itertools
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+from onnx import NodeProto, ValueInfoProto, numpy_helper
+
+from gsrewrite.files.read import Source
+from gsrewrite.model import walk
+from gsrewrite.model.scopes import Scope
+from gsrewrite.model.tensors import INTEGERS, Array, Feeds
+from gsrewrite.operators import operator_of
+from gsrewrite.operators.interpolation import as_type
+from gsrewrite.operators.probing import stored
+from gsrewrite.operators.record import Description
+from gsrewrite.runtimes.runner import refusing
+from gsrewrite.verification import evaluator
+from gsrewrite.verification.compare import ROUNDING, Bounds, Difference, difference, for_region
+from gsrewrite.verification.extract import Model, cut, declare_as, tensor_in
+
+_GATHERS = {"Gather", "GatherElements", "GatherND"}
+_SIZES = {"Shape", "Size"}
+# What a region may hold beside samplers. With more, another tool has renamed the tensors.
+_PLAIN = {
+    *_GATHERS,
+    *_SIZES,
+    *("Constant", "ConstantOfShape", "Range", "Identity", "Cast", "CastLike", "Pad"),
+    *("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand", "Tile"),
+    *("Concat", "Slice", "Split", "SplitToSequence", "SequenceAt", "ScatterND", "ScatterElements"),
+    *("Add", "Sub", "Mul", "Div", "Sum", "Neg", "Abs", "Reciprocal", "Pow", "Sqrt", "Mod"),
+    *("Floor", "Ceil", "Round", "Min", "Max", "Clip", "Relu", "ReduceSum", "ReduceProd"),
+    *("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "And", "Or", "Not", "Where"),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    source: Source  # the original model
+    scope: Scope  # of the original
+    home: Scope  # the same scope of the rewritten model
+    output: str
+    inputs: list[str]  # without the stored constants, of which each model has its own
+    nodes: set[int]
+    samplers: Mapping[int, Description]  # none if the sampler was written out by hand
+
+    @property
+    def root(self) -> NodeProto:
+        node: NodeProto = self.scope.body.node[self.scope.producers[self.output]]
+        return node
+
+    @property
+    def lone(self) -> Description | None:
+        """The sampler, if the region is nothing else."""
+        alone = len(self.nodes) == 1 and set(self.inputs) <= set(self.root.input)
+        return next(iter(self.samplers.values())) if alone else None
+
+    @property
+    def dtype(self) -> int:
+        return (self.lone.result if self.lone else tensor_in(self.scope, self.output)).dtype
+
+    @property
+    def rounds(self) -> bool:
+        return any(sampler.rounds for sampler in self.samplers.values())
+
+    @property
+    def coarse(self) -> bool:
+        """Whether it reads 16-bit floats, whose rounding moves a position visibly."""
+        return any(tensor_in(self.scope, name).dtype in ROUNDING for name in self.inputs)
+
+    @cached_property
+    def constants(self) -> Feeds:
+        """The stored operands of a lone sampler."""
+        names = set(filter(None, self.root.input)) - set(self.inputs) - self.scope.omitted
+        return {name: np.asarray(tensor_in(self.scope, name).stored()) for name in names}
+
+
+def find(original: Model, rewritten: Model) -> Iterator[Region]:
+    """Each region that samples, whether it was replaced or not. A lone sampler is a region."""
+    homes = {place: scope for scope, place in _places(rewritten).items()}
+    samplers = original.found.descriptions()
+    for scope, place in _places(original).items():
+        if scope.called and place in homes:
+            yield from _regions(original.source, scope, homes[place], samplers.get(scope, {}))
+
+
+def _places(model: Model) -> dict[Scope, Hashable]:
+    """A key for each scope. A subgraph goes by the outputs of the node that holds it."""
+    places: dict[Scope, Hashable] = {}
+    holders: dict[int, Hashable] = {}
+    for scope in sorted(model.found.inferred.scopes, key=lambda scope: len(scope.path)):
+        places[scope] = holders.get(id(scope.body), scope.path)
+        for node in scope.body.node:
+            for attribute, graph in walk.subgraphs(node):
+                holders[id(graph)] = places[scope], attribute, *node.output
+    return places
+
+
+def _regions(
+    source: Source, scope: Scope, home: Scope, samplers: Mapping[int, Description]
+) -> Iterator[Region]:
+    shared, body = scope.tensors.keys() & home.tensors.keys(), scope.body.node
+    for root in scope.order:
+        output = next(iter(body[root].output), "")
+        if output not in scope.producers or output not in home.producers:
+            continue
+        nodes = _behind(scope, output, shared)
+        op_types = {body[index].op_type for index in nodes - samplers.keys()}
+        by_hand = op_types & _GATHERS and "Floor" in op_types
+        if not (by_hand or nodes & samplers.keys()) or not op_types <= _PLAIN:
+            continue
+        old = _leaves(scope, nodes)
+        new = _leaves(home, _behind(home, output, shared)) & shared
+        inputs = {name for name in old | new if not _is_stored(scope, name)}
+        if op_types - {"Constant"} or not inputs <= old:
+            inputs = _independent(scope, inputs, new)
+        nodes = {i for i in _behind(scope, output, inputs) if body[i].op_type != "Constant"}
+        inside = {index: each for index, each in samplers.items() if index in nodes}
+        yield Region(source, scope, home, output, sorted(inputs), nodes, inside)
+
+
+def _behind(scope: Scope, name: str, stop: set[str]) -> set[int]:
+    index = scope.producers[name]
+    return {index} | scope.ancestors(walk.reads(scope.body.node[index]), stop)
+
+
+def _leaves(scope: Scope, nodes: set[int], skip: Iterable[str] = ()) -> set[str]:
+    """What the nodes read and do not compute. Nodes of the types in `skip` read nothing."""
+    readers = (node for index in nodes if (node := scope.body.node[index]).op_type not in skip)
+    names = {name for node in readers for name in walk.reads(node)} - scope.omitted
+    return {name for name in names if scope.producers.get(name) not in nodes}
+
+
+def _is_stored(scope: Scope, name: str) -> bool:
+    index = scope.producers.get(name)
+    if index is not None and scope.body.node[index].op_type != "Constant":
+        return False
+    return tensor_in(scope, name).stored() is not None
+
+
+def _independent(scope: Scope, inputs: set[str], read_by_replacement: set[str]) -> set[str]:
+    """Replace each input that follows from the others, or from sizes, by what it follows from.
+
+    A replacement may bypass a tensor that other nodes still read. It is no free input then.
+    """
+    inputs = set(inputs)
+    for name in sorted(inputs, key=lambda name: scope.producers.get(name, -1)):
+        nodes, pending = set[int](), [name]
+        while pending:
+            index = scope.producers.get(each := pending.pop())
+            if index is None or index in nodes or (each in inputs and each != name):
+                continue
+            node = scope.body.node[index]
+            bypassed = node.op_type == "AffineGrid" and name not in read_by_replacement
+            if node.op_type in _PLAIN or bypassed:
+                nodes.add(index)
+                pending.extend(() if node.op_type in _SIZES else walk.reads(node))
+        values = {each for each in _leaves(scope, nodes, _SIZES) if not _is_stored(scope, each)}
+        if nodes and (not values or values & inputs):
+            inputs.remove(name)
+            inputs |= {each for each in _leaves(scope, nodes) if not _is_stored(scope, each)}
+    return inputs
+
+
+def values_behind(scope: Scope, names: Iterable[str]) -> set[str]:
+    """The named tensors, and all whose values they depend on."""
+    sizes = {node.output[0] for node in scope.body.node if node.op_type in _SIZES}
+    nodes = scope.ancestors(names, sizes)
+    return {*names, *(name for index in nodes for name in scope.body.node[index].input)}
+
+
+class Reference:
+    """A region's original nodes, for inputs of one size. Samplers use the NumPy reference."""
+
+    def __init__(self, region: Region, feeds: Feeds, half: bool) -> None:
+        """`half` says that the replacement runs in float16. Integers in `feeds` must not change."""
+        self.region, self._half = region, half
+        self._like = {} if region.lone else dict(feeds)
+
+    @cached_property
+    def model(self) -> Model:
+        region, feeds = self.region, self._like
+        inputs = [declare_as(region.scope, name, feeds[name]) for name in region.inputs]
+        part = cut(region.source, region.scope, inputs, [ValueInfoProto(name=region.output)])
+        graph = part.model.graph
+        for info in list(graph.input):
+            if feeds[info.name].dtype.kind == "i" and feeds[info.name].ndim <= 2:  # sizes
+                graph.initializer.append(numpy_helper.from_array(feeds[info.name], info.name))
+                graph.input.remove(info)
+        return Model(part)
+
+    def evaluator(
+        self,
+        source: Source,
+        sample: Callable[[Description, Feeds], Array] = evaluator.reference,
+        float64: bool = False,
+    ) -> Callable[[Feeds], list[Array]]:
+        """For the region's model, or a part of it."""
+        run = refusing(refusing(evaluator.load)(source, None, sample, float64))
+        return lambda feeds: run(
+            {name: feeds[name] for name in walk.names(source.model.graph.input)}
+        )
+
+    @cached_property
+    def _as_written(self) -> Callable[[Feeds], list[Array]]:
+        return self.evaluator(self.model.source)
+
+    def evaluate(self, feeds: Feeds, float64: bool = False) -> Array:
+        if sampler := self.region.lone:
+            return evaluator.reference(sampler, {**feeds, **self.region.constants})
+        run = self.evaluator(self.model.source, float64=True) if float64 else self._as_written
+        return run(feeds)[0]
+
+    def sensitivity(self, feeds: Feeds) -> float:
+        """How far the result moves when the 16-bit inputs change by their rounding error."""
+        steps = {name: ROUNDING.get(tensor_in(self.region.scope, name).dtype) for name in feeds}
+        moved = {name: feeds[name] * np.float64(1 + step) for name, step in steps.items() if step}
+        results = (self.evaluate(each, float64=True) for each in (feeds, {**feeds, **moved}))
+        return difference(*results, Bounds()).error or 0
+
+    def judge(self, feeds: Feeds, actual: Array, longest: int, slack: float = 0) -> Difference:
+        """Compare a replacement's result, allowing for what rounding may decide."""
+        region, exact = self.region, self.evaluate(feeds)
+        dtype = stored(0, region.dtype).dtype if region.dtype else exact.dtype
+        bounds = for_region(exact, region.dtype, longest, self._half)
+        bounds = Bounds(bounds.atol + slack, bounds.rtol)
+        expected = as_type(exact, dtype)
+        if actual.shape != expected.shape:
+            return difference(actual, expected, bounds)
+        if region.dtype in INTEGERS:
+            if not region.rounds:  # only a value close to a whole number may fall either way
+                margin = bounds.atol if region.lone else 1.0
+                expected = np.clip(actual, *(as_type(exact + m, dtype) for m in (-margin, margin)))
+            bounds = Bounds()
+        del exact
+        found = difference(actual, expected, bounds)
+        if found.differs and region.rounds:
+            for other in self._near_ties(feeds):
+                other = as_type(other, dtype)
+                np.copyto(expected, other, where=np.isclose(actual, other, bounds.rtol, 0))
+            return difference(actual, expected, bounds)
+        if found.differs and not region.lone and dtype.kind == "f":
+            # The original's own arithmetic rounds too. A replacement may be as far from the exact
+            # result as the original is, but a tenth of the values' range is no rounding error.
+            exact = self.evaluate(feeds, float64=True)
+            own_error = difference(expected, exact, bounds).error or 0
+            limit = 0.1 * float(np.abs(exact[np.isfinite(exact)]).max(initial=0))
+            expected = np.clip(actual, np.fmin(expected, exact), np.fmax(expected, exact))
+            bounds = Bounds(bounds.atol + min(2 * own_error, limit), bounds.rtol)
+            return difference(actual, expected, bounds)
+        return found
+
+    def _near_ties(self, feeds: Feeds) -> Iterable[Array]:
+        """The other results that the region gives if its positions are rounded otherwise."""
+
+        def others(sampler: Description, operands: Feeds) -> Iterable[Array]:
+            return operator_of(sampler).near_ties(sampler, operands, self._half)
+
+        def nth(number: int, sampler: Description, operands: Feeds) -> Array:
+            rest = itertools.islice(
+                others(sampler, operands) if sampler.rounds else (), number, None
+            )
+            return next(iter(rest), evaluator.reference(sampler, operands))
+
+        if sampler := self.region.lone:
+            return others(sampler, {**feeds, **self.region.constants})
+        corners = 2 ** max(len(each.result.dims) - 2 for each in self.region.samplers.values())
+        return (
+            self.evaluator(self.model.source, partial(nth, n))(feeds)[0] for n in range(corners)
+        )
