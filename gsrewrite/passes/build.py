@@ -14,10 +14,11 @@ from gsrewrite.model.editing.splice import Edit
 from gsrewrite.model.editing.validate import validate
 from gsrewrite.model.scopes import Scope
 from gsrewrite.model.tensors import FLOAT32, Tensor, bits
+from gsrewrite.operators import operator_of
 from gsrewrite.operators.grid_sample import GridSample, standard_node
 from gsrewrite.operators.record import Description
 from gsrewrite.passes.plan import Step
-from gsrewrite.patterns import operator_of
+from gsrewrite.patterns import LOWERINGS
 from gsrewrite.sampling import Lowered
 from gsrewrite.targets import Target
 
@@ -91,7 +92,9 @@ def lower(b: Builder, description: Description) -> Lowered:
     sizes = [size for size in result.dims if isinstance(size, int)]
     if 0 in sizes and len(sizes) == result.rank:
         return Lowered(b.constant(np.zeros(sizes), FLOAT32).cast(result.dtype), "an empty constant")
-    return operator_of(description).lowering(b, description)
+    lowering: Callable[..., Lowered]
+    lowering = LOWERINGS.get(type(description)) or operator_of(description).lowering
+    return lowering(b, description)
 
 
 def _largest(edit: Edit, fixed: Mapping[str, Tensor]) -> int | None:

@@ -14,7 +14,7 @@ from gsrewrite.model.tensors import FLOAT32
 from gsrewrite.operators.grid_sample import GridSample
 from gsrewrite.operators.record import Description, Site, Use
 from gsrewrite.passes.options import Options, is_named
-from gsrewrite.patterns import find_matches, operator_of
+from gsrewrite.patterns import LOWERINGS, find_matches
 from gsrewrite.patterns.attention import AttentionBlock
 from gsrewrite.patterns.matcher import Match
 from gsrewrite.sampling import Mode, Padding
@@ -72,7 +72,7 @@ def plan(scope: Scope, sites: Sequence[Site], options: Options) -> Plan:
     for match in found.matches:
         action = match.action if match.bypassed else staying.get(match.root, match.action)
         if action != "kept":
-            shuns = risky and operator_of(match.description).is_attention
+            shuns = risky and _is_attention(match.description)
             steps[match.root] = Step(action, match, {} if shuns else native)
     notes = {index: note for index, note in found.misses.items() if index not in staying}
     return Plan([steps[index] for index in scope.order if index in steps], found.dead, notes)
@@ -133,3 +133,9 @@ def _native_samplers(target: Target, opset: int) -> NativeSamplers:
         elif target.prefers_native and kind.rank == 4 and runs(kind, "com.microsoft"):
             found[kind] = "com.microsoft::GridSample"
     return found
+
+
+def _is_attention(description: Description) -> bool:
+    if type(description) in LOWERINGS:
+        return isinstance(description, AttentionBlock)
+    return operators.operator_of(description).is_attention

@@ -1,4 +1,4 @@
-"""The table of patterns, and the search that both planning and verification use."""
+"""The table of patterns, and the search for them."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
@@ -19,10 +19,11 @@ from gsrewrite.patterns.matcher import Match, Matcher, Mismatch
 PATTERNS = (attention, window, warp)
 
 
-def operator_of(description: Description) -> Operator[Any]:
-    """The record of a sampler node's description, or of a pattern's."""
-    records = (*operators.OPERATORS, attention.OPERATOR, warp.OPERATOR)
-    return next(each for each in records if each.description is type(description))
+# By the type of a pattern's description.
+LOWERINGS: dict[type, Callable[..., Any]] = {
+    attention.AttentionBlock: attention.lower,
+    warp.Warp: warp.lower,
+}
 
 
 @dataclass(frozen=True)

@@ -18,10 +18,7 @@ from gsrewrite.emit.labelled import label
 from gsrewrite.model.nodes import Node
 from gsrewrite.model.tensors import (
     FLOATS,
-    INT64,
-    Array,
     Dim,
-    Feeds,
     Symbolic,
     Tensor,
     nominal,
@@ -30,9 +27,7 @@ from gsrewrite.model.tensors import (
     unknown_size,
 )
 from gsrewrite.operators.grid_sample import GridSample
-from gsrewrite.operators.interpolation import grid_sample
-from gsrewrite.operators.probing import Probe, entries_or, shape_or, size_or
-from gsrewrite.operators.record import Description, Operator
+from gsrewrite.operators.record import Description
 from gsrewrite.patterns.matcher import LONGEST_CHAIN, Match, Matcher, regroup, require
 from gsrewrite.sampling import Axis, Level, Lowered, Sampling
 from gsrewrite.sampling.forms import sample
@@ -266,39 +261,3 @@ def lower(b: Builder, block: AttentionBlock) -> Lowered:
         )
     )
     return Lowered(samples.result.arrange("nh", "c", "p").cast(value.dtype), samples.method)
-
-
-def evaluate(block: AttentionBlock, feeds: Feeds) -> Array:
-    value, samples = feeds[block.value.name], []
-    rest = value.reshape(*value.shape[:2], -1, block.depth).transpose(0, 2, 3, 1)
-    for level in block.levels:
-        shape = feeds[level.shape.name]
-        pixels, rest = np.split(rest, [shape[2] * shape[3]], axis=3)
-        grid = feeds[level.grid.name]
-        samples.append(grid_sample(pixels.reshape(shape), grid, "linear", "zeros", False))
-    return np.asarray((np.concatenate(samples, -1) * feeds[block.weights.name]).sum(-1))
-
-
-def draw(probe: Probe, block: AttentionBlock) -> None:
-    batch, depth = size_or(2, (block.value, 0)), block.depth
-    heads = block.heads if isinstance(block.heads, int) else 2
-    queries, counts, rows = size_or(5, (block.weights, 2)), 0, 0
-    for level in block.levels:
-        shape = entries_or(level.shape, [batch * heads, depth, 2, 3])
-        probe.put(level.shape, shape, INT64)
-        points = size_or(4, (level.grid, 2))
-        probe.put(level.grid, 2 * probe.points(shape[2:], [batch * heads, queries, points]) - 1)
-        counts, rows = counts + points, rows + shape[2] * shape[3]
-    width = [heads, depth] if block.value.rank == 4 else [heads * depth]
-    probe.values(block.value, shape_or(block.value, [batch, rows, *width]))
-    probe.put(block.weights, probe.rng.random([batch * heads, 1, queries, counts]) * 2 / counts)
-
-
-OPERATOR = Operator(
-    AttentionBlock,
-    {},
-    lower,
-    evaluate,
-    draw,
-    is_attention=True,
-)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gsrewrite.model.tensors import Array, Dim, Feeds, Tensor
+from gsrewrite.model.tensors import Array, Dim, Tensor
 
 # Where a tensor is read on one of its axes: at a fixed index, or along some of the grid's axes.
 Place = int | tuple[int, ...]
@@ -62,25 +62,6 @@ OPERATIONS: dict[str, Callable[[Any, Any], Any]] = {
     "Mul": operator.mul,
     "Div": operator.truediv,
 }
-
-
-def compute(expression: Expression, feeds: Feeds, sizes: Sequence[int], precision: Any) -> Array:
-    """An array with the grid's axes, of size 1 where the expression does not vary."""
-    if isinstance(expression, Arithmetic):
-        left, right = (
-            compute(x, feeds, sizes, precision) for x in (expression.left, expression.right)
-        )
-        return np.asarray(OPERATIONS[expression.op_type](left, right))
-    if isinstance(expression, Centres):
-        length = int(feeds[expression.size.name][expression.entry])
-        reach = 1 if expression.aligned and length > 1 else 1 - 1 / max(length, 1)
-        along = [length if axis == expression.axis else 1 for axis in range(len(sizes))]
-        return np.linspace(-reach, reach, length).reshape(along).astype(precision)
-    if isinstance(expression, Leaf):
-        stored = expression.tensor.stored()
-        array = feeds[expression.tensor.name] if stored is None else stored
-        return select(expression, array, sizes).astype(precision)
-    return np.full([1] * len(sizes), expression, precision)
 
 
 def select(leaf: Leaf, array: Array, sizes: Sequence[Dim]) -> Array:

@@ -3,8 +3,7 @@
 GridSample(X, interleave(x, y))  =  sample X at the planes x and y
 """
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,13 +11,10 @@ import numpy as np
 from gsrewrite.emit.builder import Builder
 from gsrewrite.emit.labelled import Labelled, label
 from gsrewrite.emit.value import Operand, Size, Value, multiply
-from gsrewrite.model.tensors import INT64, INTEGERS, Array, Feeds, Tensor
-from gsrewrite.operators import grid_sample as plain
+from gsrewrite.model.tensors import INTEGERS, Tensor
 from gsrewrite.operators.affine_grid import AffineGrid, centres
 from gsrewrite.operators.grid_sample import GridSample, sample_grid
-from gsrewrite.operators.interpolation import grid_sample, interpolate
-from gsrewrite.operators.probing import SIZES, Probe, entries_or, shape_or, size_or
-from gsrewrite.operators.record import Description, Operator
+from gsrewrite.operators.record import Description
 from gsrewrite.patterns.assignment import ALL_RULES
 from gsrewrite.patterns.expressions import (
     OPERATIONS,
@@ -26,7 +22,6 @@ from gsrewrite.patterns.expressions import (
     Centres,
     Expression,
     Leaf,
-    compute,
     select,
     sources,
 )
@@ -296,98 +291,3 @@ def _read(b: Builder, leaf: Leaf, sizes: Sequence[int]) -> Value:
         elif size != 1:
             value = value.slice(axis, place, place + 1)
     return Labelled(value, lengths).arrange(*_AXES[: len(sizes)])
-
-
-def evaluate(warp: Warp, feeds: Feeds) -> Array:
-    sampler, x, grid = warp.sampler, feeds[warp.sampler.image.name], _grid(warp, feeds)
-    if not warp.window:
-        return grid_sample(x, grid, sampler.mode, sampler.padding, sampler.aligned, grid.dtype.type)
-    positions = []
-    for centre, steps in zip(np.moveaxis(grid, -1, 0), warp.window):
-        along = [-1 if axis == steps.axis else 1 for axis in range(centre.ndim)]
-        positions.append(centre + np.reshape(steps.pixels, along))
-    return interpolate(x, positions[::-1], sampler.mode, sampler.padding, sampler.aligned)
-
-
-def near_ties(warp: Warp, feeds: Feeds, half: bool) -> Iterator[Array]:
-    feeds = {**feeds, warp.sampler.grid.name: _grid(warp, feeds)}
-    return plain.near_ties(warp.sampler, feeds, half)
-
-
-def _grid(warp: Warp, feeds: Feeds) -> Array:
-    """Nearest mode's is computed in the precision that decides its ties."""
-    sampler, x = warp.sampler, feeds[warp.sampler.image.name]
-    sizes = [len(x), *(sampler.grid.static(axis) or -1 for axis in sampler.point_axes)]
-    narrow = sampler.rounds and np.float64 not in [array.dtype for array in feeds.values()]
-    precision = np.float32 if narrow else np.float64
-    with np.errstate(all="ignore"):
-        values = [compute(each, feeds, sizes, precision) for each in warp.coordinates]
-    shape = np.broadcast_shapes(tuple(map(abs, sizes)), *(value.shape for value in values))
-    return np.stack([np.broadcast_to(value, shape) for value in values], -1)
-
-
-def draw(probe: Probe, warp: Warp) -> None:
-    sampler = warp.sampler
-    batch = size_or(2, (sampler.image, 0), (sampler.grid, 0))
-    image = shape_or(sampler.image, [batch, 3, *SIZES[: sampler.rank]])
-    sizes = [batch, *(size_or(4 + axis, (sampler.grid, axis)) for axis in sampler.point_axes)]
-    probe.values(sampler.image, image)
-    if warp.inlines:  # its points are the only ones that it has
-        probe.longest = max(image[2:])
-        return
-    for source in sources(*warp.coordinates):
-        if isinstance(source, Centres):
-            probe.put(source.size, entries_or(source.size, [batch, 1, *sizes[1:]]), INT64)
-            continue
-        lengths = (
-            math.prod(sizes[a] for a in p) if isinstance(p, tuple) else p + 1 for p in source.places
-        )
-        stored, shape = source.tensor.stored(), shape_or(source.tensor, list(lengths))
-        probe.put(source.tensor, probe.rng.uniform(0.5, 1, shape) if stored is None else stored)
-
-    for coordinate, size in zip(warp.coordinates, reversed(image[2:])):
-        wanted = probe.fractions(size, sizes) * size - 0.5
-        if sampler.mode == "nearest":  # a tie may fall either way
-            wanted = np.round(wanted) + 0.25
-        if not warp.window:
-            wanted = (2 * wanted + 1 - size) / max(size - sampler.aligned, 1)
-        others = set(sources(*(x for x in warp.coordinates if x is not coordinate)))
-        _solve(probe, coordinate, wanted, others)
-
-
-def _solve(
-    probe: Probe, coordinate: Expression, wanted: Array, others: set[Leaf | Centres]
-) -> None:
-    free = [
-        s
-        for s in sources(coordinate)
-        if isinstance(s, Leaf) and s.axes and not s.tensor.load and s.tensor.constant is None
-    ]
-    free = [leaf for leaf in free if leaf not in others]
-    if not free:
-        return
-    leaf, sizes = max(free, key=lambda leaf: len(leaf.axes)), wanted.shape
-    entries = select(leaf, probe.feeds[leaf.tensor.name], sizes)
-
-    def given(entry: float) -> Array:
-        entries[...] = entry
-        return compute(coordinate, probe.feeds, sizes, np.float64)
-
-    with np.errstate(all="ignore"):
-        at_1, at_2 = given(1), given(2)
-        solved = np.nan_to_num(1 + (wanted - at_1) / (at_2 - at_1), nan=1, posinf=1, neginf=1)
-    solved = solved[tuple(map(slice, entries.shape))]
-    # A leaf that many points share would throw most of them far away.
-    entries[...] = (
-        solved if entries.size * 4 > wanted.size or len(free) == 1 else solved.clip(-2, 2)
-    )
-
-
-OPERATOR = Operator(
-    Warp,
-    {},
-    lower,
-    evaluate,
-    draw,
-    near_ties=near_ties,
-)
