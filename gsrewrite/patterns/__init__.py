@@ -10,7 +10,7 @@ from gsrewrite import operators
 from gsrewrite.model import walk
 from gsrewrite.model.scopes import Scope
 from gsrewrite.operators.foreign import is_foreign
-from gsrewrite.operators.record import Description, Operator
+from gsrewrite.operators.record import Description
 from gsrewrite.patterns import attention, warp, window
 from gsrewrite.patterns.matcher import Match, Matcher, Mismatch
 

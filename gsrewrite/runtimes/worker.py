@@ -45,8 +45,9 @@ class Worker:
         if self._process is None:
             self._start()
         self._timeout = job.timeout
-        session: Session
-        session, runs = self._ask("load", (self._adapter, replace(job, path=job.path.resolve())))
+        job = replace(job, path=job.path.resolve())
+        answer: tuple[Session, bool] = self._ask("load", (self._adapter, job))
+        session, runs = answer
         if not runs:
             return session
         return replace(session, run=self._run, bind=self._bind, clock=lambda: self._spent)

@@ -113,7 +113,8 @@ def run(runner: Runner, model: Model, samples: Sequence[Values]) -> Results:
 
 def run_original(context: Context) -> Results:
     """Run the original on the first runner that can."""
-    runners, causes = context.runners, []
+    runners = context.runners
+    causes: list[str] = []
     for runner in dict.fromkeys([runners.fallback, runners.evaluator, runners.best]):
         context.progress((), "Evaluating the original" if causes else "Running the original model")
         try:

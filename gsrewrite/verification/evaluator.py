@@ -102,7 +102,7 @@ def _slow_operators() -> list[Any]:
 
     onnxruntime = cache(lambda: find("onnxruntime"))
 
-    def run(self: Any, *inputs: Array | None, **values: Any) -> tuple[Array, ...]:
+    def run(self: Any, *inputs: Array | None, **values: Any) -> tuple[Any, ...]:
         proto = self.onnx_node
         attributes = {each.name: values[each.name] for each in proto.attribute}
         node = helper.make_node(proto.op_type, proto.input, proto.output, **attributes)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
+from typing import Any
 
 import numpy as np
 from onnx import ValueInfoProto
@@ -243,6 +244,7 @@ def _solve(
     third, with the entries numbered, tells which entry it is.
     """
     pending, count = np.ones(wanted.size, bool), 0
+    queue: list[tuple[str, tuple[Any, ...]]]
     queue = [(name, (...,)) for name in sorted(free, key=lambda name: -probe.feeds[name].size)]
     for name, part in queue:
         if not pending.any():

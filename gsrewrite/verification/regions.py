@@ -221,8 +221,8 @@ class Reference:
         """How far the result moves when the 16-bit inputs change by their rounding error."""
         steps = {name: ROUNDING.get(tensor_in(self.region.scope, name).dtype) for name in feeds}
         moved = {name: feeds[name] * np.float64(1 + step) for name, step in steps.items() if step}
-        results = (self.evaluate(each, float64=True) for each in (feeds, {**feeds, **moved}))
-        return difference(*results, Bounds()).error or 0
+        before, after = (self.evaluate(x, float64=True) for x in (feeds, {**feeds, **moved}))
+        return difference(after, before, Bounds()).error or 0
 
     def judge(self, feeds: Feeds, actual: Array, longest: int, slack: float = 0) -> Difference:
         """Compare a replacement's result, allowing for what rounding may decide."""

@@ -277,9 +277,9 @@ def _jitter(
     scale = min(np.abs(like[np.isfinite(like)]).max(initial=0) or 1, 30 * typical(like))
     size = np.array(sign * scale * _JITTER[like.itemsize], like.dtype)
     graph.initializer.append(numpy_helper.from_array(size, step))
-    options = {"low": -1.0 if scattered else 0.99, "seed": float(rng.integers(2**24))}
+    low, seed = -1.0 if scattered else 0.99, float(rng.integers(2**24))
     nodes = [
-        helper.make_node("RandomUniformLike", [exact], [draw], dtype=FLOAT32, **options),
+        helper.make_node("RandomUniformLike", [exact], [draw], dtype=FLOAT32, low=low, seed=seed),
         helper.make_node("Cast", [draw], [cast], to=helper.np_dtype_to_tensor_dtype(like.dtype)),
         helper.make_node("Sign", [exact], [signs]),
         helper.make_node("Mul", [cast, signs], [signed]),
@@ -298,7 +298,7 @@ def _moves_as_much(bounds: Bounds, *values: Array) -> bool:
     )
     if actual.shape != expected.shape:
         sizes = [each.size for each in (base, *moved)]
-        return min(sizes) < max(sizes) and min(sizes) <= expected.size <= max(sizes)
+        return len(set(sizes)) > 1 and bool(min(sizes) <= expected.size <= max(sizes))
     if base.size != expected.size:
         return False
     movement = np.zeros(expected.shape)
