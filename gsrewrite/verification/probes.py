@@ -1,5 +1,6 @@
 """Run each replacement alone, on points inside, on the edges and far outside the image."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -8,7 +9,6 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from onnx import ValueInfoProto
 
 from gsrewrite.errors import Refusal
 from gsrewrite.model import walk
@@ -73,16 +73,12 @@ def _probe(
 ) -> tuple[str, Difference]:
     """Run the replacement on the first runner that can, and return where that was."""
     reference = Reference(region, layout, runners[0].info.half)
-    draws = _draws(reference, layout)
-    first = next(draws)
+    probes = list(_draws(reference, layout))
+    first = probes[0]
     inputs = [declare_as(region.home, name, first.feeds[name]) for name in region.inputs]
     result = region.lone.result if region.lone else tensor_in(region.scope, region.output)
     output = declare(replace(result, name=region.output))
     part = cut(context.rewritten.source, region.home, inputs, [output])
-    probes = [first, *draws]
-    if runners[0].info.half:  # or the rounding of the inputs would count as an error
-        for probe in probes:
-            probe.feeds |= {name: in_half(probe.feeds[name]) for name in region.inputs}
     for runner in runners:
         try:
             with runner.load(part, [first.feeds]) as session:
@@ -146,78 +142,65 @@ def _blank(shape: Sequence[int], dtype: np.dtype) -> Array:
 
 
 def _draws(reference: Reference, layout: Feeds) -> Iterator[Probe]:
-    """As many sets of inputs as it takes to see enough points."""
-    draw = _draw_operands(reference.region) if reference.region.lone else _drawer(reference, layout)
-    first = Probe(0)
-    runs = draw(first)
-    yield first
-    for seed in range(1, runs):
-        draw(probe := first.again(seed))
+    """As many sets of inputs as it takes to see enough points. They share their large images."""
+    region, first, runs = reference.region, Probe(0), 1
+    for seed in itertools.count():
+        if seed == runs:
+            return
+        probe = first.again(seed) if seed else first
+        reused = set(probe.feeds)
+        if region.lone:
+            probe.feeds |= region.constants
+            operator_of(region.lone).probe(probe, region.lone)
+        elif solved := _draw_inputs(probe, reference, layout):
+            # Points that move together, as in a window, count for less.
+            runs = max(runs, min(math.ceil(_ENOUGH_POINTS / solved), 4))
+        runs = max(runs, first.runs_for(_ENOUGH_POINTS))
+        if reference.half:  # or the rounding of the inputs would count as an error
+            probe.feeds |= {n: in_half(probe.feeds[n]) for n in region.inputs if n not in reused}
         yield probe
 
 
-def _draw_operands(region: Region) -> Callable[[Probe], int]:
-    def draw(probe: Probe) -> int:
-        probe.feeds |= region.constants
-        for sampler in region.samplers.values():
-            operator_of(sampler).probe(probe, sampler)
-        return probe.runs_for(_ENOUGH_POINTS)
-
-    return draw
-
-
-def _drawer(reference: Reference, layout: Feeds) -> Callable[[Probe], int]:
-    """Let each sampler draw its operands, and then solve for the inputs that give them."""
+def _draw_inputs(probe: Probe, reference: Reference, layout: Feeds) -> int:
+    """Let each sampler draw its operands, and solve for inputs that give them. Return how many."""
     region, model = reference.region, reference.model
-    scope = model.main
-    samplers = model.found.descriptions().get(scope, {}).values()
-    tensors = {name: tensor_in(region.scope, name) for name in region.inputs}
-    fixed = {name: x.constant for name, x in tensors.items() if x.constant is not None}
-    fixed |= {name: x for name, x in layout.items() if x.dtype.kind == "i" and x.ndim <= 2}
-    floors = [] if samplers else [n.input[0] for n in model.graph.node if n.op_type == "Floor"]
+    for name, like in layout.items():
+        constant = tensor_in(region.scope, name).constant
+        if constant is not None or regions.holds_sizes(like):
+            probe.feeds[name] = like if constant is None else constant
+    samplers = model.found.descriptions().get(model.main, {}).values()
+    for sampler in samplers:
+        operator_of(sampler).probe(probe, sampler)
 
-    @cache
-    def positions_from(*names: str) -> Callable[[Feeds], list[Array]]:
-        outputs = [ValueInfoProto(name=name) for name in names]
-        part = cut(model.source, scope, model.graph.input, outputs)
-        return reference.evaluator(part, float64=True)
+    settled = {name for name in probe.feeds if name not in probe.pixels}
+    targets = [name for name in model.main.producers if name in settled]
+    if not samplers:  # in a hand-written one, Floor reads the positions in pixels
+        targets = sorted({node.input[0] for node in model.graph.node if node.op_type == "Floor"})
+    sources = regions.values_behind(model.main, targets)
+    floats = [name for name, like in layout.items() if like.dtype.kind == "f"]
+    free = [name for name in floats if name in sources - settled]
+    for name, like in layout.items():
+        if name in free:  # away from 0, in case it is a divisor
+            probe.feeds[name] = probe.rng.uniform(0.5, 1, like.shape).astype(like.dtype)
+        dtype = declare_as(region.scope, name, like).type.tensor_type.elem_type
+        probe.values(Tensor(name, dtype), like.shape)
+    # Of the other inputs only the shape is read, so they need not be copied to float64.
+    blanks = {n: _blank(layout[n].shape, np.dtype(float)) for n in floats if n not in sources}
 
-    def draw(probe: Probe) -> int:
-        probe.feeds |= fixed
-        for sampler in samplers:
-            operator_of(sampler).probe(probe, sampler)
-        drawn = [name for name in probe.feeds if name not in {*probe.pixels, *fixed}]
-        targets = [n for n in dict.fromkeys(drawn + floors) if n in scope.producers or n in floors]
-        ancestors = regions.values_behind(scope, targets)
-        behind = ancestors - {*fixed, *drawn}
-        free = [name for name, x in layout.items() if name in behind and x.dtype.kind == "f"]
-        for name, like in layout.items():
-            if name in free:  # away from 0, in case it is a divisor
-                probe.feeds[name] = probe.rng.uniform(0.5, 1, like.shape).astype(like.dtype)
-            dtype = declare_as(region.scope, name, like).type.tensor_type.elem_type
-            probe.values(Tensor(name, dtype), like.shape)
-        sizes = _axis_lengths(reference, [x for name, x in layout.items() if name not in free])
+    def positions(changed: Feeds) -> list[Array]:
+        return reference.compute(targets, {**probe.feeds, **blanks, **changed}, float64=True)
 
-        def positions(changed: Feeds) -> list[Array]:
-            # Only the shape of an image is read here, so it need not be copied to float64.
-            images = (n for n, x in layout.items() if x.dtype.kind == "f" and n not in ancestors)
-            blanks = {name: _blank(layout[name].shape, np.dtype(float)) for name in images}
-            return positions_from(*targets)({**probe.feeds, **blanks, **changed})
-
-        solved = 0
-        if free or floors:
-            wanted = [
-                _any_axis(probe, sizes, x.size) if floors else np.resize(probe.feeds[n], x.size)
-                for n, x in zip(targets, positions({}))
-            ]
-            solved = _solve(probe, positions, free, np.concatenate(wanted))
-        probe.feeds = {name: probe.feeds[name] for name in layout}
-        probe.pixels = [name for name in probe.pixels if name in layout and name not in free]
-        # Points that move together, as in a window, count for less.
-        independent = min(math.ceil(_ENOUGH_POINTS / solved), 4) if solved else 1
-        return max(probe.runs_for(_ENOUGH_POINTS), independent)
-
-    return draw
+    wanted = []
+    for name, now in zip(targets, positions({}) if targets else []):
+        if samplers:
+            wanted.append(np.resize(probe.feeds[name], now.size))
+        else:
+            images = [like for each, like in layout.items() if each not in free]
+            wanted.append(_on_any_axis(probe, _axis_lengths(reference, images), now.size))
+    solved = _solve(probe, positions, free, np.concatenate(wanted)) if free else 0
+    probe.feeds = {name: probe.feeds[name] for name in layout}
+    probe.pixels = [name for name in probe.pixels if name in layout and name not in free]
+    return solved
 
 
 def _axis_lengths(reference: Reference, images: Sequence[Array]) -> list[int]:
@@ -228,7 +211,7 @@ def _axis_lengths(reference: Reference, images: Sequence[Array]) -> list[int]:
     return sorted({int(n) for n in numbers if 2 <= n <= _LONGEST_AXIS}) or [_ANY_SIZE]
 
 
-def _any_axis(probe: Probe, sizes: Sequence[int], count: int) -> Array:
+def _on_any_axis(probe: Probe, sizes: Sequence[int], count: int) -> Array:
     """Positions in pixels, each meant for an axis of one of these lengths."""
     shape = [math.ceil(count / len(sizes))]
     positions = np.concatenate([probe.fractions(size, shape) * size - 0.5 for size in sizes])

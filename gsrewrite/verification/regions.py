@@ -5,7 +5,7 @@ and no node's name takes part, so a fault in a matcher cannot vouch for itself.
 """
 
 import itertools
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -72,7 +72,8 @@ class Region:
     @property
     def coarse(self) -> bool:
         """Whether it reads 16-bit floats, whose rounding moves a position visibly."""
-        return any(tensor_in(self.scope, name).dtype in ROUNDING for name in self.inputs)
+        names = (name for index in self.nodes for name in self.scope.body.node[index].input)
+        return any(tensor_in(self.scope, name).dtype in ROUNDING for name in names)
 
     @cached_property
     def constants(self) -> Feeds:
@@ -168,54 +169,58 @@ def _independent(scope: Scope, inputs: set[str], read_by_replacement: set[str]) 
     return inputs
 
 
-def values_behind(scope: Scope, names: Iterable[str]) -> set[str]:
+def values_behind(scope: Scope, names: Sequence[str]) -> set[str]:
     """The named tensors, and all whose values they depend on."""
     sizes = {node.output[0] for node in scope.body.node if node.op_type in _SIZES}
     nodes = scope.ancestors(names, sizes)
     return {*names, *(name for index in nodes for name in scope.body.node[index].input)}
 
 
+def holds_sizes(array: Array) -> bool:
+    return array.dtype.kind == "i" and array.ndim <= 2
+
+
 class Reference:
     """A region's original nodes, for inputs of one size. Samplers use the NumPy reference."""
 
-    def __init__(self, region: Region, feeds: Feeds, half: bool) -> None:
-        """`half` says that the replacement runs in float16. Integers in `feeds` must not change."""
-        self.region, self._half = region, half
-        self._like = {} if region.lone else dict(feeds)
+    def __init__(self, region: Region, like: Feeds, half: bool) -> None:
+        """`like` has each input's shape and type. `half`: the replacement runs in float16."""
+        self.region, self._like, self.half = region, like, half
+        self._loaded: dict[Hashable, Callable[[Feeds], list[Array]]] = {}
 
     @cached_property
     def model(self) -> Model:
-        region, feeds = self.region, self._like
-        inputs = [declare_as(region.scope, name, feeds[name]) for name in region.inputs]
+        """The region alone, with static shapes."""
+        region, like = self.region, self._like
+        inputs = [declare_as(region.scope, name, like[name]) for name in region.inputs]
         part = cut(region.source, region.scope, inputs, [ValueInfoProto(name=region.output)])
         graph = part.model.graph
-        for info in list(graph.input):
-            if feeds[info.name].dtype.kind == "i" and feeds[info.name].ndim <= 2:  # sizes
-                graph.initializer.append(numpy_helper.from_array(feeds[info.name], info.name))
-                graph.input.remove(info)
+        for info in [info for info in graph.input if holds_sizes(like[info.name])]:
+            graph.initializer.append(numpy_helper.from_array(like[info.name], info.name))
+            graph.input.remove(info)
         return Model(part)
 
-    def evaluator(
+    def compute(
         self,
-        source: Source,
-        sample: Callable[[Description, Feeds], Array] = evaluator.reference,
+        names: Sequence[str],
+        feeds: Feeds,
         float64: bool = False,
-    ) -> Callable[[Feeds], list[Array]]:
-        """For the region's model, or a part of it."""
-        run = refusing(refusing(evaluator.load)(source, None, sample, float64))
-        return lambda feeds: run(
-            {name: feeds[name] for name in walk.names(source.model.graph.input)}
-        )
-
-    @cached_property
-    def _as_written(self) -> Callable[[Feeds], list[Array]]:
-        return self.evaluator(self.model.source)
+        sample: Callable[[Description, Feeds], Array] = evaluator.reference,
+    ) -> list[Array]:
+        """Compute tensors of the region. Raises Refusal if its nodes do not run."""
+        model, key = self.model, (float64, sample, *names)
+        fed = {name: feeds[name] for name in walk.names(model.graph.input)}
+        if key not in self._loaded:
+            inner = [ValueInfoProto(name=name) for name in names if name not in fed]
+            part = cut(model.source, model.main, model.graph.input, inner)
+            self._loaded[key] = refusing(refusing(evaluator.load)(part, None, sample, float64))
+        results = iter(self._loaded[key](fed))
+        return [fed[name] if name in fed else next(results) for name in names]
 
     def evaluate(self, feeds: Feeds, float64: bool = False) -> Array:
         if sampler := self.region.lone:
             return evaluator.reference(sampler, {**feeds, **self.region.constants})
-        run = self.evaluator(self.model.source, float64=True) if float64 else self._as_written
-        return run(feeds)[0]
+        return self.compute([self.region.output], feeds, float64)[0]
 
     def sensitivity(self, feeds: Feeds) -> float:
         """How far the result moves when the 16-bit inputs change by their rounding error."""
@@ -228,7 +233,7 @@ class Reference:
         """Compare a replacement's result, allowing for what rounding may decide."""
         region, exact = self.region, self.evaluate(feeds)
         dtype = stored(0, region.dtype).dtype if region.dtype else exact.dtype
-        bounds = for_region(exact, region.dtype, longest, self._half)
+        bounds = for_region(exact, region.dtype, longest, self.half)
         bounds = Bounds(bounds.atol + slack, bounds.rtol)
         expected = as_type(exact, dtype)
         if actual.shape != expected.shape:
@@ -260,7 +265,7 @@ class Reference:
         """The other results that the region gives if its positions are rounded otherwise."""
 
         def others(sampler: Description, operands: Feeds) -> Iterable[Array]:
-            return operator_of(sampler).near_ties(sampler, operands, self._half)
+            return operator_of(sampler).near_ties(sampler, operands, self.half)
 
         def nth(number: int, sampler: Description, operands: Feeds) -> Array:
             rest = itertools.islice(
@@ -271,6 +276,5 @@ class Reference:
         if sampler := self.region.lone:
             return others(sampler, {**feeds, **self.region.constants})
         corners = 2 ** max(len(each.result.dims) - 2 for each in self.region.samplers.values())
-        return (
-            self.evaluator(self.model.source, partial(nth, n))(feeds)[0] for n in range(corners)
-        )
+        output = [self.region.output]
+        return (self.compute(output, feeds, sample=partial(nth, n))[0] for n in range(corners))

@@ -180,7 +180,7 @@ def _same_result(
     def bounds(name: str, expected: Array) -> Bounds:
         if name in off_by_one:
             return Bounds(atol=1)
-        exact = stop.node.op_type in ROUNDING_OPS and not stop.region
+        exact = stop.region.coarse if stop.region else stop.node.op_type in ROUNDING_OPS
         return Bounds() if exact else tolerance.inner(expected)
 
     return not any(compare(new[n], old[n], partial(bounds, n)).differs for n in stop.outputs)

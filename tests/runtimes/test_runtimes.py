@@ -10,6 +10,8 @@ import pytest
 from onnx import helper
 
 import gsrewrite
+from gsrewrite import limits
+from gsrewrite.runtimes import runner
 from gsrewrite.runtimes.runner import RUNTIMES
 from gsrewrite.runtimes.worker import in_subprocess
 from tests.runtimes import unruly
@@ -149,3 +151,20 @@ def test_real_exports_pass_on_random_inputs(name, target):
     result = verify(Path(folder, name, "model.onnx"), target)
     assert result.diagnosis == ""
     assert {each.kind for each in result.comparisons} == {"sampler", "output"}
+
+
+def test_a_simulator_that_hangs_is_stopped_once(monkeypatch):
+    monkeypatch.setitem(RUNTIMES, "opencv", in_subprocess(unruly.hangs_on_real_models))
+    runner.find("opencv")  # starts the process, which must not count
+    monkeypatch.setattr(limits, "RUNTIME_SECONDS", 0.5)
+    result = verify(VOLUME, "opencv")
+    assert (result.passed, result.diagnosis.count("stopped for taking too long")) == (False, 1)
+
+
+def test_a_described_target_is_verified_on_onnx_runtime():
+    options = {"target": "generic", "without": ["Floor"]}
+    result = gsrewrite.verify(VOLUME, gsrewrite.rewrite(VOLUME), **options)
+    assert "itself: it ran on ONNX Runtime" in result.notes[0]
+    assert not gsrewrite.verify(VOLUME, gsrewrite.rewrite(VOLUME), require_runtime=True, **options)
+    with pytest.raises(gsrewrite.InputError, match="cannot load models"):
+        gsrewrite.check(VOLUME, load=True, **options)

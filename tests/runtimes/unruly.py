@@ -31,3 +31,8 @@ def echo(job):
         return [*feeds.values(), os.getpid()]
 
     return Session(str(Path.cwd()), run, ("Floor",), "1.2", half=True)
+
+
+def hangs_on_real_models(job):
+    time.sleep(60 * (len(job.nodes) > 1))
+    return Session("Slow", lambda feeds: [])

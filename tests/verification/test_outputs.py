@@ -8,7 +8,7 @@ from onnx.helper import make_node
 
 import gsrewrite
 from tests.support import make_model, missing, newest_opset_that_runs, sampler_model
-from tests.support.models import GRID, IMAGE, SAMPLED, X
+from tests.support.models import GRID, IMAGE, SAMPLED, X, unary
 from tests.support.verifying import model_at_20, named_sampler, passed
 
 
@@ -203,3 +203,23 @@ def test_a_sequence_output_is_compared():
     assert gsrewrite.verify(listed("y", "x"), gsrewrite.rewrite(listed("y", "x")))
     assert not gsrewrite.verify(listed("y", "x"), gsrewrite.rewrite(listed("x", "y")))
     assert not gsrewrite.verify(listed("y", "x"), gsrewrite.rewrite(listed("y")))
+
+
+@pytest.mark.parametrize("op", ["Abs", "Sqrt"])
+def test_only_a_failure_on_made_up_inputs_suggests_real_ones(op):
+    models = unary("Relu", [8]), unary(op, [8])
+    assert "--inputs" in gsrewrite.verify(*models).diagnosis
+    result = gsrewrite.verify(*models, inputs={"x": -np.ones(8, np.float32)})
+    assert (result.passed, "--inputs" in result.diagnosis) == (False, False)
+
+
+def test_the_evaluator_leaves_slow_operators_to_onnx_runtime_or_refuses(runtime):
+    """In Python, this pooling would take half a minute."""
+    nodes = (
+        make_node("AveragePool", ["x"], ["p"], kernel_shape=[3, 3]),
+        make_node("grid_sampler", ["p", "grid"], ["y"], domain="mmdeploy"),
+    )
+    model = model_at_20(*nodes, inputs={"x": (X.dtype, [2, 3, 600, 600])})
+    result = gsrewrite.verify(model, gsrewrite.rewrite(model))
+    assert result.passed == (runtime == "ONNX Runtime")
+    assert result.passed or "AveragePool 'p' is too large" in result.diagnosis
