@@ -150,23 +150,30 @@ def _independent(scope: Scope, inputs: set[str], read_by_replacement: set[str]) 
 
     A replacement may bypass a tensor that other nodes still read. It is no free input then.
     """
-    inputs = set(inputs)
-    for name in sorted(inputs, key=lambda name: scope.producers.get(name, -1)):
-        nodes, pending = set[int](), [name]
-        while pending:
-            index = scope.producers.get(each := pending.pop())
-            if index is None or index in nodes or (each in inputs and each != name):
-                continue
-            node = scope.body.node[index]
-            bypassed = node.op_type == "AffineGrid" and name not in read_by_replacement
-            if node.op_type in _PLAIN or bypassed:
-                nodes.add(index)
-                pending.extend(() if node.op_type in _SIZES else walk.reads(node))
-        values = {each for each in _leaves(scope, nodes, _SIZES) if not _is_stored(scope, each)}
-        if nodes and (not values or values & inputs):
-            inputs.remove(name)
-            inputs |= {each for each in _leaves(scope, nodes) if not _is_stored(scope, each)}
+    inputs, before = set(inputs), set[str]()
+    while inputs != before:
+        before = set(inputs)
+        for name in sorted(before, key=lambda name: scope.producers.get(name, -1)):
+            passable = _PLAIN if name in read_by_replacement else _PLAIN | {"AffineGrid"}
+            nodes = _plain_ancestors(scope, name, inputs - {name}, passable)
+            values = {each for each in _leaves(scope, nodes, _SIZES) if not _is_stored(scope, each)}
+            if nodes and (not values or values & inputs):
+                inputs.remove(name)
+                inputs |= {each for each in _leaves(scope, nodes) if not _is_stored(scope, each)}
     return inputs
+
+
+def _plain_ancestors(scope: Scope, name: str, stop: set[str], passable: set[str]) -> set[int]:
+    """The nodes of these types that compute a tensor's values, as far back as they reach."""
+    nodes, pending = set[int](), [name]
+    while pending:
+        index = scope.producers.get(each := pending.pop())
+        if index is None or index in nodes or each in stop:
+            continue
+        if (node := scope.body.node[index]).op_type in passable:
+            nodes.add(index)
+            pending.extend(() if node.op_type in _SIZES else node.input)
+    return nodes
 
 
 def values_behind(scope: Scope, names: Sequence[str]) -> set[str]:

@@ -152,6 +152,11 @@ SPECIAL = {
         float[1,64,64,1] u) => (float[] y) <float k = {100}> {
         d = Mul(s, k)  a = Add(u, d)  grid = Concat<axis = 3>(a, u)
         y = GridSample<padding_mode = "reflection">(x, grid) }""",
+    "a bypassed tensor whose size is read": """g (float[1,1,9,9] x, float[1,2,h,w] f) => (float[] y)
+        <int64 last = {2}> { a = Neg(f)  t = Transpose<perm = [0, 2, 3, 1]>(a)  s = Shape(t)
+        n = Gather(s, last)  c = Cast<to = 1>(n)  d = Div(t, c)
+        u, v = Split<axis = 3, num_outputs = 2>(d)  grid = Concat<axis = 3>(v, u)
+        y = GridSample(x, grid) }""",
     "a projection": """g (float[1,1,9,9] x, float[1,3,6,6] p) => (float[] y) {
         a, b, z = Split<axis = 1, num_outputs = 3>(p)  u = Div(a, z)  v = Div(b, z)
         c = Concat<axis = 1>(u, v)  grid = Transpose<perm = [0, 2, 3, 1]>(c)
