@@ -18,24 +18,22 @@ from torch.export.graph_signature import ConstantArgument, InputKind
 from torch.utils._pytree import tree_leaves
 
 from gsrewrite.errors import RewriteError
-from gsrewrite.pytorch.functions import Application, Forward, intercepted
-from gsrewrite.pytorch.kernels import Hooks, deform_conv, identity
-from gsrewrite.pytorch.kernels.call import Call
-from gsrewrite.pytorch.patching import shadowed, tensors_in
-from gsrewrite.pytorch.subject import PLACEHOLDERS, Inputs, Subject
+from gsrewrite.pytorch.context import PLACEHOLDERS, ExportContext, Inputs, patched, tensors_in
+from gsrewrite.pytorch.hooks import Forward, FunctionCall, Hooks, identity, intercepted
+from gsrewrite.pytorch.kernels import KernelNode, deform_conv, modulated_deform_conv
 
 _OURS = "hooked by gsrewrite"
-_TWICE = "The dynamo exporter takes a tensor that is given twice for one input: pass a clone"
+_TWICE = "The dynamo exporter takes a tensor that is passed twice for one input: pass a clone"
 
 
-def describe(module: Any, args: Any, options: dict[str, Any]) -> Subject:
+def describe(module: Any, args: Any, options: dict[str, Any]) -> ExportContext:
     args, kwargs = (args,) if isinstance(args, torch.Tensor) else args, options.get("kwargs")
     if not kwargs and args and isinstance(args[-1], dict):
         *args, kwargs = args
     if isinstance(module, torch.export.ExportedProgram):
         args, kwargs = module.example_inputs or (args, kwargs)
         module = partial(_run, module)
-    return Subject(
+    return ExportContext(
         module=module,
         example=Inputs(tuple(args), kwargs or {}),
         exporting=_exporting,
@@ -43,28 +41,31 @@ def describe(module: Any, args: Any, options: dict[str, Any]) -> Subject:
     )
 
 
-def export(module: Any, args: Any, file: Path, hooks: Hooks, options: dict[str, Any]) -> Subject:
+def export(
+    module: Any, args: Any, file: Path, hooks: Hooks, options: dict[str, Any]
+) -> ExportContext:
     with ExitStack() as stack:
         stack.enter_context(intercepted(partial(_apply, hooks)))
-        stack.enter_context(shadowed(torch, "affine_grid_generator", _affine_grid))
+        stack.enter_context(patched(torch, "affine_grid_generator", _affine_grid))
         if operator := getattr(torch.ops.torchvision, "deform_conv2d", None):
-            stack.enter_context(shadowed(operator, "_op", _deform_conv2d))
+            stack.enter_context(patched(operator, "_op", partial(_deform_conv2d, hooks)))
         written: Any = torch.onnx.export(module, args, str(file), **options)
+    hooks.record_origin("gsrewrite::AffineGrid", "affine_grid")
     _check_opset(file, options["opset_version"])
 
     program = written.exported_program
     specs = program.graph_signature.input_specs
-    given = [spec.arg for spec in specs if spec.kind == InputKind.USER_INPUT]
+    declared = [spec.arg for spec in specs if spec.kind == InputKind.USER_INPUT]
 
     def feeds(inputs: Inputs) -> list[Any]:
-        leaves = zip(tree_leaves(inputs), given)
+        leaves = zip(tree_leaves(inputs), declared)
         return [leaf for leaf, arg in leaves if not isinstance(arg, ConstantArgument)]
 
-    subject = describe(module, args, options)
-    tensors = tensors_in(subject.example)
+    context = describe(module, args, options)
+    tensors = tensors_in(context.example)
     return replace(
-        subject,
-        example=Inputs(*program.example_inputs or subject.example),  # in the file's order
+        context,
+        example=Inputs(*program.example_inputs or context.example),  # in the file's order
         feeds=feeds,
         excuse=_excuse(program),
         advice=_TWICE if len(set(map(id, tensors))) < len(tensors) else "",
@@ -88,15 +89,15 @@ def _run(program: Any, /, *args: Any, **kwargs: Any) -> Any:
 def _exporting() -> Iterator[None]:
     flags = importlib.import_module("torch.onnx._internal.exporter._flags")
     with (
-        shadowed(flags, "_is_onnx_exporting", True),
-        shadowed(torch.compiler, "_is_exporting_flag", True),
-        shadowed(torch.compiler, "_is_compiling_flag", True),
+        patched(flags, "_is_onnx_exporting", True),
+        patched(torch.compiler, "_is_exporting_flag", True),
+        patched(torch.compiler, "_is_compiling_flag", True),
     ):
         yield
 
 
 def _check_opset(path: Path, wanted: int) -> None:
-    """The exporter keeps its own opset, with only a log line, when it cannot convert."""
+    """The exporter has_own_node its own opset, with only a log line, when it cannot convert."""
     model = onnx.load(path, load_external_data=False)
     for entry in model.opset_import:
         if entry.domain in ("", "ai.onnx") and entry.version != wanted:
@@ -106,25 +107,25 @@ def _check_opset(path: Path, wanted: int) -> None:
             )
 
 
-def _apply(hooks: Hooks, application: Application, forward: Forward) -> Any:
-    if call := hooks.read(application):
-        hooks.written.add(identity(application.function))
-        return _write(call)
+def _apply(hooks: Hooks, call: FunctionCall, forward: Forward) -> Any:
+    if node := hooks.node_for(call):
+        hooks.written.add(identity(call.function))
+        return _write(node)
     try:
         return forward()
     except Exception:
-        if not application.built_in:
-            hooks.failed = hooks.failed or application.name
+        if not call.built_in:
+            hooks.failed = hooks.failed or call.name
         raise
 
 
-def _write(call: Call) -> Any:
+def _write(node: KernelNode) -> Any:
     return torch.onnx.ops.symbolic(
-        call.op,
-        call.tensors(),
-        call.attributes,
-        dtype=call.inputs[0].dtype,
-        shape=call.sizes(*(each.shape for each in call.inputs)),
+        node.op,
+        node.tensors(),
+        node.attributes,
+        dtype=node.inputs[0].dtype,
+        shape=node.sizes(*(each.shape for each in node.inputs)),
         version=1,
         metadata_props={"origin": _OURS},
     )
@@ -133,13 +134,16 @@ def _write(call: Call) -> Any:
 def _affine_grid(theta: Any, size: Sequence[Any], align_corners: bool) -> Any:
     inputs = theta, torch.cat([torch.full((1,), each, dtype=torch.int64) for each in size])
     options, sizes = {"align_corners": int(align_corners)}, (size[0], *size[2:], len(size) - 2)
-    return _write(Call("gsrewrite::AffineGrid", inputs, options, lambda *_: sizes))
+    return _write(KernelNode("gsrewrite::AffineGrid", inputs, options, lambda *_: sizes))
 
 
-def _deform_conv2d(x: Any, weight: Any, offset: Any, mask: Any, bias: Any, *options: Any) -> Any:
+def _deform_conv2d(
+    hooks: Hooks, x: Any, weight: Any, offset: Any, mask: Any, bias: Any, *options: Any
+) -> Any:
     *pairs, groups, offset_groups, use_mask = map(int, options)
-    geometry = pairs[:2], pairs[2:4], pairs[4:], groups, offset_groups
-    if use_mask:
-        return _write(deform_conv.modulated(x, offset, mask, weight, bias, *geometry))
-    result = _write(deform_conv.plain(x, offset, weight, *geometry))
-    return result if bias is None else result + bias[:, None, None]
+    args = {"input": x, "offset": offset, "mask": mask, "weight": weight}
+    args |= {"stride": pairs[:2], "padding": pairs[2:4], "dilation": pairs[4:]}
+    args |= {"groups": groups, "deform_groups": offset_groups}
+    node = modulated_deform_conv(args | {"bias": bias}) if use_mask else deform_conv(args)
+    hooks.record_origin(node.op, "deform_conv2d")
+    return _write(node) if use_mask or bias is None else _write(node) + bias[:, None, None]

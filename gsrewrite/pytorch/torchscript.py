@@ -12,14 +12,20 @@ from typing import Any
 import onnx
 import torch
 
-from gsrewrite.pytorch.functions import Application, Forward, intercepted
-from gsrewrite.pytorch.kernels import Hooks, identity
-from gsrewrite.pytorch.kernels.call import Call
-from gsrewrite.pytorch.patching import CORE, JIT, is_tracing, shadowed, tensors_in
-from gsrewrite.pytorch.subject import Inputs, Subject
+from gsrewrite.pytorch.context import (
+    CORE,
+    JIT,
+    ExportContext,
+    Inputs,
+    is_tracing,
+    patched,
+    tensors_in,
+)
+from gsrewrite.pytorch.hooks import Forward, FunctionCall, Hooks, identity, intercepted
+from gsrewrite.pytorch.kernels import KernelNode
 
 
-def describe(module: Any, args: Any, options: dict[str, Any]) -> Subject:
+def describe(module: Any, args: Any, options: dict[str, Any]) -> ExportContext:
     args = (args,) if isinstance(args, torch.Tensor) else args
     args = args if options.get("kwargs") is None else (*args, options["kwargs"])
     with warnings.catch_warnings():
@@ -33,35 +39,41 @@ def describe(module: Any, args: Any, options: dict[str, Any]) -> Subject:
         mode = options.get("training", modes.EVAL)
         if mode != modes.PRESERVE and isinstance(module, torch.nn.Module):
             module.train(mode == modes.TRAINING)
-        with shadowed(_internal("_globals").GLOBALS, "_in_onnx_export", True):
+        with patched(_internal("_globals").GLOBALS, "_in_onnx_export", True):
             yield
 
-    return Subject(
+    return ExportContext(
         module=module,
         example=example,
         exporting=exporting,
         results=lambda outputs: _flatten((outputs,)),
         torchscript=True,
-        keeps=lambda function: hasattr(function, "symbolic"),
+        has_own_node=lambda function: hasattr(function, "symbolic"),
     )
 
 
-def export(module: Any, args: Any, file: Path, hooks: Hooks, options: dict[str, Any]) -> Subject:
+def export(
+    module: Any, args: Any, file: Path, hooks: Hooks, options: dict[str, Any]
+) -> ExportContext:
     with (
-        _operator_hooks(options["opset_version"]),
+        _operator_hooks(options["opset_version"], hooks),
         _function_hooks(hooks),
         _watching_inputs() as feeds,
     ):
         torch.onnx.export(module, args, str(file), **options)
 
-    subject = describe(module, args, options)
+    context = describe(module, args, options)
     declared = options.get("dynamic_axes") or {}
-    named = zip(options.get("input_names") or (), _flatten(subject.example.args))
-    axes = {id(tensor): list(declared[name]) for name, tensor in named if name in declared}
-    tensors = enumerate(tensors_in(subject.example))
-    dynamic = {index: axes[id(tensor)] for index, tensor in tensors if id(tensor) in axes}
-    keeps = subject.keeps if _inlines_functions(options) else lambda _: True
-    return replace(subject, feeds=feeds, keeps=keeps, dynamic_axes=dynamic)
+    named = zip(options.get("input_names") or (), _flatten(context.example.args))
+    axes = {id(tensor): declared.get(name, ()) for name, tensor in named}
+    dynamic = {
+        (index, axis % x.ndim): axes[id(x)][axis] if isinstance(axes[id(x)], dict) else object()
+        for index, x in enumerate(tensors_in(context.example))
+        for axis in axes.get(id(x), ())
+        if -x.ndim <= axis < x.ndim
+    }
+    has_own_node = context.has_own_node if _inlines_functions(options) else lambda _: True
+    return replace(context, feeds=feeds, has_own_node=has_own_node, dynamic_axes=dynamic)
 
 
 @contextmanager
@@ -81,13 +93,13 @@ def _watching_inputs() -> Iterator[Callable[[Inputs], list[Any]]]:
         return graph, *others
 
     def feeds(inputs: Inputs) -> list[Any]:
-        given = _flatten(inputs.args)
-        read = [tensor for tensor, value in zip(given, declared) if value in kept]
-        return read if len(given) == len(declared) else []
+        tensors = _flatten(inputs.args)
+        read = [tensor for tensor, value in zip(tensors, declared) if value in kept]
+        return read if len(tensors) == len(declared) else []
 
     with (
-        shadowed(utils, "_get_named_param_dict", before_pruning),
-        shadowed(utils, "_model_to_graph", after_pruning),
+        patched(utils, "_get_named_param_dict", before_pruning),
+        patched(utils, "_model_to_graph", after_pruning),
     ):
         yield feeds
 
@@ -125,44 +137,44 @@ def _function_hooks(hooks: Hooks) -> AbstractContextManager[None]:
     """A hook on prim::PythonOp would stop PyTorch from inlining every other Function."""
     types: dict[Any, torch.dtype] = {}
 
-    def watch(application: Application, forward: Forward) -> Any:
+    def watch(call: FunctionCall, forward: Forward) -> Any:
         """The trace comes first, so a Function with other arguments never gets its hook."""
-        call, result = hooks.read(application), forward()
-        if call and not isinstance(result, torch.Tensor):
-            hooks.distrust(application.function, "it does not return one tensor")
-        elif call and result.dtype != call.inputs[0].dtype:  # as under autocast
-            types[application.function] = result.dtype
-        if call and is_tracing() and isinstance(result, torch.Tensor):
+        node, result = hooks.node_for(call), forward()
+        if node and not isinstance(result, torch.Tensor):
+            hooks.reject(call.function, "it does not return one tensor")
+        elif node and result.dtype != node.inputs[0].dtype:  # as under autocast
+            types[call.function] = result.dtype
+        if node and is_tracing() and isinstance(result, torch.Tensor):
             CORE._get_value_trace(result)  # later, the tracer would refuse it if it is new to it
         return result
 
     def symbolic(function: Any, g: Any, *arguments: Any) -> Any:
         hooks.written.add(identity(function))
-        call = hooks.read(Application(function, arguments, {}))
-        if call is None:  # in a module that was traced earlier
+        node = hooks.node_for(FunctionCall(function, Inputs(arguments, {})))
+        if node is None:  # in a module that was traced earlier
             raise RuntimeError("the export is to be repeated without this hook")
-        result = _write(g, call)
+        result = _write(g, node)
         if function not in types:
             return result
         kind = _internal("_type_utils").JitScalarType.from_dtype(types[function])
         return g.op("Cast", result, to_i=kind.onnx_type())
 
-    return intercepted(watch, lambda each: hooks.trusts(each) and partial(symbolic, each))
+    return intercepted(watch, lambda each: hooks.accepts(each) and partial(symbolic, each))
 
 
-def _write(g: Any, call: Call) -> Any:
-    inputs = list(call.inputs)
+def _write(g: Any, node: KernelNode) -> Any:
+    inputs = list(node.inputs)
     shapes = [_sizes(value, 6) for value in inputs]  # no kernel has more axes
-    if call.cut:
-        numbers = 0, call.cut(shapes[3]), 2**31, 1
-        start, cut, end, axis = (g.op("Constant", value_t=torch.tensor([n])) for n in numbers)
-        inputs[1] = g.op("Slice", inputs[1], start, cut, axis)
-        inputs[2] = g.op("Sigmoid", g.op("Slice", inputs[2], cut, end, axis))
+    if node.split:
+        numbers = 0, node.split(shapes[3]), 2**31, 1
+        start, split, end, axis = (g.op("Constant", value_t=torch.tensor([n])) for n in numbers)
+        inputs[1] = g.op("Slice", inputs[1], start, split, axis)
+        inputs[2] = g.op("Sigmoid", g.op("Slice", inputs[2], split, end, axis))
     attributes = {
         name + ("_f" if isinstance(value, float) else "_i"): value
-        for name, value in call.attributes.items()
+        for name, value in node.attributes.items()
     }
-    return _typed(g.op(call.op, *inputs, **attributes), inputs[0], call.sizes(*shapes))
+    return _typed(g.op(node.op, *inputs, **attributes), inputs[0], node.sizes(*shapes))
 
 
 def _sizes(value: Any, rank: int) -> list[int | None]:
@@ -177,24 +189,36 @@ def _typed(result: Any, like: Any, sizes: Sequence[int | None]) -> Any:
 
 # Operators
 
+# By traced operator: the custom node that stands for it, and the function that the user called.
+_ORIGINS = {
+    "aten::grid_sampler": ("mmdeploy::grid_sampler", "grid_sample"),
+    "aten::affine_grid_generator": ("gsrewrite::AffineGrid", "affine_grid"),
+    "torchvision::deform_conv2d": ("gsrewrite::deform_conv2d", "deform_conv2d"),
+}
 
-@contextmanager
-def _operator_hooks(opset: int) -> Iterator[None]:
+
+def _operator_hooks(opset: int, hooks: Hooks) -> AbstractContextManager[None]:
     # `register_custom_op_symbolic` would overwrite the user's hook, with no way to read it first,
     # and unregistering leaves empty entries that garble PyTorch's later errors.
     registry = _registry()
     registered = registry.get_function_group
     parse = importlib.import_module("torch.onnx.symbolic_helper").parse_args
     sampler = {opset: parse("v", "v", "i", "i", "i")(_grid_sampler)}
-    hooks = {
+    symbolics = {
         "aten::grid_sampler": sampler,
         "aten::grid_sampler_2d": sampler,
         "aten::grid_sampler_3d": sampler,
         "aten::affine_grid_generator": {opset: parse("v", "v", "i")(_affine_grid)},
         "torchvision::deform_conv2d": {opset: _deform_conv2d},
     }
-    with shadowed(registry, "get_function_group", lambda name: hooks.get(name) or registered(name)):
-        yield
+
+    def look_up(name: str) -> Any:
+        for prefix, origin in _ORIGINS.items():
+            if name.startswith(prefix):
+                hooks.record_origin(*origin)
+        return symbolics.get(name) or registered(name)
+
+    return patched(registry, "get_function_group", look_up)
 
 
 def _grid_sampler(g: Any, x: Any, grid: Any, mode: int, padding: int, aligned: int) -> Any:

@@ -1,120 +1,112 @@
-"""Export, rewrite, check, and only then write."""
+"""Export with each sampler as a custom node, rewrite, validate, and only then write the file."""
 
 import tempfile
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from gsrewrite.api import rewrite_file
-from gsrewrite.errors import RewriteError
-from gsrewrite.files.read import open_model
+from gsrewrite.errors import Refusal, RewriteError
+from gsrewrite.files.read import Source, open_model
 from gsrewrite.files.write import check_destination, writing
-from gsrewrite.pytorch import checks, dynamo, strangers, torchscript
-from gsrewrite.pytorch.comparison import Written
-from gsrewrite.pytorch.frozen import way_out
-from gsrewrite.pytorch.kernels import Hooks
-from gsrewrite.pytorch.running import brief
-from gsrewrite.pytorch.state import State
-from gsrewrite.pytorch.trials import Bench, Trial
+from gsrewrite.pytorch import dynamo, torchscript
+from gsrewrite.pytorch.compare import Written, check_hook
+from gsrewrite.pytorch.context import Snapshot, brief
+from gsrewrite.pytorch.hooks import Hooks
+from gsrewrite.pytorch.perturb import ModuleRunner, Run
+from gsrewrite.pytorch.validate import Frozen, refuse_kernels, validate
 from gsrewrite.report import Report
+from gsrewrite.verification.extract import Model
 
 
 def export(
-    module: Any, args: Any, path: Path, target: str, use_dynamo: bool, options: dict[str, Any]
+    module: Any, args: Any, path: Path, target: Any, use_dynamo: bool, options: dict[str, Any]
 ) -> Report:
-    exporter, hooks = dynamo if use_dynamo else torchscript, Hooks()
+    exporter = dynamo if use_dynamo else torchscript
     roots = module, args, options.get("kwargs")
-    start = State(*roots)
-    while True:  # again, without its hook, whenever a Function turns out to be a stranger
-        with tempfile.TemporaryDirectory() as folder:
+    start, hooks = Snapshot(*roots), Hooks()
+    while True:  # again, without its hook, whenever a Function is not the kernel of its name
+        with tempfile.TemporaryDirectory() as folder, ExitStack() as cleanup:
             file, failure = Path(folder, "exported.onnx"), None
             hooks.written.clear()
             try:
-                subject = exporter.export(module, args, file, hooks, options)
+                context = exporter.export(module, args, file, hooks, options)
             except RuntimeError as error:  # as PyTorch's own errors are
-                subject, failure = exporter.describe(module, args, options), error
-            with _leaving_no_trace(roots) as later:
-                bench = Bench(subject, hooks, start, tracing=subject.traceable and not failure)
-                example, notes = _first_run(bench, file.parent)
-                if hooks.written.isdisjoint(hooks.strangers):
-                    if failure:
-                        raise _explained(failure, bench)
-                    return _finish(bench, example, later, file, path, target, notes)
+                context, failure = exporter.describe(module, args, options), error
+
+            # The checks run the module many times, which its owner should not notice.
+            cleanup.callback((later := Snapshot(*roots)).restore)
+            cleanup.enter_context(warnings.catch_warnings())
+            warnings.simplefilter("ignore")
+            runner = ModuleRunner(context, hooks, start, context.traceable and not failure)
+            example, notes = _first_run(runner)
+            if hooks.written.isdisjoint(hooks.rejected):
+                if failure:
+                    raise _explained(failure, runner)
+                report, written = _rewrite(file, target, hooks, later)
+                if example:
+                    notes += validate(runner, example, written)
+                check_destination(source := written.rewritten[0](), path)
+                with writing(source, path, unchanged=True) as staged:
+                    notes = [*report.notes, *dict.fromkeys(notes)]
+                    return replace(report, notes=tuple(notes), bytes_after=staged.size)
         start.restore()
 
 
-@contextmanager
-def _leaving_no_trace(roots: tuple[Any, ...]) -> Iterator[State]:
-    """The checks run the module many times, which its owner should not notice."""
-    state = State(*roots)
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            yield state
-    finally:
-        state.restore()
-
-
-def _first_run(bench: Bench, folder: Path) -> tuple[Trial | None, list[str]]:
-    """Run the example, and examine the hooked Functions that it calls."""
-    notes, example = [], bench.run(bench.subject.example)
-    if example is None and bench.tracing:
-        notes.append(f"the trace was not searched for frozen values: {bench.refusal}")
-        bench.tracing = False
-        example = bench.run(bench.subject.example)
+def _first_run(runner: ModuleRunner) -> tuple[Run | None, list[str]]:
+    """Run the example, and check the hooked Functions that it calls."""
+    notes, example = [], runner.run(runner.example)
+    if example is None and runner.tracing:
+        notes.append(f"the trace was not searched for frozen values: {runner.error}")
+        runner.tracing = False
+        example = runner.run(runner.example)
     if example is None:
-        notes = [f"nothing was compared, as the module does not run here: {bench.refusal}"]
-    notes += [strangers.examine(each, bench.hooks, folder) for each in bench.hooked.values()]
-    return example, list(filter(None, notes))
-
-
-def _explained(failure: Exception, bench: Bench) -> Exception:
-    """PyTorch's error, unless a kernel that it cannot see lies behind it."""
-    error: Exception | None = None
-    if name := bench.hooks.failed:
-        error = RewriteError(
-            f"the dynamo exporter cannot see into the autograd Function {name} "
-            f"({brief(failure.__cause__ or failure)}). {way_out([name], bench.hooks)}"
-        )
-    else:
+        notes = [f"nothing was compared, as the module does not run here: {runner.error}"]
+    for call in runner.hooked.values():
         try:
-            checks.diagnose(bench)
-        except RewriteError as found:
-            error = found
-    if error:
+            check_hook(call, runner.hooks)
+        except Refusal as why:
+            notes.append(f"{call.name} was taken by its name, and not compared by itself: {why}")
+    return example, notes
+
+
+def _explained(failure: Exception, runner: ModuleRunner) -> Exception:
+    """PyTorch's error, unless a kernel that it cannot see lies behind it."""
+    try:
+        if name := runner.hooks.failed:
+            raise RewriteError(
+                f"the dynamo exporter cannot see into the autograd Function {name} "
+                f"({brief(failure.__cause__ or failure)}). "
+                + Frozen("kernel", (name,)).way_out(runner.hooks)
+            )
+        refuse_kernels(runner)
+    except RewriteError as error:
         error.__cause__ = failure
-    return error or failure
+        return error
+    return failure
 
 
-def _finish(
-    bench: Bench,
-    example: Trial | None,
-    later: State,
-    exported: Path,
-    path: Path,
-    target: str,
-    notes: list[str],
-) -> Report:
-    rewritten = exported.with_name("rewritten.onnx")
-    report = rewrite_file(exported, rewritten, target=target)
+def _rewrite(file: Path, target: Any, hooks: Hooks, state: Snapshot) -> tuple[Report, Written]:
+    def renamed(report: Report) -> Report:
+        samplers = [replace(each, op=hooks.in_users_terms(each.op)) for each in report.samplers]
+        return replace(report, samplers=tuple(samplers))
+
+    try:
+        report = rewrite_file(file, rewritten := file.with_name("rewritten.onnx"), target=target)
+    except RewriteError as error:
+        partial = None if error.report is None else renamed(error.report)
+        raise RewriteError(hooks.in_users_terms(str(error)), partial) from None
 
     @cache
-    def generic() -> Path:
+    def generic() -> Source:
         """For a target whose own form does not run here."""
-        if report.target == "generic":
-            return rewritten
-        rewrite_file(exported, other := exported.with_name("generic.onnx"))
-        return other
+        rewrite_file(file, other := file.with_name("generic.onnx"))
+        return open_model(other)
 
-    if example:
-        written = Written(open_model(exported).model, [lambda: rewritten, generic], later)
-        notes = notes + checks.check(bench, example, written)
-    source = open_model(rewritten)
-    check_destination(source, path)
-    with writing(source, path, unchanged=True) as staged:
-        notes = list(dict.fromkeys(notes))
-        return replace(report, notes=(*report.notes, *notes), bytes_after=staged.size)
+    files = [lambda: open_model(rewritten)]
+    if report.target != "generic":
+        files.append(generic)
+    return renamed(report), Written(Model(open_model(file)), files, state)

@@ -125,7 +125,7 @@ def follow(pair: Pair, names: Sequence[str], bounds: Callable[[Array], Bounds]) 
     return Trace(found, explained, [stop for stop in differ if stop not in explained])
 
 
-def _is_rounding(
+def is_rounding(
     tolerance: Tolerance, stop: Discontinuity, actual: object, expected: object
 ) -> bool:
     """Whether two values of one of the node's inputs differ by rounding only."""
@@ -134,7 +134,7 @@ def _is_rounding(
 
 
 def _is_explained(pair: Pair, stop: Discontinuity, new: Values, seen: Values) -> bool:
-    if not all(_is_rounding(pair.tolerance, stop, new[name], seen[name]) for name in stop.inputs):
+    if not all(is_rounding(pair.tolerance, stop, new[name], seen[name]) for name in stop.inputs):
         return False
     if stop.region:
         feeds = {name: (new if name in stop.inputs else seen)[name] for name in stop.region.inputs}

@@ -250,11 +250,11 @@ def test_a_counter_out_of_reach(torch, path):
     assert "changes as much between runs" in notes(module, path)
 
 
-def test_without_onnxruntime(path, monkeypatch):
+def test_without_onnxruntime(torch, path, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     assert notes(sampler_module(), path, uniform(*IMAGE_SHAPES)) == ""
-    large = uniform((2**16,), (1,))
-    assert "pip install onnxruntime" in notes(as_module(lambda x, y: x + y), path, large)
+    pooling = as_module(lambda x, y: torch.nn.functional.avg_pool1d(x, 2) + y)
+    assert "pip install onnxruntime" in notes(pooling, path, uniform((1, 2, 2**16), (1,)))
 
 
 def test_a_file_without_its_weights(torch, path):

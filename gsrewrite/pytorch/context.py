@@ -1,20 +1,121 @@
-"""What a run of a module may change, kept so that it can be put back."""
+"""A module as an exporter sees it, the state that a run changes, and patches of PyTorch."""
 
 import random
 import sys
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field
 from functools import partial
 from types import ModuleType, SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
-from gsrewrite.pytorch.patching import CORE, is_plain
+CORE: Any = torch._C  # its stubs leave out most of what the tracer offers
+JIT: Any = torch.jit
+
+PLACEHOLDERS = "the module writes nodes of its own, and computes placeholders for them"
+
+Axis = tuple[int, int]  # the index of a tensor among the inputs, and one of its axes
 
 
-class State:
+def tensors_in(tree: Any) -> list[torch.Tensor]:
+    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
+
+
+class Inputs(NamedTuple):
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExportContext:
+    module: Any
+    example: Inputs
+    exporting: Callable[[], AbstractContextManager[Any]]  # sets the mode and flags of an export
+    feeds: Callable[[Inputs], Sequence[Any]] = lambda _: ()  # the file's inputs, in its order
+    results: Callable[[Any], Sequence[Any]] = tensors_in  # likewise, of what the module returns
+    torchscript: bool = False
+    has_own_node: Callable[[Any], bool] = lambda _: False  # whether a Function is not inlined
+    dynamic_axes: Mapping[Axis, object] = field(default_factory=dict)  # with their names
+    excuse: str = ""  # why the file is meant to differ from the module, if it is
+    advice: str = ""  # what to do if it differs, where the cause can be guessed
+
+    @property
+    def traceable(self) -> bool:
+        """Whether a trace of the module shows what the exporter saw."""
+        return self.torchscript and not isinstance(
+            self.module, torch.jit.ScriptModule | torch.jit.ScriptFunction
+        )
+
+
+class DispatchMode(TorchDispatchMode):
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:  # or PyTorch spends seconds on importing dynamo
+        return False
+
+
+@contextmanager
+def patched(owner: Any, name: str, value: Any) -> Iterator[None]:
+    """Set an attribute, then put back exactly what the owner itself had, which may be nothing."""
+    before = dict(vars(owner))
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        if name in before:
+            setattr(owner, name, before[name])
+        else:
+            delattr(owner, name)
+
+
+def is_tracing() -> bool:
+    return CORE._get_tracing_state() is not None
+
+
+@contextmanager
+def untraced() -> Iterator[None]:
+    state = CORE._get_tracing_state()
+    CORE._set_tracing_state(None)
+    try:
+        yield
+    finally:
+        CORE._set_tracing_state(state)
+
+
+@contextmanager
+def hidden() -> Iterator[None]:
+    """Hide operators from the tracer and from dispatch modes. This works inside an operator too."""
+    tracer = CORE.DispatchKeySet(CORE._dispatch_key_parse("Tracer"))
+    with CORE._ExcludeDispatchKeyGuard(tracer), CORE._DisableTorchDispatch():
+        yield
+
+
+def is_dense(tensor: torch.Tensor) -> bool:
+    """Whether the tensor is ordinary numbers in one storage."""
+    special = tensor.is_meta or tensor.is_quantized or tensor.is_nested
+    return tensor.layout == torch.strided and not special
+
+
+def to_numpy(value: Any) -> Any:
+    """A copy, as a file holds it: a complex number is a pair."""
+    if not isinstance(value, torch.Tensor):
+        return np.asarray(value)
+    tensor = value.detach().cpu().clone()
+    if tensor.is_complex():
+        tensor = torch.view_as_real(tensor.resolve_conj())
+    return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy()
+
+
+def brief(error: BaseException) -> str:
+    return " ".join(str(error).split())[:200] or type(error).__name__
+
+
+class Snapshot:
     """The random generators, and the tensors, containers and attributes below some objects.
 
     The objects themselves are restored, since a copy would miss what their closures refer to.
@@ -41,7 +142,7 @@ class State:
         if isinstance(item, int | float | str) or id(item) in self._seen:
             return
         self._seen[id(item)] = item
-        if undo := _undoing(item):
+        if undo := _undo_for(item):
             self._undo.append(undo)
 
         parts: Any = ()
@@ -61,9 +162,9 @@ class State:
             self._keep(part, helpers)
 
 
-def _undoing(item: Any) -> Callable[[], Any] | None:
+def _undo_for(item: Any) -> Callable[[], Any] | None:
     if type(item) in (torch.Tensor, torch.nn.Parameter):
-        if is_plain(item):
+        if is_dense(item):
             return partial(_reset_tensor, item, item.data, item.data.to("cpu", copy=True))
     elif isinstance(item, dict | set | list | deque):
         return partial(_refill, item, _content(item))
@@ -90,7 +191,7 @@ def _is_helper(item: Any) -> bool:
 
 
 def _reset_tensor(tensor: Any, memory: Any, values: Any) -> None:
-    """Through `data`, so that autograd sees no change."""
+    """Write through `data`, so that autograd sees no change."""
     if not tensor.is_set_to(memory):
         tensor.data = memory
     now = memory.cpu()

@@ -1,0 +1,237 @@
+"""Compare the written file with the module, and each hooked Function with its node."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from onnx import ModelProto, TensorProto, helper
+
+from gsrewrite.api import rewrite
+from gsrewrite.errors import Refusal, RewriteError
+from gsrewrite.files.read import Source
+from gsrewrite.pytorch.context import Snapshot, brief, tensors_in, to_numpy
+from gsrewrite.pytorch.hooks import FunctionCall, Hooks
+from gsrewrite.pytorch.kernels import KernelNode
+from gsrewrite.pytorch.lockstep import Lockstep, tensors_at
+from gsrewrite.pytorch.perturb import ModuleRunner, Run, changed, jittered
+from gsrewrite.runtimes.adapter import Unavailable
+from gsrewrite.runtimes.runner import Runner, Values, find, outputs_of
+from gsrewrite.verification import discontinuities, evaluator
+from gsrewrite.verification.compare import Difference, Tolerance, compare, differing
+from gsrewrite.verification.discontinuities import Discontinuity
+from gsrewrite.verification.extract import Model, compute
+
+_AMPLIFICATION = 30  # how much more than a jitter of the inputs all the roundings within may do
+_NOISE = "the module's own changes as much between runs, or with rounding"
+
+
+@dataclass(frozen=True)
+class Written:
+    exported: Model  # before the rewrite, when each sampler is still one node
+    rewritten: Sequence[Callable[[], Source]]  # equivalent files, of which the first to run counts
+    state: Snapshot  # that the export left the module in
+
+
+@dataclass
+class Comparison:
+    """The file against one run of the module, with a sentence for each output that is not equal."""
+
+    differing: dict[str, str] = field(default_factory=dict)
+    tied: dict[str, str] = field(default_factory=dict)  # the difference is shown to be a tie
+    skipped: dict[str, str] = field(default_factory=dict)  # why it was not compared
+    error: str = ""  # the runtime's, if the file fails on these inputs alone
+    evaluated: bool = False  # by onnx's reference evaluator, which misreads some old opsets
+
+
+def compare_file(runner: ModuleRunner, runs: Sequence[Run], written: Written) -> list[Comparison]:
+    """Raises Refusal if the file cannot be compared at all."""
+    if any(len(run.outputs) != len(written.exported.graph.output) for run in runs):
+        raise Refusal("its outputs could not be matched with the module's")
+    samples = [_feeds(runner.context.feeds(run.inputs), written.exported) for run in runs]
+    runtime, file, results = _run_any(written.rewritten, samples)
+    pair = _Pair(runner, written, runtime, Model(file))
+    return [
+        Comparison(error=result) if isinstance(result, str) else pair.compare(run, feeds, result)
+        for run, feeds, result in zip(runs, samples, results)
+    ]
+
+
+@dataclass(frozen=True)
+class _Pair:
+    runner: ModuleRunner
+    written: Written
+    runtime: Runner
+    file: Model
+
+    @cached_property
+    def tolerance(self) -> Tolerance:
+        module = self.runner.context.module
+        weights = module.parameters() if isinstance(module, torch.nn.Module) else ()
+        return _tolerance([*self.runner.tensors, *weights], self.written.exported.source.model)
+
+    def compare(self, run: Run, feeds: Values, actual: Values) -> Comparison:
+        result = Comparison(evaluated="reference evaluator" in self.runtime.title)
+        expected = dict(zip(actual, run.outputs))
+        found = {name: _compare(actual[name], expected[name], self.tolerance) for name in actual}
+        for name, values in expected.items():
+            if values.size and not np.isfinite(values).any():
+                result.skipped[name] = "it has no finite value"
+        if not (names := differing(found)):
+            return result
+
+        scope = self.written.exported.flat.main
+        stops = discontinuities.find(self.written.exported.flat, self.file.flat, feeds, names)
+        random = {scope.producers[stop.outputs[0]] for stop in stops if stop.random}
+        tied = self._agreeing_past([stop for stop in stops if not stop.random], run, feeds)
+        # A later run shows the module's state, and other last bits show its rounding.
+        inputs, later = changed(run.inputs, jittered, self.runner.floats), self.written.state
+        again = self.runner.run(inputs, later) or self.runner.run(run.inputs, later)
+        repeated = dict(zip(actual, again.outputs if again else ()))
+        for name in names:
+            if random & scope.ancestors([name]):
+                result.skipped[name] = "it is random"
+            elif name in tied:
+                result.tied[name] = _describe(name, found[name], expected[name])
+            elif again and _is_noise(actual[name], expected[name], repeated.get(name), found[name]):
+                result.skipped[name] = _NOISE
+            else:
+                result.differing[name] = _describe(name, found[name], expected[name])
+        return result
+
+    def _agreeing_past(self, stops: list[Discontinuity], run: Run, feeds: Values) -> set[str]:
+        """The outputs that agree once the module decides each near-tie as the file does."""
+        names, file = [info.name for info in self.file.graph.output], self.file.flat
+        if inner := tensors_at(stops, file):
+            with suppress(Refusal):  # the difference then stands
+                values = compute(file, self.runtime, [*names, *inner], feeds)
+                mode = Lockstep(stops, {**feeds, **values}, self.tolerance)
+                if led := self.runner.run(run.inputs, mode=mode):
+                    pairs = zip(names, led.outputs)
+                    return {n for n, x in pairs if not _compare(values[n], x, self.tolerance).fault}
+        return set()
+
+
+def _compare(actual: Any, expected: Any, tolerance: Tolerance) -> Difference:
+    """Overlook axes of size 1, and the values that the module leaves undefined."""
+    if np.squeeze(expected).shape == np.squeeze(actual).shape:
+        expected = expected.reshape(np.shape(actual))
+        actual = np.where(np.isfinite(expected), actual, expected)
+    return compare(actual, expected, tolerance.output)
+
+
+def _is_noise(actual: Any, expected: Any, again: Any, found: Difference) -> bool:
+    """Whether the module's second run differs by about as much, in about as many values."""
+    if again is None or again.shape != expected.shape or np.size(actual) != expected.size:
+        return again is None or again.shape != expected.shape
+    finite = np.isfinite(expected).ravel()
+    actual, expected, again = (np.ravel(x).astype(float)[finite] for x in (actual, expected, again))
+    errors = np.abs(actual - expected)
+    noise = np.nan_to_num(_AMPLIFICATION * np.abs(again - expected), nan=np.inf)
+    limit = found.bounds.atol + found.bounds.rtol * np.abs(expected)
+    return bool(errors.max() <= noise.max() and np.sum(errors > limit) <= 2 * np.sum(noise > limit))
+
+
+def _describe(name: str, found: Difference, expected: Any) -> str:
+    largest = np.abs(expected[np.isfinite(expected)].astype(float)).max(initial=1e-3)
+    amount = f" by {found.error / largest:.2g} of its largest value" if found.error else ""
+    return f"the file's output '{name}' differs from the module's{amount} ({found.fault})"
+
+
+def _tolerance(tensors: Sequence[torch.Tensor], model: ModelProto) -> Tolerance:
+    """Under autocast, only the file's Casts show float16. A GPU multiplies float32 as TF32."""
+    types = {a.i for node in model.graph.node for a in node.attribute if a.name == "to"}
+    halves = {TensorProto.FLOAT16, TensorProto.BFLOAT16, torch.float16, torch.bfloat16}
+    if halves & {*types, *(each.dtype for each in tensors)}:
+        return Tolerance(precision=0.1)
+    return Tolerance(precision=1e-3 if all(each.is_cpu for each in tensors) else 1e-2)
+
+
+def _feeds(values: Sequence[Any], model: Model) -> Values:
+    weights = {each.name for each in model.graph.initializer}
+    inputs = [each for each in model.graph.input if each.name not in weights]
+    types = [each.type.tensor_type.elem_type for each in inputs]
+    if len(values) != len(inputs) or not all(types):
+        raise Refusal("its inputs could not be matched with the module's")
+    return {
+        each.name: to_numpy(value).astype(helper.tensor_dtype_to_np_dtype(dtype))
+        for each, value, dtype in zip(inputs, values, types)
+    }
+
+
+def _run_any(
+    files: Sequence[Callable[[], Source]], samples: Sequence[Values]
+) -> tuple[Runner, Source, list[Values | str]]:
+    """Run the first of these files that runs. Where a sample fails, its result is the error."""
+    causes = []
+    for file, evaluate in [*((file, False) for file in files), (files[-1], True)]:
+        try:
+            runtime, source = evaluator.runner() if evaluate else find("onnxruntime"), file()
+            results = list(_run_each(runtime, source, samples))
+        except (Refusal, Unavailable, RewriteError) as error:
+            results = [brief(error)]
+        if not all(isinstance(each, str) for each in results):
+            return runtime, source, results
+        causes.append(str(results[0]))
+    raise Refusal("; ".join(dict.fromkeys(causes)))
+
+
+def _run_each(runtime: Runner, file: Source, samples: Sequence[Values]) -> Iterator[Values | str]:
+    with runtime.load(file, samples) as session:
+        for feeds in samples:
+            try:
+                yield outputs_of(session, file, feeds)
+            except Refusal as refusal:
+                yield brief(refusal)
+
+
+def check_hook(call: FunctionCall, hooks: Hooks) -> None:
+    """Reject a Function that differs from its node. Raises Refusal if the two cannot be run."""
+    floats = [i for i, each in enumerate(tensors_in(call.inputs)) if each.is_floating_point()]
+    # Offsets start out as zeros, and zeros would hide in which order they are read.
+    other = changed(call.inputs, lambda x, rng: rng.uniform(-0.25, 1.25, x.shape), floats)
+    pairs = []
+    for inputs in (call.inputs, other):
+        with suppress(Exception):  # the kernel's own objection to these values
+            if node := hooks.node_for(replace(call, inputs=inputs)):
+                pairs.append((node, call.function.apply(*inputs.args, **inputs.kwargs)))
+    if not pairs:
+        raise Refusal("it does not run here")
+    if reason := _hook_difference(pairs):
+        hooks.reject(call.function, reason)
+
+
+def _hook_difference(pairs: Sequence[tuple[KernelNode, Any]]) -> str:
+    if not all(isinstance(result, torch.Tensor) for _, result in pairs):
+        return "it does not return one tensor"
+    widened = [[x.float() if x.is_floating_point() else x for x in n.tensors()] for n, _ in pairs]
+    samples = [{f"x{index}": to_numpy(x) for index, x in enumerate(each)} for each in widened]
+    try:
+        model = rewrite(_one_node_model(pairs[0][0], samples[0]))
+    except RewriteError as error:
+        return f"its arguments are not that kernel's ({brief(error)})"
+    for (node, result), outputs in zip(pairs, _run_any([lambda: Source(model)], samples)[2]):
+        if isinstance(outputs, str):
+            raise Refusal(outputs)
+        if _compare(
+            outputs["y"], to_numpy(result), _tolerance([*node.inputs, result], model)
+        ).differs:
+            return "it computes something else than the kernel of that name"
+    return ""
+
+
+def _one_node_model(kernel: KernelNode, feeds: Values) -> ModelProto:
+    domain, operator = kernel.op.split("::")
+    node = helper.make_node(operator, list(feeds), ["y"], domain=domain, **kernel.attributes)
+    inputs = [
+        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+        for name, x in feeds.items()
+    ]
+    sizes = kernel.sizes(*(x.shape for x in feeds.values()))
+    result = helper.make_tensor_value_info("y", TensorProto.FLOAT, [None] * len(sizes))
+    opsets = [helper.make_opsetid("", 17), helper.make_opsetid(domain, 1)]
+    graph = helper.make_graph([node], operator, inputs, [result])
+    return helper.make_model(graph, opset_imports=opsets, ir_version=8)
