@@ -15,7 +15,7 @@ LAYERS = [
     "emit files",
     "sampling runtimes",
     "operators",
-    "patterns targets",
+    "lifting patterns targets",
     "passes",
     "verification",
     "workflows",

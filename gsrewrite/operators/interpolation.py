@@ -70,7 +70,7 @@ def _in_pieces(
         total = np.moveaxis(result[:, :, part], 1, -1)
         with np.errstate(all="ignore"):
             axes = [
-                _neighbours(u, n, mode, padding, aligned) for u, n in zip(positions(part), sizes)
+                neighbours(u, n, mode, padding, aligned) for u, n in zip(positions(part), sizes)
             ]
             for corner in itertools.product(*axes):
                 inside = np.all([(i >= 0) & (i < n) for (i, _), n in zip(corner, sizes)], axis=0)
@@ -81,7 +81,7 @@ def _in_pieces(
     return result.reshape(*x.shape[:2], *shape)
 
 
-def _neighbours(
+def neighbours(
     u: Array, size: int, mode: str, padding: str, aligned: bool
 ) -> list[tuple[Array, Array]]:
     """List the (pixel, weight) pairs that position u reads along one axis."""

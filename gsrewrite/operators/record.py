@@ -77,12 +77,13 @@ class Reading:
 
 @dataclass(frozen=True, eq=False)
 class Site:
-    """A sampler node."""
+    """A sampler node, or the node that writes the result of a hand-written sampler."""
 
     scope: Scope
     index: int
     reading: Reading | None
     refusal: str = ""  # why there is no reading
+    nodes: frozenset[int] = frozenset()  # of a sampler that was written out by hand
 
     @property
     def proto(self) -> NodeProto:

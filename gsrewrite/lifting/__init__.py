@@ -1,0 +1,1 @@
+"""Recognise bilinear and trilinear samplers that were written out with gathers."""

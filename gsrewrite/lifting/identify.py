@@ -1,0 +1,225 @@
+"""Decide which sampler a candidate is, if any, by holding its own nodes against the reference.
+
+Each layout, order of coordinates and padding is a hypothesis. It stands if it explains every probe
+at every trial size.
+"""
+
+import itertools
+import math
+from collections.abc import Container, Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from gsrewrite.lifting.lazy import FAILURES
+from gsrewrite.lifting.structure import Candidate, Cut, candidates
+from gsrewrite.lifting.trial import Map, Trial, draw, pixel, positions_to_probe, spread, trials
+from gsrewrite.model.scopes import Scope
+from gsrewrite.model.tensors import Array
+from gsrewrite.operators.grid_sample import GridSample
+from gsrewrite.operators.interpolation import neighbours
+from gsrewrite.operators.lookup import Lookup, Pixels, named_sizes
+from gsrewrite.operators.record import Reading, Site
+from gsrewrite.sampling import Padding
+
+_PROBES = 4096  # elements of the result
+_FIRST_PROBES = 256  # of them, which rule most hypotheses out
+_MOST_CUTS = 256  # that are tried for one candidate
+_ORDERS = "ncp", "npc", "cnp"  # of the result's batch, channels and points
+_MARGINS = 0, 1, 2  # that the image may be padded by
+_PADDINGS: tuple[Padding, ...] = "zeros", "border"
+
+
+class _Miss(NamedTuple):
+    score: float  # from 0 to 1: the share of probes that agree, counting mostly those inside
+    reason: str
+
+
+def find_sites(scope: Scope, exempt: Container[int]) -> list[Site]:
+    """The samplers that were written out by hand. One that is slightly off has no reading."""
+    sites = (_identify(candidate) for candidate in candidates(scope, exempt))
+    return [site for site in sites if site]
+
+
+def _identify(candidate: Candidate) -> Site | None:
+    """Prefer a GridSample, and otherwise the first cut that is a sampler."""
+    found, misses = list[Site](), list[tuple[float, Site]]()
+    for cut in sorted(candidate.cuts, key=_has_standard_ranks, reverse=True)[:_MOST_CUTS]:
+        if found and not _has_standard_ranks(cut):
+            break
+        site = Site(cut.scope, cut.scope.producers[cut.result.name], None, nodes=cut.nodes)
+        standing, nearest = _test(cut)
+        misses.append((nearest.score, replace(site, refusal=nearest.reason)))
+        for description in standing:
+            found.append(replace(site, reading=Reading(description)))
+            if isinstance(description, GridSample):
+                return found[-1]
+    if found:
+        return found[0]
+    score, near_miss = max(misses, key=lambda miss: miss[0], default=(0, None))
+    return near_miss if score > 0.5 or candidate.gathers >= 4 else None
+
+
+def _test(cut: Cut) -> tuple[list[GridSample | Lookup], _Miss]:
+    """The hypotheses that stand, and the nearest of those that do not."""
+    standing: list[GridSample | Lookup] | None = None
+    try:
+        for trial, shape in trials(cut):
+            misses = [_Miss(0, "it is built like a linear sampler, but its layout is unknown")]
+            explained = list(_hypotheses(trial, shape, misses))
+            standing = [each for each in explained if standing is None or each in standing]
+            if not standing:
+                break
+    except FAILURES:
+        return [], _Miss(-1, "it is built like a linear sampler, but could not be run on probes")
+    return standing or [], max(misses)
+
+
+def _hypotheses(
+    trial: Trial, shape: tuple[int, ...], misses: list[_Miss]
+) -> Iterator[GridSample | Lookup]:
+    """Those that agree with the nodes on every probe. The others are added to `misses`."""
+    cut, flat = trial.cut, spread(shape, _PROBES)
+    for layout in _layouts(trial, math.prod(shape) / math.prod(trial.points)):
+        maps, sizes = trial.measure(), layout.split(trial.shape(cut.image))[2]
+        named = named_sizes(layout, trial.shape(cut.image), trial.points)
+        if named["ncp"] != math.prod(shape):
+            continue
+        pools = [(positions_to_probe(sizes) - shift) / (scale or 1) for scale, shift in maps]
+        actual = trial.run(pools)(cut.result.name).at(flat)
+        for order, components, margin, padding in itertools.product(
+            _ORDERS, itertools.permutations(range(cut.rank)), _MARGINS, _PADDINGS
+        ):
+            chosen = [(maps[k][0], maps[k][1] - margin) for k in components]
+            for count in _FIRST_PROBES, _PROBES:
+                index = dict(zip(order, np.unravel_index(flat[:count], [named[x] for x in order])))
+                point = index["n"] * named["p"] + index["p"]
+                at = [draw(pools[k], point, k) * a + b for k, (a, b) in zip(components, chosen)]
+                expected = _reference(layout, sizes, named["c"], index, at, padding)
+                # The model's float32 constants move a position by up to 1e-7 of the image.
+                agrees = np.abs(actual[:count] - expected) < 1e-5 + 2e-7 * max(sizes)
+                if not agrees.all():
+                    misses.append(_miss(agrees, at, sizes, padding))
+                    break
+            else:
+                rounded = tuple((_tidy(scale), _tidy(shift)) for scale, shift in chosen)
+                dims = _result_dims(trial, shape, named)
+                lookup = Lookup(
+                    layout,
+                    cut.coordinates,
+                    cut.grid_axis,
+                    components,
+                    rounded,
+                    padding,
+                    order,
+                    dims,
+                )
+                for aligned in _alignments(chosen, sizes, padding):
+                    if _is_grid_sample(trial, lookup, shape):
+                        yield GridSample(cut.image, cut.coordinates[0], "linear", padding, aligned)
+                    yield replace(lookup, maps=(), aligned=aligned)
+                yield lookup
+
+
+def _layouts(trial: Trial, channels: float) -> Iterator[Pixels]:
+    """The ways to read the image as having so many channels, first or last, flattened or not."""
+    image, shape, rank = trial.cut.image, trial.shape(trial.cut.image), trial.cut.rank
+    for span, last in itertools.product((rank, 1), (0, 1)):
+        spatial = range(len(shape) - last - span, len(shape) - last)
+        before = [range(start, spatial.start) for start in range(spatial.start + 1)]
+        options = [range(spatial.stop, len(shape))] if last else before[1:2] + before
+        fitting = [axes for axes in options if math.prod(shape[a] for a in axes) == channels]
+        if fitting and spatial.start >= 0:
+            for sizes in (
+                [()] if span == rank else _factors(trial, image.static(spatial.start) or 0)
+            ):
+                yield Pixels(image, fitting[0], spatial, sizes)
+
+
+def _factors(trial: Trial, length: int) -> list[tuple[int, ...]]:
+    """The sizes that a flattened image may have. They show in the strides and in the bounds."""
+    scope = trial.cut.scope
+    names = (name for index in trial.cut.nodes for name in scope.body.node[index].input if name)
+    constants = (scope.tensors[name].constant for name in names)
+    numbers = {x for each in constants if each is not None and each.size <= 3 for x in each.flat}
+    sizes = sorted({int(x) + k for x in numbers if 0 <= x <= length for k in (0, 1)} - {0})
+    choices = itertools.product([n for n in sizes if length % n == 0], repeat=trial.cut.rank)
+    return [each for each in choices if length / math.prod(each) in (1, trial.points[0])][:8]
+
+
+def _reference(
+    layout: Pixels,
+    sizes: Sequence[int],
+    channels: int,
+    index: dict[str, Array],
+    positions: Sequence[Array],
+    padding: Padding,
+) -> Array:
+    """The samples of the images and channels in `index`. Sizes and positions run x, y, z."""
+    pixels, step = math.prod(sizes), channels if layout.channels_last else 1
+    start = index["n"] * channels * pixels + index["c"] * (1 if layout.channels_last else pixels)
+    axes = [neighbours(u, size, "linear", padding, False) for u, size in zip(positions, sizes)]
+    total = np.zeros(len(start))
+    for corner in itertools.product(*axes):
+        place, weight = np.zeros(1), np.ones(1)
+        for (at, share), size in zip(corner[::-1], sizes[::-1]):
+            place = place * size + at
+            weight = weight * share * (at >= 0) * (at < size)
+        total += weight * pixel(start + step * place.astype(np.int64))
+    return total
+
+
+def _miss(
+    agrees: Array, positions: Sequence[Array], sizes: Sequence[int], padding: Padding
+) -> _Miss:
+    beyond = np.max([np.maximum(-u, u - (size - 1)) for u, size in zip(positions, sizes)], axis=0)
+    zones = {
+        "inside the image": beyond <= -1,
+        "within a pixel of the edge": np.abs(beyond) < 1,
+        "outside the image": beyond >= 1,
+    }
+    *others, last = (name for name, zone in zones.items() if not agrees[zone].all())
+    where = f"{', '.join(others)} and {last}" if others else last
+    kind = f"a {'bi' if len(sizes) == 2 else 'tri'}linear sampler with {padding} padding"
+    inside = agrees[beyond < 0].sum() / max((beyond < 0).sum(), 1)
+    return _Miss((3 * inside + agrees.mean()) / 4, f"it looks like {kind}, but differs {where}")
+
+
+def _alignments(maps: Sequence[Map], sizes: Sequence[int], padding: Padding) -> Iterator[bool]:
+    """Each align_corners that gives these maps. With a border, any map suits a single pixel."""
+    matter = [(each, n) for each, n in zip(maps, sizes) if n > 1 or padding == "zeros"]
+    for aligned in False, True:
+        if all(np.allclose(m, [(n - aligned) / 2, (n - 1) / 2], 3e-7, 1e-7) for m, n in matter):
+            yield aligned
+
+
+def _tidy(number: float) -> float:
+    """Without the rounding error of the model's constants."""
+    nearest = round(number * 64) / 64
+    return nearest if math.isclose(number, nearest, rel_tol=3e-7, abs_tol=1e-7) else number
+
+
+def _result_dims(
+    trial: Trial, shape: tuple[int, ...], named: dict[str, int]
+) -> tuple[int | str, ...]:
+    """A size that may be dynamic goes by its name. If that is wrong, the next trial differs."""
+    names = {size: name for name, size in reversed(named.items()) if trial.sizes}
+    pairs = zip(shape, trial.cut.result.dims, strict=True)
+    return tuple(size if isinstance(dim, int) else names.get(size, size) for size, dim in pairs)
+
+
+def _has_standard_ranks(cut: Cut) -> bool:
+    ranks = {cut.image.rank, cut.coordinates[0].rank, cut.result.rank}
+    return cut.grid_axis == cut.rank + 1 and ranks == {cut.rank + 2}
+
+
+def _is_grid_sample(trial: Trial, lookup: Lookup, shape: tuple[int, ...]) -> bool:
+    cut, image = trial.cut, trial.shape(trial.cut.image)
+    return (
+        _has_standard_ranks(cut)
+        and lookup.image == Pixels(cut.image, range(1, 2), range(2, cut.rank + 2))
+        and (lookup.order, lookup.components) == ("ncp", tuple(range(cut.rank)))
+        and image[0] == trial.points[0]
+        and shape == (*image[:2], *trial.points[1:])
+    )

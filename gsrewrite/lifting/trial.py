@@ -1,0 +1,210 @@
+"""Run a candidate's own nodes on made-up inputs, at one choice of its dynamic sizes.
+
+Inputs are functions of an element's index, so they take no memory and are the same on each run.
+"""
+
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+from onnx import NodeProto
+
+from gsrewrite import limits
+from gsrewrite.lifting.lazy import FAILURES, RULES, Lazy, from_array, widened
+from gsrewrite.lifting.structure import Cut
+from gsrewrite.model.scopes import Scope
+from gsrewrite.model.tensors import Array, Dim, Symbolic, Tensor, nominal
+
+Map = tuple[float, float]  # position = coordinate·scale + shift
+# Dynamic sizes are unequal primes, so that no product of some passes for another.
+_SIZES = ((5, 7, 11, 13, 17, 19, 23), (61, 3, 53, 2, 47, 43), (2, 37, 29, 41, 31))
+_MORE_SIZES = (67, 71, 73, 79, 83, 89, 97)
+
+
+@dataclass(frozen=True)
+class Trial:
+    cut: Cut
+    sizes: dict[str, int]  # of dynamic axes, by name; it makes up those that it lacks
+    trusts_names: bool  # the model's input axes of one name are equal
+
+    def size(self, size: Dim) -> int:
+        size = nominal(size) if self.trusts_names else size
+        if isinstance(size, Symbolic):
+            return size.factor * math.prod(self.sizes[name] for name in size.names)
+        return int(size)
+
+    def shape(self, tensor: Tensor) -> tuple[int, ...]:
+        return tuple(map(self.size, tensor.dims))
+
+    @property
+    def points(self) -> tuple[int, ...]:
+        """The shape of one coordinate of all points."""
+        shape = self.shape(self.cut.coordinates[0])
+        return tuple(size for axis, size in enumerate(shape) if axis != self.cut.grid_axis)
+
+    def run(self, pools: Sequence[Array]) -> Callable[[str], Lazy]:
+        """The tensors by name, with each component of each point drawn from its own pool."""
+        cut, shape = self.cut, self.shape(self.cut.coordinates[0])
+        inner = math.prod(shape[(cut.grid_axis or 0) + 1 :])
+
+        def plane(k: int) -> Lazy:
+            return Lazy(shape, lambda flat: draw(pools[k], flat, k))
+
+        def grid(flat: Array) -> Array:
+            outer, component = np.divmod(flat // inner, cut.rank)
+            point = outer * inner + flat % inner
+            return np.choose(component, [draw(pool, point, k) for k, pool in enumerate(pools)])
+
+        inputs = {
+            tensor.name: plane(k) if cut.grid_axis is None else Lazy(shape, grid)
+            for k, tensor in enumerate(cut.coordinates)
+        }
+        inputs[cut.image.name] = Lazy(self.shape(cut.image), pixel)
+        return evaluator(cut.scope, inputs, self.size)
+
+    def measure(self) -> list[Map]:
+        """How each component maps to what is rounded, seen at 0.25 and 0.5, inside any clamp."""
+
+        def positions(values: Array) -> Array:
+            tensors = map(self.run(list(values[:, None])), self.cut.positions)
+            return np.concatenate([each.at(spread(each.shape, 16)) for each in tensors])
+
+        maps, start = [], positions(np.full(self.cut.rank, 0.25))
+        for step in np.eye(self.cut.rank) / 4:
+            slopes = 4 * (positions(0.25 + step) - start)
+            moved = np.abs(slopes).argmax()
+            scale = float(slopes[moved])
+            maps.append((scale, float(start[moved]) - scale / 4 if scale else 0.0))
+        return maps
+
+
+def trials(cut: Cut) -> Iterator[tuple[Trial, tuple[int, ...]]]:
+    """Each trial, with its result's shape. Sizes are taken as equal only if the nodes need that."""
+    image, first, *others = (tensor.dims for tensor in (cut.image, *cut.coordinates))
+    batch = [(image[0], first[0]), *(pair for dims in others for pair in zip(first, dims))]
+    spatial = zip(*([n for n in dims[:0:-1] if isinstance(n, Symbolic)] for dims in (image, first)))
+    options = [(False, []), (False, batch), (True, batch), (True, [*spatial, *batch])]
+    static = math.prod(n if isinstance(n, int) else n.factor for n in (*image, *first)) or 1
+    for primes in _SIZES:
+        spare = [n for n in (*primes, *_MORE_SIZES) if static % n]
+        for option in options:
+            if shape := _result_shape(trial := _with_equal_sizes(cut, spare, *option)):
+                options = [option]
+                break
+        else:
+            raise ValueError("the nodes do not run")
+        yield trial, shape
+        if not trial.sizes:
+            return
+
+
+def _result_shape(trial: Trial) -> tuple[int, ...] | None:
+    """None if the nodes fail at these sizes, or leave images of a dynamic batch unread."""
+    cut = trial.cut
+    try:
+        result = trial.run([np.zeros(1)] * cut.rank)(cut.result.name)
+    except FAILURES:
+        return None
+    batch = cut.image.dims[0] if len(cut.image.dims) > cut.rank + 1 else 1
+    alike = len(set(map(trial.shape, cut.coordinates))) == 1
+    return result.shape if alike and result.size and result.size % trial.size(batch) == 0 else None
+
+
+def _with_equal_sizes(
+    cut: Cut, primes: Sequence[int], trusts_names: bool, pairs: list[tuple[Dim, Dim]]
+) -> Trial:
+    trial = Trial(cut, defaultdict(itertools.cycle(primes).__next__), trusts_names)
+    for a, b in pairs:
+        for size, other in (b, a), (a, b):
+            size = nominal(size) if trusts_names else size
+            if isinstance(size, Symbolic) and size == Symbolic(size.names[:1]):
+                trial.sizes.setdefault(size.names[0], trial.size(other))
+    return trial
+
+
+def evaluator(
+    scope: Scope, inputs: Mapping[str, Lazy], size_of: Callable[[Dim], int]
+) -> Callable[[str], Lazy]:
+    """Look up the tensors that follow from the inputs. Of others, only the shape can be read."""
+    known, in_branches = dict(inputs), dict[str, NodeProto]()
+
+    def tensor(name: str) -> Lazy:
+        if name not in known:
+            known[name] = compute(name)
+        return known[name]
+
+    def compute(name: str) -> Lazy:
+        facts = scope.tensors.get(name)
+        if facts and (facts.constant is not None or facts.load):
+            entries = cache(lambda: _regular(facts.stored()).reshape(-1))
+            return Lazy(tuple(map(size_of, facts.dims)), lambda flat: widened(entries()[flat]))
+        if facts and facts.content is not None and name not in scope.producers:
+            return from_array(np.vectorize(size_of)(facts.content))
+        proto = in_branches.get(name) or scope.body.node[scope.producers[name]]
+        node, position = scope.node(proto), list(proto.output).index(name)
+        if node.op_type == "Shape":
+            sizes = shape(proto.input[0])[node.attribute("start", 0) : node.attribute("end")]
+            return from_array(np.array(sizes, np.int64))
+        if node.op_type == "If":
+            (condition,) = tensor(proto.input[0]).tolist()
+            branch = node.attribute("then_branch" if condition else "else_branch")
+            in_branches.update({output: inner for inner in branch.node for output in inner.output})
+            return tensor(branch.output[position].name)
+        rule = RULES[node.domain + node.op_type]
+        result = rule(node, *(tensor(each) if each else None for each in proto.input))
+        return result if isinstance(result, Lazy) else result[position]
+
+    def shape(name: str) -> tuple[int, ...]:
+        try:
+            return tensor(name).shape
+        except (KeyError, RecursionError):
+            return tuple(map(size_of, scope.tensors[name].shape))  # type: ignore[arg-type]
+
+    return tensor
+
+
+def _regular(array: Any) -> Array:
+    """Probes could miss one odd entry of a large constant, so those must be even ramps, or flat."""
+    if array.size > limits.FOLDED_ENTRIES and array.min() != array.max():
+        values, counts = np.unique(array, return_counts=True)
+        if np.ptp(counts) or np.ptp(np.diff(values)):
+            raise ValueError("they read a large constant")
+    return np.asarray(array)
+
+
+def _noise(flat: Array, salt: int) -> Array:
+    """32 bits that look random."""
+    bits = flat.astype(np.uint64) * np.uint64(8) + np.uint64(salt + 1)
+    for _ in range(3):
+        bits = (bits ^ bits >> np.uint64(29)) * np.uint64(0x9E3779B97F4A7C15)
+    return (bits >> np.uint64(32)).astype(np.int64)
+
+
+def pixel(flat: Array) -> Array:
+    """The image's elements, from -1 to 1."""
+    return _noise(flat, 0) / 2**31 - 1
+
+
+def draw(pool: Array, points: Array, component: int) -> Array:
+    return np.take(pool, _noise(points, 1 + component) % len(pool))
+
+
+def spread(shape: tuple[int, ...], count: int) -> Array:
+    """Flat indices that visit every place of a short axis, and a long one from end to end."""
+    every = np.arange(count)
+    places = [every % n if n <= count else every * (n - 1) // (count - 1) for n in shape]
+    shuffled = [p[_noise(every, axis).argsort(kind="stable")] for axis, p in enumerate(places)]
+    return np.asarray(np.ravel_multi_index(shuffled, shape))
+
+
+def positions_to_probe(sizes: Sequence[int]) -> Array:
+    """For an axis of any of these sizes: inside, on and around both edges, and far outside."""
+    fractions, steps = _noise(np.arange(60), 7) / 2**32, np.arange(-2, 4, 0.25)
+    edge = np.concatenate([steps, steps[::2] + fractions[:12] / 2])
+    parts = ([fractions * (n - 1), edge, n - 1 + edge, [-2.3 * n, 3.3 * n]] for n in sizes)
+    return np.concatenate([[-2e4, 2e4], *itertools.chain(*parts)])

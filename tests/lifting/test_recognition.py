@@ -1,0 +1,85 @@
+"""Which hand-written samplers are recognised, and as what."""
+
+import numpy as np
+import pytest
+from onnx import numpy_helper
+
+from gsrewrite.lifting import identify
+from gsrewrite.operators.grid_sample import GridSample
+from gsrewrite.passes.find import survey
+from tests.support import by_hand
+from tests.support.by_hand import INT, Graph, Spelling
+
+
+def sites(model):
+    (scope,) = survey(model, numpy_helper.to_array).inferred.scopes
+    return identify.find_sites(scope, ())
+
+
+def site_of(how, *shapes, dynamic=False):
+    (site,) = sites(by_hand.model(how, by_hand.inputs(how, *shapes)[0], dynamic))
+    return site
+
+
+@pytest.mark.parametrize("edges", ["padded", "masked", "clamped"])
+@pytest.mark.parametrize("units", ["aligned", "unaligned"])
+@pytest.mark.parametrize("shape", [(2, 3, 6, 8), (1, 1, 1, 9)])
+def test_an_image_and_a_normalized_grid_make_a_grid_sample(edges, units, shape):
+    how = Spelling(edges, units=units)
+    sampler = site_of(how, shape).reading.description
+    assert isinstance(sampler, GridSample)
+    assert (sampler.image.name, sampler.grid.name) == ("image", "grid")
+    assert (sampler.padding, sampler.aligned) == (how.padding, units == "aligned")
+
+
+@pytest.mark.parametrize(
+    "edges, fault, where",
+    [
+        ("clamped", "weights after the clamp", "differs within a pixel of the edge"),
+        ("clamped", "short bound", "border padding, but differs within a pixel of the edge and"),
+        ("masked", "short bound", "zeros padding, but differs within a pixel of the edge"),
+        ("padded", "stride", "differs inside the image"),
+        ("clamped", "first image", "differs inside the image"),
+        ("masked", "ceil", "differs inside the image"),  # at whole pixels, both weights are 0
+    ],
+)
+def test_a_near_miss_is_told_where_it_differs(edges, fault, where):
+    site = site_of(Spelling(edges, "Gather", fault=fault))
+    assert site.reading is None
+    assert "looks like a bilinear sampler" in site.refusal and where in site.refusal
+
+
+def test_a_bound_that_holds_at_one_size_only_is_a_near_miss_with_dynamic_shapes():
+    how = Spelling("clamped", fault="traced bound")
+    assert site_of(how, (1, 2, 6, 6)).reading
+    assert site_of(how, (1, 2, 6, 6), dynamic=True).reading is None
+
+
+def test_one_odd_entry_in_a_large_constant_is_not_passed_over():
+    feeds = by_hand.inputs(Spelling(), points=(300, 400))[0]
+    g, scale = Graph(feeds), np.ones((2, 300, 400, 2), np.float32)
+    scale[1, 123, 45, 0] = 2
+    planes = [(g.input("grid") * scale).to("Gather", k, axis=3) for k in range(2)]
+    y = by_hand.sample(g, g.input("image"), planes, (2, 3, 6, 8), (300, 400), Spelling())
+    (site,) = sites(g.model(y, 4))
+    assert "grid" not in site.reading.description.tensor_names
+
+
+def test_a_huge_sampler_is_probed_without_its_tensors():
+    shape, points = (8, 256, 4096, 4096), (4096, 4096)  # 137 GB in, and as much out
+    blank = np.zeros((), np.float32)
+    feeds = {
+        "image": np.broadcast_to(blank, shape),
+        "grid": np.broadcast_to(blank, (8, *points, 2)),
+    }
+    (site,) = sites(by_hand.model(Spelling(), feeds))
+    assert str(site.reading.description) == "4-D linear/zeros"
+
+
+def test_other_gathers_are_never_probed(monkeypatch):
+    monkeypatch.delattr(identify, "trials")
+    g = Graph({"table": np.zeros((9, 4), np.float32), "x": np.zeros((5, 1), np.float32)})
+    low = g.input("x").to("Floor")
+    nearest = g.input("table").to("Gather", low.cast(INT))
+    following = g.input("table").to("Gather", low.cast(INT) + 1)
+    assert sites(g.model(nearest + (following - nearest) * (g.input("x") - low), 3)) == []
