@@ -20,10 +20,10 @@ from gsrewrite.pytorch.lockstep import Lockstep, tensors_at
 from gsrewrite.pytorch.perturb import ModuleRunner, Run, changed, jittered
 from gsrewrite.runtimes.adapter import Unavailable
 from gsrewrite.runtimes.runner import Runner, Values, find, outputs_of
-from gsrewrite.verification import discontinuities, evaluator
+from gsrewrite.verification import evaluator, ties
 from gsrewrite.verification.compare import Difference, Tolerance, compare, differing
-from gsrewrite.verification.discontinuities import Discontinuity
 from gsrewrite.verification.extract import Model, compute
+from gsrewrite.verification.ties import Discontinuity
 
 _AMPLIFICATION = 30  # how much more than a jitter of the inputs all the roundings within may do
 _NOISE = "the module's own changes as much between runs, or with rounding"
@@ -84,7 +84,7 @@ class _Pair:
             return result
 
         scope = self.written.exported.flat.main
-        stops = discontinuities.find(self.written.exported.flat, self.file.flat, feeds, names)
+        stops = ties.find(self.written.exported.flat, self.file.flat, feeds, names)
         random = {scope.producers[stop.outputs[0]] for stop in stops if stop.random}
         tied = self._agreeing_past([stop for stop in stops if not stop.random], run, feeds)
         # A later run shows the module's state, and other last bits show its rounding.

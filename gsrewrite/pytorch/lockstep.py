@@ -15,9 +15,8 @@ import torch
 from gsrewrite.pytorch.context import DispatchMode, hidden, is_dense, tensors_in, to_numpy
 from gsrewrite.runtimes.runner import Values
 from gsrewrite.verification.compare import Tolerance
-from gsrewrite.verification.discontinuities import Discontinuity
 from gsrewrite.verification.extract import Model
-from gsrewrite.verification.ties import is_rounding
+from gsrewrite.verification.ties import Discontinuity, is_rounding
 
 # Discontinuous operators whose result is a float, by the start of their names. The second kind also
 # rounds inside, in another order than the file does.

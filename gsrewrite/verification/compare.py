@@ -128,7 +128,7 @@ class Tolerance:
     def at_a_tie(self, expected: Array) -> Bounds:
         """Values that all lie close together must be closer still to count as tied."""
         bounds, values = self.inner(expected), _ordinary(expected)
-        spread = float(np.ptp(values)) / typical(expected) if values.size else 1
+        spread = float(np.ptp(values)) / _typical(expected) if values.size else 1
         share = min(max(spread, 0.1), 1)
         return Bounds(bounds.atol * share, bounds.rtol * share)
 
@@ -136,7 +136,7 @@ class Tolerance:
         if expected.dtype.kind not in "fV":  # NumPy does not know bfloat16 as a float
             return Bounds()
         rtol = max(self.precision, _SIXTEEN_BITS if expected.dtype.itemsize <= 2 else 0)
-        return Bounds(rtol * typical(expected), rtol)
+        return Bounds(rtol * _typical(expected), rtol)
 
 
 def for_outputs(original: Model, samples: Sequence[Values], request: Request) -> Tolerance:
@@ -184,7 +184,7 @@ def _ordinary(expected: Array) -> Array:
     return np.concatenate(found)
 
 
-def typical(expected: Array) -> float:
+def _typical(expected: Array) -> float:
     """The size of the larger values. A few huge ones must not loosen a tolerance."""
     sizes = np.abs(_ordinary(expected))
     return float(np.quantile(sizes, 0.9, method="lower")) if sizes.size else 1e-3

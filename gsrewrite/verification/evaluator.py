@@ -161,7 +161,9 @@ def _wide(array: Array) -> Array:
 
 def _widen(model: ModelProto) -> None:
     """Turn every floating-point constant, and the result of every Cast to one, into float64."""
-    tensors = list(model.graph.initializer)
+    tensors = [
+        tensor for body in walk.bodies(model.graph) for tensor in getattr(body, "initializer", ())
+    ]
     for node in walk.nodes(model):
         if node.op_type == "ConstantOfShape" and not node.attribute:
             zero = numpy_helper.from_array(np.zeros(1))

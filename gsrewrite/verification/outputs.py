@@ -11,7 +11,7 @@ from gsrewrite.model import walk
 from gsrewrite.model.nodes import domain_of
 from gsrewrite.report import some
 from gsrewrite.runtimes.runner import Runner, Values
-from gsrewrite.verification import discontinuities, inputs, ties
+from gsrewrite.verification import inputs, ties
 from gsrewrite.verification.compare import (
     Difference,
     Tolerance,
@@ -28,9 +28,8 @@ from gsrewrite.verification.context import (
     run_on_target,
     run_original,
 )
-from gsrewrite.verification.discontinuities import title
 from gsrewrite.verification.request import Shapes
-from gsrewrite.verification.ties import Pair
+from gsrewrite.verification.ties import Pair, title
 
 _LOOSEN = "--atol and --rtol set the tolerance"
 _PARTS = 4  # so that not every tensor of the model is in memory at once
@@ -206,7 +205,7 @@ def _may_sample(pair: Pair, node: NodeProto) -> bool:
 def _role(pair: Pair, node: NodeProto) -> str:
     if _may_sample(pair, node):
         return f"where these inputs may hit a tie or magnify a rounding error; {_LOOSEN}"
-    found = discontinuities.find(pair.original, pair.rewritten, pair.feeds, node.output)
+    found = ties.find(pair.original, pair.rewritten, pair.feeds, node.output)
     if not found or found[-1].node != node:
         return "which is no sampler"
     chance = "chance" if found[-1].random else "a near-tie"

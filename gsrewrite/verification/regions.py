@@ -35,7 +35,8 @@ _PLAIN = {
     *("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand", "Tile"),
     *("Concat", "Slice", "Split", "SplitToSequence", "SequenceAt", "ScatterND", "ScatterElements"),
     *("Add", "Sub", "Mul", "Div", "Sum", "Neg", "Abs", "Reciprocal", "Pow", "Sqrt", "Mod"),
-    *("Floor", "Ceil", "Round", "Min", "Max", "Clip", "Relu", "ReduceSum", "ReduceProd"),
+    *("Floor", "Ceil", "Round", "Min", "Max", "Clip", "Relu", "ThresholdedRelu"),
+    *("ReduceSum", "ReduceProd", "Xor"),
     *("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "And", "Or", "Not", "Where"),
 }
 
@@ -114,7 +115,9 @@ def _regions(
         nodes = _behind(scope, output, shared)
         op_types = {body[index].op_type for index in nodes - samplers.keys()}
         by_hand = op_types & _GATHERS and "Floor" in op_types
-        if not (by_hand or nodes & samplers.keys()) or not op_types <= _PLAIN:
+        if not (by_hand or nodes & samplers.keys()):
+            continue
+        if not all(_is_plain(body[index]) for index in nodes - samplers.keys()):
             continue
         old = _leaves(scope, nodes)
         new = _leaves(home, _behind(home, output, shared)) & shared
@@ -124,6 +127,12 @@ def _regions(
         nodes = {i for i in _behind(scope, output, inputs) if body[i].op_type != "Constant"}
         inside = {index: each for index, each in samplers.items() if index in nodes}
         yield Region(source, scope, home, output, sorted(inputs), nodes, inside)
+
+
+def _is_plain(node: NodeProto) -> bool:
+    """Exporters also write an If, around a Squeeze of a dynamic axis."""
+    inner = (each for _, graph in walk.subgraphs(node) for each in graph.node)
+    return node.op_type in _PLAIN or (node.op_type == "If" and all(map(_is_plain, inner)))
 
 
 def _behind(scope: Scope, name: str, stop: set[str]) -> set[int]:
@@ -165,15 +174,15 @@ def _independent(scope: Scope, inputs: set[str], read_by_replacement: set[str]) 
 
 def _plain_ancestors(scope: Scope, name: str, stop: set[str], passable: set[str]) -> set[int]:
     """The nodes of these types that compute a tensor's values, as far back as they reach."""
-    nodes, pending = set[int](), [name]
-    while pending:
-        index = scope.producers.get(each := pending.pop())
-        if index is None or index in nodes or each in stop:
-            continue
-        if (node := scope.body.node[index]).op_type in passable:
-            nodes.add(index)
-            pending.extend(() if node.op_type in _SIZES else node.input)
-    return nodes
+
+    def writers(names: Iterable[str]) -> list[int]:
+        found = (scope.producers[n] for n in names if n in scope.producers and n not in stop)
+        return [index for index in found if body[index].op_type in passable]
+
+    body = scope.body.node
+    return walk.reachable(
+        writers([name]), lambda i: () if body[i].op_type in _SIZES else writers(body[i].input)
+    )
 
 
 def values_behind(scope: Scope, names: Sequence[str]) -> set[str]:

@@ -1,52 +1,61 @@
 """A near-tie or a random node excuses a difference only if it is shown to be the cause.
 
-`excuse` has two graphs. The rewritten one runs as it is, and the original is handed its result at
-each discontinuity, so all that follows is compared on equal terms. Where the results differ, the
-node's inputs must differ by rounding only, and the node itself must be the same.
-
-`explain` has one graph, and outputs from elsewhere. It moves the inputs of the same nodes by a
-rounding error, and every value that differs must be one that moves.
+The rewritten model runs as it is, and the original is handed its result at each discontinuity, so
+all that follows is compared on equal terms. Where the two results differ, the node's inputs must
+differ by rounding only, and the node itself must be the same.
 """
 
-import itertools
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-import numpy as np
-from onnx import helper, numpy_helper
+from onnx import NodeProto, helper
 
 from gsrewrite.errors import Refusal
-from gsrewrite.files.read import Source
 from gsrewrite.model import walk
-from gsrewrite.model.tensors import FLOAT32, Array
+from gsrewrite.model.nodes import qualified
+from gsrewrite.model.scopes import Scope
+from gsrewrite.model.tensors import FLOAT32, FLOAT64, FLOATS, INTEGERS, NUMBERS, UNKNOWN, Array
 from gsrewrite.report import some
-from gsrewrite.runtimes import runner as runtimes
-from gsrewrite.runtimes.adapter import Unavailable
 from gsrewrite.runtimes.runner import Runner, Values
-from gsrewrite.verification import evaluator
+from gsrewrite.verification import regions
 from gsrewrite.verification.compare import (
     Bounds,
     Difference,
     Tolerance,
     compare,
     differing,
-    typical,
 )
-from gsrewrite.verification.discontinuities import (
-    ORDERING_OPS,
-    ROUNDING_OPS,
-    Discontinuity,
-    find,
-    is_random,
-    with_subgraphs,
-)
-from gsrewrite.verification.extract import Model, compute, submodel
-from gsrewrite.verification.regions import Reference
+from gsrewrite.verification.extract import Model, compute, submodel, tensor_in
+from gsrewrite.verification.regions import Reference, Region
 
+_ROUNDING = {"Round", "Floor", "Ceil", "Sign", "Cast", "CastLike"}
+# These turn a rounding error in their input into a step in their output.
+_DISCONTINUOUS = {
+    *_ROUNDING,
+    *("TopK", "ArgMax", "ArgMin", "Hardmax", "NonMaxSuppression", "NonZero", "Unique"),
+    *("Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Equal", "ThresholdedRelu", "Shrink"),
+    *("Mod", "QuantizeLinear", "DynamicQuantizeLinear"),
+}
+_RANDOM = {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
+_RANDOM |= {"Bernoulli", "Multinomial"}
 _NEAR = 0.25  # of the step between two whole numbers
-_JITTER = {2: 2e-3, 4: 1e-5, 8: 1e-5}  # a relative rounding error, by the bytes of the type
-_JITTER_SEEDS = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Discontinuity:
+    """A node at which two right models may give different results."""
+
+    node: NodeProto
+    inputs: list[str]  # the ones that both models compute from the models' inputs
+    outputs: list[str]  # the ones that both models have
+    random: bool = False
+    whole: bool = False  # it rounds to whole numbers
+    truncated: Container[str] = ()  # the outputs that come from an integer sampler in its bodies
+    region: Region | None = None  # that it ends, if its samplers round or have 16-bit positions
+
+    def __str__(self) -> str:
+        return title(self.node)
 
 
 @dataclass(frozen=True)
@@ -66,6 +75,72 @@ class Trace:
     found: dict[str, Difference]  # of the tensors that were asked for
     explained: list[Discontinuity]  # where the results differ, and rightly may
     unexplained: list[Discontinuity]
+
+
+def title(node: NodeProto) -> str:
+    return f"{qualified(node)} '{walk.label(node)}'"
+
+
+def is_random(node: NodeProto) -> bool:
+    return node.op_type in _RANDOM or (node.op_type == "Dropout" and any(node.input[2:]))
+
+
+def find(
+    original: Model, rewritten: Model, fed: Iterable[str], names: Iterable[str]
+) -> list[Discontinuity]:
+    """The discontinuities of the main graph that the named tensors depend on, in their order."""
+    scope, shared, varying = original.main, rewritten.main.producers, set(fed)
+    samplers = {s.proto.output[0]: s.reading.description for s in original.found.sites if s.reading}
+    integers = {name for name, sampler in samplers.items() if sampler.result.dtype in INTEGERS}
+    stepping = integers | {name for name, sampler in samplers.items() if sampler.rounds}
+    ends = {r.output: r for r in regions.find(original, rewritten) if r.scope is scope}
+
+    def dtype(name: str) -> int:
+        return tensor_in(scope, name).dtype
+
+    found, ancestors = [], scope.ancestors(names)
+    for node in (scope.body.node[index] for index in scope.order if index in ancestors):
+        inner = [node, *(each for _, graph in walk.subgraphs(node) for each in walk.nodes(graph))]
+        random, reads = any(map(is_random, inner)), _among(walk.reads(node), varying)
+        if random or (reads and node.op_type not in ("Shape", "Size")):
+            varying.update(filter(None, node.output))
+        outputs = _among(node.output, shared)
+        if not outputs or not all(dtype(name) in NUMBERS | {UNKNOWN} for name in outputs):
+            continue
+        if region := ends.get(outputs[0]):
+            if region.rounds or region.dtype in INTEGERS or region.coarse:
+                inputs = _among(_among(region.inputs, varying), shared)
+                found.append(Discontinuity(node, inputs, outputs, region=region))
+            continue
+        reads_floats = any(dtype(name) in FLOATS | {UNKNOWN} for name in reads)
+        samples = any(name in stepping for each in inner for name in each.output)
+        if random or samples or (reads_floats and any(_steps(scope, each) for each in inner)):
+            narrows = node.op_type.startswith("Cast") and dtype(node.output[0]) in FLOATS
+            whole = node.op_type in _ROUNDING and not narrows
+            truncated = _passed_on(node, integers)
+            inputs = _among(reads, shared)
+            found.append(Discontinuity(node, inputs, outputs, random, whole, truncated))
+    return found
+
+
+def _steps(scope: Scope, node: NodeProto) -> bool:
+    if node.op_type.startswith("Cast"):
+        return tensor_in(scope, node.output[0]).dtype not in (FLOAT32, FLOAT64)
+    return any(node.output[1:]) if node.op_type == "MaxPool" else node.op_type in _DISCONTINUOUS
+
+
+def _among(names: Iterable[str], known: Container[str]) -> list[str]:
+    return [name for name in dict.fromkeys(names) if name in known]
+
+
+def _passed_on(node: NodeProto, names: set[str]) -> set[str]:
+    """The node's outputs that are one of these tensors of its bodies."""
+    return {
+        outer
+        for _, graph in walk.subgraphs(node)
+        for outer, inner in zip(node.output[::-1], walk.output_names(graph)[::-1])
+        if inner in names.union(*(_passed_on(each, names) for each in graph.node))
+    }
 
 
 def excuse(pair: Pair, found: dict[str, Difference]) -> Iterator[str]:
@@ -114,12 +189,12 @@ def follow(pair: Pair, names: Sequence[str], bounds: Callable[[Array], Bounds]) 
     wanted += [name for name in operands if name not in pair.feeds]
     old = compute(pair.original, pair.old_runner, wanted, {**pair.feeds, **handed})
 
-    differ = [stop for stop in stops if not _same_result(pair.tolerance, stop, new, old)]
+    differ = [stop for stop in stops if not _same_result(pair, stop, new, old)]
     seen = {**old, **pair.feeds, **handed}  # what the original's nodes read
     explained = [stop for stop in differ if _is_explained(pair, stop, new, seen)]
     if stops and not differ:  # the rounding in what was handed over may itself have tipped a tie
         unaided = compute(pair.original, pair.old_runner, handed, pair.feeds)
-        explained = [stop for stop in stops if not _same_result(pair.tolerance, stop, new, unaided)]
+        explained = [stop for stop in stops if not _same_result(pair, stop, new, unaided)]
     expected = {**old, **{name: new[name] for stop in explained for name in stop.outputs}}
     found = {name: compare(new[name], expected[name], bounds) for name in names}
     return Trace(found, explained, [stop for stop in differ if stop not in explained])
@@ -146,7 +221,7 @@ def _is_explained(pair: Pair, stop: Discontinuity, new: Values, seen: Values) ->
     feeds = {**pair.feeds, **new}
     if stop.random:  # both nodes must give the same numbers from one seed, on one runtime
         draws = [_seeded(pair, model, stop, feeds) for model in (pair.rewritten, pair.original)]
-        return _same_result(pair.tolerance, stop, *draws)
+        return _same_result(pair, stop, *draws)
     # Runtimes break exact ties in their own ways, so the target may vouch for the node too.
     runners = dict.fromkeys([pair.old_runner, pair.new_runner])
     return any(_decides_alike(pair, stop, runner, feeds) for runner in runners)
@@ -158,7 +233,7 @@ def _decides_alike(pair: Pair, stop: Discontinuity, runner: Runner, feeds: Value
         own = compute(pair.original, runner, stop.outputs, feeds)
     except Refusal:
         return False
-    return _same_result(pair.tolerance, stop, feeds, own, stop.truncated)
+    return _same_result(pair, stop, feeds, own, stop.truncated)
 
 
 def _seeded(pair: Pair, model: Model, stop: Discontinuity, feeds: Values) -> Values:
@@ -171,139 +246,12 @@ def _seeded(pair: Pair, model: Model, stop: Discontinuity, feeds: Values) -> Val
 
 
 def _same_result(
-    tolerance: Tolerance,
-    stop: Discontinuity,
-    new: Values,
-    old: Values,
-    off_by_one: Container[str] = (),
+    pair: Pair, stop: Discontinuity, new: Values, old: Values, off_by_one: Container[str] = ()
 ) -> bool:
     def bounds(name: str, expected: Array) -> Bounds:
         if name in off_by_one:
             return Bounds(atol=1)
-        exact = stop.region.coarse if stop.region else stop.node.op_type in ROUNDING_OPS
-        return Bounds() if exact else tolerance.inner(expected)
+        exact = stop.region.coarse if stop.region else stop.node.op_type in _ROUNDING
+        return Bounds() if exact else pair.tolerance.inner(expected)
 
     return not any(compare(new[n], old[n], partial(bounds, n)).differs for n in stop.outputs)
-
-
-def random_outputs(source: Source) -> set[str]:
-    """The outputs that depend on a random node."""
-    model = Model(source).flat
-    body = model.graph.node
-    random = {i for i, node in enumerate(body) if any(map(is_random, with_subgraphs(node)))}
-    return {
-        name for name in walk.output_names(model.graph) if random & model.main.ancestors([name])
-    }
-
-
-def explain(
-    source: Source,
-    feeds: Values,
-    actual: Values,
-    expected: Values,
-    bounds: Callable[[Array], Bounds],
-) -> dict[str, str]:
-    """For each output that differs because of a near-tie in this model, the node with the tie."""
-    model = Model(source).flat
-    found = {name: compare(actual[name], value, bounds) for name, value in expected.items()}
-    names = [name for name in differing(found) if name in model.main.producers]
-    # Equal is left out: no rounding error can be made to land on an equality.
-    stops = [s for s in find(model, model, feeds, names) if s.node.op_type != "Equal"]
-    stops = [stop for stop in stops if not stop.random]
-    if not stops:
-        return {}
-    try:
-        base, *moved = _jittered_runs(model, stops, names, feeds, runtimes.find("onnxruntime"))
-    except (Unavailable, Refusal):
-        try:
-            base, *moved = _jittered_runs(model, stops, names, feeds, evaluator.runner())
-        except Refusal:
-            return {}
-    tied = [s for s in stops if not all(_same_result(Tolerance(), s, x, base) for x in moved)]
-    causes = {}
-    for name in names:
-        before = model.main.ancestors([name])
-        cause = next((s for s in tied if model.main.producers[s.outputs[0]] in before), None)
-        values = (actual[name], expected[name], base[name], *(each[name] for each in moved))
-        if cause and _moves_as_much(bounds(np.asarray(expected[name])), *values):
-            causes[name] = str(cause)
-    return causes
-
-
-def _jittered_runs(
-    model: Model, stops: Sequence[Discontinuity], names: list[str], feeds: Values, runner: Runner
-) -> Iterator[Values]:
-    """One plain run, and then pairs of runs whose rounding errors are opposite."""
-    names = list(dict.fromkeys([*names, *(name for stop in stops for name in stop.outputs)]))
-    inner = [name for stop in stops for name in stop.inputs if name not in feeds]
-    base = {**feeds, **compute(model, runner, names + inner, feeds)}
-    yield base
-    keeps_zeros: dict[str, bool] = {}
-    for stop in stops:
-        orders = bool(stop.region) or stop.node.op_type in ORDERING_OPS
-        for name in [*stop.inputs, *(name for name in stop.node.input if name in feeds)]:
-            values = np.asarray(base[name])
-            # Whole numbers and zeros are exact. But they can be tied in an order, or on a grid.
-            if values.dtype.kind == "f" and (orders or (values != np.floor(values)).any()):
-                keeps_zeros[name] = keeps_zeros.get(name, True) and not orders
-    for seed, sign in itertools.product(range(_JITTER_SEEDS), (1, -1)):
-        part, rng = submodel(model, names, feeds), np.random.default_rng(seed)
-        exact = {
-            name: _jitter(part, name, base[name], sign, rng, seed > 0, keep)
-            for name, keep in keeps_zeros.items()
-        }
-        fed = {exact.get(name, name): value for name, value in feeds.items()}
-        yield dict(zip(names, runner.run(part, fed).values()))
-
-
-def _jitter(
-    part: Source,
-    name: str,
-    like: Array,
-    sign: int,
-    rng: np.random.Generator,
-    scattered: bool,
-    keep_zeros: bool,
-) -> str:
-    """Add noise to a tensor, or else one small shift. Return the name of the tensor without it."""
-    graph, unique = part.model.graph, walk.namer(part.model)
-    exact, step, draw, cast, signs, signed, noise = (unique(f"{name}/jitter") for _ in range(7))
-    place = 0
-    for index, node in enumerate(graph.node, 1):
-        if name in node.output:
-            node.output[:], place = [exact if each == name else each for each in node.output], index
-    for info in (info for info in graph.input if info.name == name):
-        info.name = exact
-    scale = min(np.abs(like[np.isfinite(like)]).max(initial=0) or 1, 30 * typical(like))
-    size = np.array(sign * scale * _JITTER[like.itemsize], like.dtype)
-    graph.initializer.append(numpy_helper.from_array(size, step))
-    low, seed = -1.0 if scattered else 0.99, float(rng.integers(2**24))
-    nodes = [
-        helper.make_node("RandomUniformLike", [exact], [draw], dtype=FLOAT32, low=low, seed=seed),
-        helper.make_node("Cast", [draw], [cast], to=helper.np_dtype_to_tensor_dtype(like.dtype)),
-        helper.make_node("Sign", [exact], [signs]),
-        helper.make_node("Mul", [cast, signs], [signed]),
-        helper.make_node("Mul", [signed if keep_zeros else cast, step], [noise]),
-        helper.make_node("Add", [exact, noise], [name]),
-    ]
-    for node in reversed(nodes):
-        graph.node.insert(place, node)
-    return exact
-
-
-def _moves_as_much(bounds: Bounds, *values: Array) -> bool:
-    """Whether the values that differ are among those that the jitter moved, by about as much."""
-    actual, expected, base, *moved = (
-        np.nan_to_num(np.asarray(x, float), nan=1e300) for x in values
-    )
-    if actual.shape != expected.shape:
-        sizes = [each.size for each in (base, *moved)]
-        return len(set(sizes)) > 1 and bool(min(sizes) <= expected.size <= max(sizes))
-    if base.size != expected.size:
-        return False
-    movement = np.zeros(expected.shape)
-    for each in (each for each in moved if each.shape == base.shape):
-        movement = np.maximum(movement, np.abs(each - base).reshape(expected.shape))
-    error, allowed = np.abs(actual - expected), bounds.atol + bounds.rtol * np.abs(expected)
-    unmoved = (error > allowed) & (movement <= allowed / 4)
-    return bool(not unmoved.any() and error.max() <= 4 * movement.max())

@@ -82,4 +82,6 @@ def test_adapters_need_only_numpy_and_python_3_8(path):
         if isinstance(node, ast.Import | ast.ImportFrom):
             module = getattr(node, "module", node.names[0].name)
             allowed = module.partition(".")[0] in {*sys.stdlib_module_names, "numpy"}
-            assert allowed or module.startswith("gsrewrite.runtimes")
+            assert allowed or module.startswith(
+                ("gsrewrite.runtimes", "tests.conformance.adapters")
+            )
