@@ -73,10 +73,13 @@ _WHOLE = 0, "end"  # the bounds of a level that is not cut out
 def match(m: Matcher, root: int) -> Match:
     total = m.node(root)
     factors = [t for t in m.take(total.input(0), "Mul")[0].inputs if t]
-    for factor in factors:
-        m.suspects.update(_samplers_behind(m, factor, 4))
-    require(m.suspects, "it weights no samples")
-    last = total.numbers("axes", 1) in ([-1], [3]) and total.attribute("keepdims", 1) == 0
+    behind = {index for factor in factors for index in _samplers_behind(m, factor, 4)}
+    require(behind, "it weights no samples")
+    # A correlation sums over channels, and a masked total over everything.
+    axes = total.numbers("axes", 1)
+    if len(axes or total.inputs[1:]) == 1 and axes not in ([1], [-3]):
+        m.suspects.update(behind)
+    last = axes in ([-1], [3]) and total.attribute("keepdims", 1) == 0
     require(last and not total.domain, "its sum is not over the last axis")
     require([t.rank for t in factors] == [4, 4], "the samples and weights do not have four axes")
     samples, weights = sorted(factors, key=lambda t: t.dims[1] == 1)

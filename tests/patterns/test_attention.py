@@ -222,6 +222,16 @@ def test_other_spellings(fuse, spelling, dynamic):
     assert_gives(model, feeds, answer(spelling, feeds))
 
 
+def test_a_cost_volume_is_not_taken_for_attention(rewrite):
+    def function(image, grid):
+        return (
+            need("torch").nn.functional.grid_sample(image, grid, align_corners=True) * image
+        ).sum(1)
+
+    feeds = {"image": np.ones((1, 3, 4, 5), np.float32), "other": np.ones((1, 4, 5, 2), np.float32)}
+    assert not rewrite(export(function, feeds))[1][0].notes
+
+
 def test_a_block_that_is_not_fused_says_why(rewrite):
     _, samplers = rewrite(exported_block(depth=8))
     assert all("not fused" in s.notes[0] and "head size is 8" in s.notes[0] for s in samplers)
