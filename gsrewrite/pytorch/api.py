@@ -23,7 +23,7 @@ def export(
     path: str | os.PathLike[str],
     *,
     opset_version: int,
-    target: str = "generic",
+    target: str | os.PathLike[str] = "generic",
     **options: Any,
 ) -> Report:
     """Export `module` to `path` at exactly `opset_version`, with plain operators for samplers.

@@ -44,11 +44,9 @@ class TracedNode:
 
     operator: str
     number: str  # the scalar that it stores, if any
-    tensors: frozenset[
-        int
-    ]  # checksums of the tensors that it stores, or reads from outside the trace
+    tensors: frozenset[int]  # checksums of what it stores, or reads from outside the trace
     overwritten: bool  # it reads memory that no operator wrote
-    functions: tuple[str, ...] = field(compare=False)  # that it comes from, outermost first
+    functions: tuple[str, ...] = field(compare=False)  # the Functions around it, outermost first
     line: str = field(compare=False)
 
 
@@ -100,8 +98,10 @@ class _Recorder(torch.nn.Module):
         self.inlined: dict[Any, list[Any]] = {}  # by a Function's node, the values that it returns
 
     def forward(self, *args: Any) -> None:
-        watch, inputs = self.watch, Inputs(args, {}) if self.context.torchscript else self.inputs
-        watch.graph, watch.paused = CORE._get_tracing_state().graph(), False
+        inputs = Inputs(args, {}) if self.context.torchscript else self.inputs
+        watch = self.watch
+        watch.graph = CORE._get_tracing_state().graph()
+        watch.paused = False
         watch.write(_dense(inputs))
         self.outputs = self.inner(*inputs.args, **inputs.kwargs)
         ends = [tensor.clone() for tensor in tensors_in(self.context.results(self.outputs))]
@@ -266,7 +266,7 @@ class _Reads:
 
     overwritten: bool = False
     outside: set[int] = field(default_factory=set)  # checksums of weights, NumPy's memory, ...
-    functions: tuple[str, ...] = ()  # those that wrote it
+    functions: tuple[str, ...] = ()  # the Functions that wrote that memory
 
 
 class _MemoryWatch(DispatchMode):
@@ -276,7 +276,7 @@ class _MemoryWatch(DispatchMode):
         super().__init__()  # type: ignore[no-untyped-call]
         self.graph: Any = None
         self.paused = True
-        self.functions: tuple[str, ...] = ()  # that are running, outermost first
+        self.functions: tuple[str, ...] = ()  # the running Functions, outermost first
         self.reads: dict[Any, _Reads] = defaultdict(_Reads)  # by node
         self.writers: dict[Any, tuple[str, ...]] = {}  # by storage
         self.written: dict[Any, int | None] = {}  # by storage; None if it is still being filled

@@ -33,7 +33,7 @@ _KINDS = {
     ),
     "size": (
         "the size of a dynamic axis (through int(), torch.tensor(), a branch or the like)",
-        "Compute with the entries of x.shape as tensors (torch.stack, not torch.tensor), take the "
+        "Use each entry of x.shape directly in tensor arithmetic, as in u / (width - 1), take the "
         "axis out of dynamic_axes, or use the dynamo exporter",
     ),
 }
