@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 import gsrewrite
-from tests.support import FIXTURES, assert_gives, build_engine, op_types
+from tests.support import FIXTURES, assert_gives, build_engine, idioms, op_types
 from tests.support.paths import load_fixture
 from tests.support.recorded import stored
 from tests.support.targets import MAIN_TARGETS
@@ -38,6 +38,12 @@ def test_the_export_holds_a_sampler_and_gives_pytorchs_output(name):
     model, feeds, expected = load_fixture(name)
     assert "GridSample" in op_types(model)
     assert_as_pytorch(model, feeds, expected)
+
+
+def test_a_recorded_export_needs_no_pytorch(monkeypatch):
+    monkeypatch.setattr(idioms, "need", lambda _: pytest.fail("run python fixtures/record.py"))
+    feeds = idioms.IDIOMS["lookup"].draw(5, 11, 13)
+    assert_gives(idioms.export(idioms.lookup, feeds), feeds, idioms.answer(idioms.lookup, feeds))
 
 
 def test_no_export_holds_a_stack_trace():

@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 
 from tests.support.optional import need
+from tests.support.recorded import recorded
 
 
 def attention_inputs(levels, queries, *, batch=1, heads=8, depth=32, points=4):
@@ -34,6 +35,7 @@ def attention_module(levels):
     return Block().eval()
 
 
+@recorded
 def export_attention(levels, feeds, *, dynamo=False, dynamic=False):
     """With `dynamic`, the batch and the number of queries stay open."""
     torch = need("torch")

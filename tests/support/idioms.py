@@ -155,7 +155,6 @@ def answer(function, feeds):
     return function(*map(need("torch").from_numpy, feeds.values())).numpy()
 
 
-@recorded
 def to_float16(model):
     """ONNX Runtime's converter leaves its Casts out of order."""
     convert = need("onnxruntime.transformers.float16").convert_float_to_float16
@@ -163,6 +162,7 @@ def to_float16(model):
     return gs.export_onnx(graph, ir_version=model.ir_version)
 
 
+@recorded
 def export(function, feeds, *, dynamo=False, dynamic=(), opset=20):
     """`dynamic` names the image's open axes. The other input's axes of the same size follow."""
     torch = need("torch")

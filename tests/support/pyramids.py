@@ -8,6 +8,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from tests.support.optional import need
+from tests.support.recorded import recorded
 
 LEVELS, RADIUS = 3, 2
 
@@ -191,6 +192,7 @@ def frames(batch=2, height=18, width=22):
     return {"first": first.astype(np.float32), "second": second.astype(np.float32)}
 
 
+@recorded
 def export(lookup, *, dynamo=False, dynamic=False):
     torch, feeds = need("torch"), frames()
     axes = {name: {0: "batch", 2: "height", 3: "width"} for name in feeds}

@@ -1,12 +1,16 @@
 """PyTorch's exports and answers, stored so that the tests that need them run without PyTorch.
 
-A result is stored under a digest of the call's arguments, so a changed test never reads a stale
-one: it calls PyTorch instead, or is skipped. `python fixtures/record.py` stores them all again.
+A result is stored under a digest of the function's source, its helpers' and its arguments. So a
+changed test reads no stale result: it calls PyTorch instead, or is skipped.
+`python fixtures/record.py` stores them all again.
 """
 
 import hashlib
 import inspect
+import io
+import lzma
 import os
+import re
 from functools import cache, partial, wraps
 
 import numpy as np
@@ -24,7 +28,7 @@ def recorded(function):
     def replay(*args, **options):
         call = inspect.signature(function).bind(*args, **options)
         call.apply_defaults()
-        digest = hashlib.sha256(_describe(call.arguments).encode()).hexdigest()[:10]
+        digest = hashlib.sha256(_describe([function, call.arguments]).encode()).hexdigest()[:10]
         subject = getattr(args[0], "func", args[0])
         key = f"{getattr(subject, '__name__', function.__name__)}-{digest}"
         if folder := os.environ.get(RECORD_TO):
@@ -45,7 +49,11 @@ def _describe(value):
         return _describe([value.func, value.args, value.keywords])
     if inspect.isfunction(value):
         captured = [cell.cell_contents for cell in value.__closure__ or ()]
-        return "".join(inspect.getsource(value).split()) + _describe(captured)
+        source = inspect.getsource(value)
+        called = map(value.__globals__.get, sorted(set(re.findall(r"(\w+)\(", source))))
+        helpers = [f for f in called if inspect.isfunction(f) and f.__module__ == value.__module__]
+        helpers = [f for f in helpers if f.__name__ != value.__name__]
+        return re.sub(r"[\s,]", "", source) + _describe([captured, helpers])
     if isinstance(value, dict):
         return _describe(list(value.items()))
     if isinstance(value, list | tuple):
@@ -55,8 +63,8 @@ def _describe(value):
 
 @cache
 def stored():
-    with np.load(FIXTURES / "recorded.npz") as entries:
-        return dict(entries)
+    archive = lzma.decompress((FIXTURES / "recorded.npz.xz").read_bytes())
+    return dict(np.load(io.BytesIO(archive)))
 
 
 def _save(result, stem):
