@@ -40,6 +40,7 @@ BUILDS = {
     "sophgo-int8": Build("sophgo", partial(sophgo.load, precision="INT8")),
     "sophgo-cv181x-bf16": Build("sophgo", partial(sophgo.load, chip="cv181x", precision="BF16")),
     "rdk-x5-int8": Build("rdk-x5", rdk_x5.load),
+    "rdk-x5-int16": Build("rdk-x5", partial(rdk_x5.load, precision="INT16")),
 }
 
 

@@ -1,4 +1,4 @@
-"""D-Robotics' hb_mapper. It compiles for the RDK X5 in int8, and runs the quantized graph."""
+"""D-Robotics' hb_mapper. It compiles for the RDK X5, and runs the quantized graph."""
 
 import json
 import re
@@ -8,8 +8,8 @@ from gsrewrite.runtimes.adapter import Session, require
 from tests.conformance.adapters.commands import call
 
 
-def load(job):
-    Path("config.yaml").write_text(json.dumps(_configuration(job)))
+def load(job, precision="INT8"):
+    Path("config.yaml").write_text(json.dumps(_configuration(job, precision)))
     log = call("hb_mapper makertbin --model-type onnx --config config.yaml")
     layers = re.findall(r"^\S+ +(BPU|CPU) +(?:id\(\d+\)|--) +(\w+)", log, re.MULTILINE)
     if not layers:
@@ -24,14 +24,14 @@ def load(job):
     toolkit = require("horizon_tc_ui", "rdkx5-yolo-mapper")
     simulator = toolkit.HB_ONNXRuntime(model_file="out/m_quantized_model.onnx")
     return Session(
-        f"hb_mapper {toolkit.__version__}, RDK X5 simulator, INT8",
+        f"hb_mapper {toolkit.__version__}, RDK X5 simulator, {precision}",
         lambda feeds: simulator.run(list(job.outputs), dict(feeds)),
         tuple(sorted(on_cpu)),
         toolkit.__version__,
     )
 
 
-def _configuration(job):
+def _configuration(job, precision):
     """It also writes the samples, on which the model is calibrated."""
     inputs = job.samples[0]
     folders = [Path(f"samples{number}") for number in range(len(inputs))]
@@ -43,6 +43,16 @@ def _configuration(job):
     def for_each(value):
         return ";".join([value] * len(inputs))
 
+    calibration = {
+        "cal_data_dir": ";".join(map(str, folders)),
+        "cal_data_type": for_each("float32"),
+        "calibration_type": "max",
+    }
+    if precision == "INT16":
+        calibration["optimization"] = "set_all_nodes_int16"
+    # The vendor's node has no CPU kernel, and goes to the BPU only when asked, with an int16 grid.
+    if samplers := [node.name for node in job.nodes if node.op_type == "GridSample"]:
+        calibration["run_on_bpu"] = ";".join(samplers)
     return {
         "model_parameters": {
             "onnx_model": str(job.path),
@@ -59,10 +69,6 @@ def _configuration(job):
             "input_layout_train": for_each("NCHW"),
             "norm_type": for_each("no_preprocess"),
         },
-        "calibration_parameters": {
-            "cal_data_dir": ";".join(map(str, folders)),
-            "cal_data_type": for_each("float32"),
-            "calibration_type": "max",
-        },
+        "calibration_parameters": calibration,
         "compiler_parameters": {"optimize_level": "O0"},
     }
