@@ -21,7 +21,7 @@ HOME = HOME.resolve()
 ADAPTERS = runner.IN_PROCESS | runner.SUBPROCESS
 ADAPTERS |= {"tract": tract.load, "mnn": mnn.load, "tvm": tvm.load, "iree": iree.load}
 ADAPTERS |= {"sophgo": sophgo.load, "rdk-x5": rdk_x5.load}
-QUIET = {"ORT_DISABLE_TELEMETRY": "1", "OPENVINO_TELEMETRY_OPTOUT": "1"}
+QUIET = {"ORT_DISABLE_TELEMETRY": "1", "OPENVINO_TELEMETRY_OPTOUT": "1", "RUST_BACKTRACE": "0"}
 
 
 def start(name, adapter=None):

@@ -1,5 +1,6 @@
 """Judge what a runtime makes of a model."""
 
+import re
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -49,7 +50,7 @@ def judge(case, trial, coarse=False):
     """With `coarse`, a float16 device may round the positions, and leave nodes to the CPU."""
     if trial.error:
         verdict = {Crashed: "crashed", Misread: "wrong"}.get(type(trial.error), "rejected")
-        return Result(verdict, " ".join(str(trial.error).split())[:400])
+        return Result(verdict, _shortened(str(trial.error)))
     coarse = coarse and trial.session.half
     result = _values(case, trial, coarse) if trial.runs else None
     if result and not result.passed:
@@ -59,6 +60,12 @@ def judge(case, trial, coarse=False):
     if trial.on_cpu:
         return Result("on CPU", ", ".join(trial.on_cpu))
     return result or Result("placed" if trial.session.run else "builds")
+
+
+def _shortened(error):
+    """Some runtimes put the cause first, and others last."""
+    text = " ".join(re.sub(r"OpenCV\S* \S+ error: ", "", error).split())
+    return text if len(text) <= 400 else f"{text[:200]} ... {text[-200:]}"
 
 
 def _values(case, trial, coarse):

@@ -39,13 +39,23 @@ def test_a_wrong_rewrite_is_found():
     need("onnxruntime")
     bench = Bench("onnxruntime")
     for seed in range(4):
-        _, case = graphs.draw(seed, bench.runtime)[0]
+        case = graphs.draw(seed, bench.runtime)[0].case()
         model = gsrewrite.rewrite(case.model)
         assert bench.judge(replace(case, model=model)).passed
         for node in model.graph.node:
             if node.op_type == "Floor":
                 node.op_type = "Abs"
         assert not bench.judge(replace(case, model=model)).passed
+
+
+def test_the_nodes_around_the_samplers_run_alone():
+    """Otherwise their failure would excuse that of any rewrite."""
+    need("onnxruntime")
+    bench = Bench("onnxruntime")
+    controls = [graphs.draw(seed, bench.runtime)[0].without_samplers() for seed in range(60)]
+    verdicts = [bench.judge(control).verdict for control in controls if control]
+    assert len(verdicts) > 15
+    assert not {"rejected", "crashed"} & set(verdicts)
 
 
 @pytest.mark.parametrize("padding", PADDINGS)

@@ -4,7 +4,6 @@ import random
 import traceback
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import starmap
 
 import numpy as np
 
@@ -16,6 +15,9 @@ from tests.conformance.samplers import flattened
 from tests.support import make_model
 
 RECIPES = (*grids.RECIPES, *grids.RECIPES, *nodes.RECIPES)
+PLAIN = {"Add", "Sub", "Mul", "Div", "ReduceSum", "Constant", "Shape", "Gather", "Concat"}
+PLAIN |= {"Reshape", "Transpose", "Unsqueeze", "Slice", "Split"}
+OWN_NODES_FAIL = "fails without its samplers too"
 
 
 @dataclass(frozen=True)
@@ -29,21 +31,82 @@ class Finding:
 
     @property
     def failed(self):
-        return not self.result.passed and self.result.verdict != "refused"
+        return not self.result.passed and self.result.verdict not in ("refused", OWN_NODES_FAIL)
 
     def __str__(self):
         arguments = f"{self.runtime} --seeds {self.seed} --target {self.target}"
         return f"{arguments}: {self.result}\n    {self.summary}"
 
 
+@dataclass(frozen=True)
+class Graph:
+    seed: int
+    summary: str
+    sketches: list  # one for each run
+    outputs: list[str]
+
+    def nodes(self):
+        """Those that the outputs depend on."""
+        needed, kept = set(self.outputs), []
+        for node in reversed(self.sketches[0].nodes):
+            if needed.intersection(node.output):
+                needed.update(node.input)
+                kept.insert(0, node)
+        return kept
+
+    def case(self):
+        return self._case_of(self.nodes(), self.outputs)
+
+    def without_samplers(self):
+        """The other nodes alone, which a runtime may fail on whatever the rewrite does."""
+        own = [node for node in self.nodes() if node.op_type in PLAIN]
+        read = {name for node in own for name in node.input}
+        own = [node for node in own if node.op_type != "Constant" or node.output[0] in read]
+        ends = [name for n in own if n.op_type != "Shape" for name in n.output if name not in read]
+        return self._case_of(own, ends) if ends else None
+
+    def _case_of(self, body, outputs):
+        g, read = self.sketches[0], {name for node in body for name in node.input}
+        fed = read - {name for node in body for name in node.output}
+        runs = []
+        for sketch in self.sketches:
+            feed = {name: array for name, array in sketch.feeds.items() if name in fed}
+            for name, tensor in sketch.tensors.items():
+                if name in fed:
+                    feed[name] = np.nan_to_num(tensor.value).astype(tensor.dtype)
+            runs.append(Run(feed, {y: np.float64(sketch.tensors[y].value) for y in outputs}))
+        shared = random.Random(self.seed).random() < 0.6
+
+        def declare(name, dtype, arrays):
+            """Axes of equal sizes share a name, or else each open axis has its own."""
+            shape = []
+            for axis, sizes in enumerate(zip(*(array.shape for array in arrays))):
+                label = f"d{sizes[0]}_{sizes[-1]}" if shared else f"{name}_{axis}"
+                shape.append(sizes[0] if len(set(sizes)) == 1 else label)
+            return dtype, shape
+
+        model = make_model(
+            body,
+            {x: declare(x, v.dtype, [r.feed[x] for r in runs]) for x, v in runs[0].feed.items()},
+            {y: declare(y, g.tensors[y].dtype, [r.expected[y] for r in runs]) for y in outputs},
+            opset=g.opset,
+            constants={name: array for name, array in g.constants.items() if name in read},
+        )
+        tolerance = max(sketch.tolerance for sketch in self.sketches)
+        return Case(model, runs, tolerance=tolerance, half_tolerance=6e-2)
+
+
 def draw(seed, runtime):
-    """Return (summary, case) for the whole graph, and then for each of its parts alone."""
-    drawn = [_sketch(seed, 0, runtime)]
-    if drawn[0][0].dynamic:
-        drawn.append(_sketch(seed, 1, runtime))
-    count = len(drawn[0][1])
-    selections = [range(count), *([part] for part in range(count) if count > 1)]
-    return [_case(seed, drawn, selection) for selection in selections]
+    """Return the whole graph, and then each of its parts alone."""
+    g, parts = _sketch(seed, 0, runtime)
+    sketches = [g, _sketch(seed, 1, runtime)[0]] if g.dynamic else [g]
+    heading = f"opset {g.opset}, {'dynamic' if g.dynamic else 'static'}"
+
+    def graph(selection):
+        summary = "; ".join([heading, *(words for words, _ in selection)])
+        return Graph(seed, summary, sketches, [y.name for _, ends in selection for y in ends])
+
+    return [graph(parts), *(graph([part]) for part in parts if len(parts) > 1)]
 
 
 def _sketch(seed, run, runtime):
@@ -55,64 +118,32 @@ def _sketch(seed, run, runtime):
     return g, parts
 
 
-def _case(seed, drawn, selection):
-    g, parts = drawn[0]
-    results = [[tensor for k in selection for tensor in own[k][1]] for _, own in drawn]
-    needed, kept = {tensor.name for tensor in results[0]}, []
-    for node in reversed(g.nodes):
-        if needed.intersection(node.output):
-            needed.update(node.input)
-            kept.insert(0, node)
-    runs = [
-        Run(
-            {name: array for name, array in sketch.feeds.items() if name in needed},
-            {tensor.name: np.asarray(tensor.value, np.float64) for tensor in outputs},
-        )
-        for (sketch, _), outputs in zip(drawn, results)
-    ]
-    shared = random.Random(seed).random() < 0.6
-
-    def declare(name, dtype, arrays):
-        """Axes of equal sizes share a name, or else each open axis has its own."""
-        shape = []
-        for axis, sizes in enumerate(zip(*(array.shape for array in arrays))):
-            label = f"d{sizes[0]}_{sizes[-1]}" if shared else f"{name}_{axis}"
-            shape.append(sizes[0] if len(set(sizes)) == 1 else label)
-        return dtype, shape
-
-    inputs = {k: declare(k, v.dtype, [r.feed[k] for r in runs]) for k, v in runs[0].feed.items()}
-    outputs = {
-        y.name: declare(y.name, y.dtype, [r.expected[y.name] for r in runs]) for y in results[0]
-    }
-    constants = {name: array for name, array in g.constants.items() if name in needed}
-    model = make_model(kept, inputs, outputs, opset=g.opset, constants=constants)
-    tolerance = max(sketch.tolerance for sketch, _ in drawn)
-    case = Case(model, runs, tolerance=tolerance, half_tolerance=6e-2)
-    words = [f"opset {g.opset}", "dynamic" if g.dynamic else "static"]
-    return "; ".join(words + [parts[k][0] for k in selection]), case
-
-
 def findings(bench, seeds, targets=(), only="", keep_native=False):
     """Judge each seed's graph for each target. A failure is narrowed to a part that fails alone."""
     for seed in seeds:
         whole, *parts = draw(seed, bench.runtime)
-        if only not in whole[0]:
+        if only not in whole.summary:
             continue
         for target in targets or suite.targets_of(bench.runtime):
-            judged = partial(_judged, bench, seed, target, keep_native)
-            finding = judged(*whole)
-            if finding.failed:
-                finding = next((f for f in starmap(judged, parts) if f.failed), finding)
+            judged = partial(_judged, bench, target, keep_native)
+            finding = judged(whole)
+            if finding.failed or finding.result.verdict == OWN_NODES_FAIL:
+                finding = next((each for each in map(judged, parts) if each.failed), finding)
             yield finding
 
 
-def _judged(bench, seed, target, keep_native, summary, case):
-    case = flattened(case, bench.runtime.most_axes)
+def _judged(bench, target, keep_native, graph):
+    case = flattened(graph.case(), bench.runtime.most_axes)
+    finding = partial(Finding, bench.name, graph.seed, target, graph.summary, case)
     try:
         result = suite.rewrite_and_judge(bench, case, target, keep_native)
     except Exception as error:  # a fault of gsrewrite's, which must not end a long run
         frame = traceback.extract_tb(error.__traceback__)[-1]
-        result = Result("crashed", f"{error!r} at {frame.filename}:{frame.lineno}")
+        return finding(Result("crashed", f"{error!r} at {frame.filename}:{frame.lineno}"))
     if result.verdict == "on CPU":  # the suite checks placement, on sizes that suit the device
-        result = replace(result, verdict="on CPU, allowed")
-    return Finding(bench.name, seed, target, summary, case, result)
+        return finding(replace(result, verdict="on CPU, allowed"))
+    if result.verdict in ("rejected", "crashed") and (control := graph.without_samplers()):
+        alone = bench.judge(flattened(control, bench.runtime.most_axes))
+        if alone.verdict == result.verdict:
+            return finding(replace(result, verdict=OWN_NODES_FAIL))
+    return finding(result)

@@ -90,6 +90,7 @@ class Sketch:
         opset = self.choose(*(runtime.opsets or (11, 13, 16, 16, 17, 17, 18, 19, 20, 20, 21)))
         self.opset = min(opset, runtime.newest_opset or opset)
         self.nodes, self.constants, self.feeds = [], {}, {}
+        self.tensors = {}  # by name, those that nodes compute
         self.images = []  # those that a later sampler may read too
         self.words = []  # what was drawn for the current part
         self.tolerance = 5 * TOLERANCE
@@ -143,6 +144,7 @@ class Sketch:
         name, values = f"{op}{len(self.nodes)}", value if isinstance(value, list) else [value]
         dtype = np.dtype(dtype or inputs[0].dtype)
         results = [Tensor(self, f"{name}_{k}", v, dtype) for k, v in enumerate(values)]
+        self.tensors |= {tensor.name: tensor for tensor in results}
         names = [tensor.name if tensor else "" for tensor in inputs]
         while not names[-1]:
             names.pop()
