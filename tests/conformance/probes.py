@@ -178,10 +178,11 @@ def _roi_aligns():
 
 
 def _roi_align(mode, ratio, aligned, opset):
-    """The boxes are large, less than a pixel wide, and partly outside. onnx is the oracle."""
+    """The boxes are large, less than a pixel wide, partly outside and empty. onnx is the oracle."""
     boxes = [[1, 2, 17.5, 14], [6.25, 3, 7, 4.5], [-5.25, -3.5, 9, 11], [12, 8.5, 30.25, 25]]
+    boxes.append([5, 7, 5, 7])
     feed = {"x": families.uniform((2, 3, 10, 12)), "rois": np.float32(boxes)}
-    feed["images"] = np.int64([1, 0, 0, 1])
+    feed["images"] = np.int64([1, 0, 0, 1, 0])
     options = {"mode": mode, "sampling_ratio": ratio, "spatial_scale": 0.5}
     options |= {"output_height": 2, "output_width": 3}
     corners = {"coordinate_transformation_mode": "half_pixel" if aligned else "output_half_pixel"}
@@ -191,5 +192,5 @@ def _roi_align(mode, ratio, aligned, opset):
         node = helper.make_node("RoiAlign", list(feed), ["y"], **attributes)
         return case_of([node], [Run(feed, {"y": expected})], opset)
 
-    (y,) = ReferenceEvaluator(case(np.zeros((4, 3, 2, 3)), 16).model).run(None, feed)
+    (y,) = ReferenceEvaluator(case(np.zeros((5, 3, 2, 3)), 16).model).run(None, feed)
     return case(y, opset)
