@@ -8,7 +8,7 @@ from importlib import import_module
 from tests.benchmarks import workloads
 from tests.benchmarks.compare import PEERS
 from tests.benchmarks.releases import RELEASES
-from tests.support import idioms
+from tests.support import by_hand, idioms
 from tests.support.attention import attention_inputs, export_attention
 
 OWN = {"onnxruntime": ["onnxruntime"], "openvino": ["openvino"]}
@@ -75,7 +75,7 @@ def _network(name):
 
 _BLOCKS = {f"{n}, {e}": partial(_block, n, e) for n in BLOCKS for e in ("legacy", "dynamo")}
 _NETWORKS = {name: partial(_network, name) for name in NETWORKS}
-_BY_HAND = {name: partial(workloads.by_hand, name) for name in ("frame", "decoder")}
+_BY_HAND = {"720p warp": by_hand.mmcv_warp, "decoder": by_hand.mmcv_decoder}
 _MANY = {
     "6 warps": partial(workloads.many, "frame", 6),
     "16 lookups": partial(workloads.many, "flow", 16),

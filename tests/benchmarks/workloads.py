@@ -1,9 +1,7 @@
 """The samplers that are measured."""
 
-import itertools
-
 import numpy as np
-from onnx import TensorProto, helper
+from onnx import helper
 
 from tests.support import make_model, sampler_model
 
@@ -57,49 +55,3 @@ def many(workload, count):
         nodes.append(helper.make_node("GridSample", [f"x{index}", f"grid{index}"], [f"y{index}"]))
     result = np.float32, (*one["x"].shape[:2], *one["grid"].shape[1:-1])
     return make_model(nodes, feeds, {node.output[0]: result for node in nodes}), feeds
-
-
-def by_hand(workload):
-    feeds = draw(*WORKLOADS[workload])
-    return mmcv_form(feeds), feeds
-
-
-def mmcv_form(feeds):
-    """The usual workaround, for linear mode and zeros: Pad, then GatherElements per corner."""
-    (batch, channels, *sizes), points = feeds["x"].shape, feeds["grid"].shape[1:-1]
-    nodes, constants, rank = [], {}, len(sizes)
-
-    def op(kind, *inputs, **attributes):
-        names = []
-        for each in inputs:
-            names.append(each if isinstance(each, str) else f"c{len(constants)}")
-            if not isinstance(each, str):
-                constants[names[-1]] = np.array(
-                    each, np.float32 if isinstance(each, float) else np.int64
-                )
-        nodes.append(helper.make_node(kind, names, [f"t{len(nodes)}"], **attributes))
-        return nodes[-1].output[0]
-
-    table = op("Reshape", op("Pad", "x", ([0, 0] + [1] * rank) * 2), [batch, channels, -1])
-    axes = []
-    for axis, size in enumerate(sizes):
-        g = op("Reshape", op("Gather", "grid", rank - 1 - axis, axis=-1), [batch, 1, -1])
-        position = op("Add", op("Mul", g, size / 2), (size - 1) / 2)
-        low = op("Floor", position)
-        upper = op("Sub", position, low)
-        stride, taps = int(np.prod([s + 2 for s in sizes[axis + 1 :]])), []
-        for shift, weight in ((1.0, op("Sub", 1.0, upper)), (2.0, upper)):
-            pixel = op("Clip", op("Add", low, shift), 0.0, size + 1.0)
-            taps.append((op("Mul", op("Cast", pixel, to=TensorProto.INT64), stride), weight))
-        axes.append(taps)
-    total = None
-    for (index, weight), *others in itertools.product(*axes):
-        for other_index, other_weight in others:
-            index, weight = op("Add", index, other_index), op("Mul", weight, other_weight)
-        pixels = op("GatherElements", table, op("Expand", index, [1, channels, 1]), axis=2)
-        term = op("Mul", pixels, weight)
-        total = op("Add", total, term) if total else term
-    shape = [batch, channels, *points]
-    return make_model(
-        nodes, feeds, {op("Reshape", total, shape): (np.float32, shape)}, constants=constants
-    )
