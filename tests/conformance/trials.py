@@ -75,7 +75,7 @@ def attempt_with(worker, model, feeds, limit=SECONDS_PER_MODEL, compute=True):
 def identify(worker, limit=SECONDS_PER_MODEL):
     """The session of a trivial model, which says what runs and in which version."""
     x = np.zeros((1, 8, 2, 2), np.float32)
-    trial = attempt_with(worker, unary("Relu", x.shape, opset=13), {"x": x}, limit, compute=False)
+    trial = attempt_with(worker, unary("Relu", x.shape, opset=11), {"x": x}, limit, compute=False)
     if trial.error:
         raise Unavailable(f"it cannot load a lone Relu: {trial.error}")
     return trial.session
