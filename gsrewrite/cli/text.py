@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from gsrewrite.cli.remedy import Remedy, failing
 from gsrewrite.emit.profile import Operators
-from gsrewrite.emit.quirks import Quirk
+from gsrewrite.emit.workarounds import WORKAROUNDS
 from gsrewrite.errors import printable
 from gsrewrite.limits import OLDEST_OPSET
 from gsrewrite.model.tensors import type_name
@@ -137,7 +137,9 @@ def profile(target: Target) -> Iterator[str]:
     wide = "int32, or int64 where a table may pass 2^31 entries"
     narrow = f"int32, up to 2^{target.profile.index_bits} entries"
     yield f"Indices: {wide if target.profile.index_bits > 31 else narrow}"
-    yield from (f"Works around: {quirk.value}" for quirk in Quirk if quirk in target.profile.quirks)
+    for name, workaround in WORKAROUNDS.items():
+        if name in target.profile.workarounds:
+            yield f"Works around {workaround.runtimes}: {workaround.symptom}"
     if target.profile.finite_inputs:
         yield "Takes finite inputs only: no NaN or Inf in pixels or coordinates"
     yield "Operators:"

@@ -1,1 +1,1 @@
-"""New nodes: the builder, what it knows of a target, and the quirks that it works around."""
+"""New nodes: the graph that a lowering builds, the rules that fit it to a target, its export."""

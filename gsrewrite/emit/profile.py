@@ -1,55 +1,44 @@
-"""What the builder and the sampling know of a target. They never see which runtime it is."""
+"""What the new nodes must keep to on a target, and what is fast there."""
 
-from collections.abc import Mapping, Set
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
-
-from gsrewrite.emit.quirks import Quirk
 
 Operators = Mapping[tuple[str, int], int]  # (operator, operand type) -> first opset
 
 
 @dataclass(frozen=True)
 class Tuning:
-    """What is fast. No entry changes whether a model loads, or what it computes."""
+    """The order in which forms are tried. Each of them computes the same."""
 
-    rows_from: int = 16  # from this many channels on, gather channels-last rows
+    rows_from: int = 16  # from this many channels on, gather rows of a channels-last copy
+    weigh_rows_from: int = 16  # from this many channels on, weigh the rows as they lie
+    matmul_from: int | None = None  # from this many elements per point on, weigh them by MatMul
+    pack_up_to: int = 0  # with at most this many channels, gather a point's corners as one row
+    margin: bool = False  # whether a copy of X with zeros around it beats a mask
     fuses_from: int | None = None  # from this head size on, an attention block is one operation
+    pyramids: bool = False  # whether fewer nodes are worth a copy of a pyramid's levels
     tile: int = 2**23  # elements that are gathered at once: a bound on memory, or a CPU's cache
-    cache: int = 0  # elements that a CPU holds, where its tiles are too large for that
-    most_tiles: int = 8  # of one sampler
-    matmul_from: int | None = None  # from this many elements per point on, weigh rows by MatMul
-    repeats_up_to: int = 0  # over rows of up to this many channels, broadcasting is slow
-    sums_by: Literal["ReduceSum", "MatMul", "halves", "only halves"] = "ReduceSum"
-    margin: bool = False  # whether a zero border around a copy of X beats masking
-    ramps_up_to: int = 0  # points × pixels for which the gather-free form is the best
-    shuns_reshapes: bool = False  # its device has only those of rank 4 that keep the last axis
-
-
-class NativeKind(NamedTuple):
-    rank: int  # of the image
-    mode: str
-    padding: str
-    prepared: bool = False  # it is right only if no point is a tie, or needs reflecting
-
-
-# The target's own float32 GridSample nodes that a replacement may use, and the name of each.
-NativeSamplers = Mapping[NativeKind, str]
+    most_tiles: int = 6  # of one sampler
 
 
 @dataclass(frozen=True)
 class Profile:
     name: str  # for messages
     operators: Operators
-    quirks: Set[Quirk]
-    index_bits: int = 31  # a table has at most 2**index_bits entries
+    workarounds: frozenset[str]  # names in emit/workarounds.py
     tuning: Tuning = field(default_factory=Tuning)
-    on_cpu: frozenset[str] = frozenset()  # operators that it allows, but does not run on its device
-    max_rank: int | None = None  # of any new tensor
-    static_shapes: bool = False  # it takes no dynamic size
-    finite_inputs: bool = False  # it is documented to take no NaN or Inf, in pixels or coordinates
     spare: Operators = field(default_factory=dict)  # it has these too; they serve as substitutes
     last_opsets: Mapping[str, int] = field(default_factory=dict)  # of operators that it then breaks
+    max_rank: int | None = None  # of any new tensor
+    static_shapes: bool = False  # it takes no dynamic size
+    index_bits: int = 31  # a table has at most 2**index_bits entries
+    preferred_index_bits: int | None = None  # larger tables are cut up where that is possible
+    fold_limit: int = 0  # constants of up to this many entries are computed ahead
+    finite_inputs: bool = False  # it is documented to take no NaN or Inf, in pixels or coordinates
+    may_run_float16: bool = False  # it may compute float32 nodes in float16
+    prefers_gather_free: bool = False
+    rank4_reshapes_only: bool = False  # its device has only those that keep the last of four axes
+    on_cpu: frozenset[str] = frozenset()  # operators that it allows, but does not run on its device
 
     @property
     def max_elements(self) -> int:

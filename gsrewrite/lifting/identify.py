@@ -21,7 +21,7 @@ from gsrewrite.operators.grid_sample import GridSample
 from gsrewrite.operators.interpolation import neighbours
 from gsrewrite.operators.lookup import Lookup, Pixels, named_sizes
 from gsrewrite.operators.record import Reading, Site
-from gsrewrite.sampling import Padding
+from gsrewrite.sampling.spec import Padding
 
 _PROBES = 4096  # elements of the result
 _FIRST_PROBES = 256  # of them, which rule most hypotheses out

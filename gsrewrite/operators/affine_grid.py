@@ -9,9 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from gsrewrite.emit.builder import LONGEST_STORED_RANGE, Builder
-from gsrewrite.emit.labelled import Labelled, label
-from gsrewrite.emit.value import Size, Value, multiply
+from gsrewrite.emit.graph import Builder, Size, Value, multiply, number
+from gsrewrite.emit.layout import Labelled, label
 from gsrewrite.errors import Misfit, Refusal
 from gsrewrite.model.nodes import Node
 from gsrewrite.model.tensors import (
@@ -27,8 +26,8 @@ from gsrewrite.model.tensors import (
 from gsrewrite.operators.contract import floating, ignored, inputs, scalar, shaped, whole
 from gsrewrite.operators.probing import SIZES, Probe, entries_or
 from gsrewrite.operators.record import Description, Dialect, Operator, Reading, Use
-from gsrewrite.sampling import Lowered
-from gsrewrite.sampling.precision import real_type
+from gsrewrite.sampling.dtypes import real_type
+from gsrewrite.sampling.spec import Sample
 
 
 @dataclass(frozen=True)
@@ -53,6 +52,8 @@ class AffineGrid(Description):
         image, *pixels = ((self.result.static(axis) or 1) == 1 for axis in range(1 + self.rank))
         use = Use("AffineGrid", {self.theta.dtype}, self.rank + 2, aligned=self.aligned)
         return replace(use, lone_pixel=any(pixels), lone_image=image)
+
+    method = "Mul and Add"
 
     def __str__(self) -> str:
         return f"{self.rank}-D affine grid" + " aligned" * self.aligned
@@ -94,11 +95,11 @@ def _affine_grid(node: Node, theta: Tensor, size: Tensor, aligned: Any) -> Affin
 NAMES: dict[str, Dialect] = {"AffineGrid": standard, "aten::affine_grid_generator": aten}
 
 
-def lower(b: Builder, affine: AffineGrid) -> Lowered:
+def lower(b: Builder, affine: AffineGrid, sample: Sample) -> Value:
     sizes = [b.entry(affine.size, 2 + axis) for axis in range(affine.rank)]
     grid = _planes(b, affine, sizes)
     result = grid.arrange("n", "p", "r").reshape(grid["n"], *sizes, affine.rank)
-    return Lowered(result.cast(affine.theta.dtype), "Mul and Add")
+    return result.cast(affine.theta.dtype)
 
 
 def _planes(b: Builder, affine: AffineGrid, sizes: Sequence[Size]) -> Labelled:
@@ -114,10 +115,8 @@ def _planes(b: Builder, affine: AffineGrid, sizes: Sequence[Size]) -> Labelled:
 
 def centres(b: Builder, size: Size, aligned: bool, dtype: int) -> Value:
     """Each pixel's centre in [-1, 1]. A single pixel sits at 0, as in PyTorch."""
-    if isinstance(size, int) and size <= LONGEST_STORED_RANGE:
-        return b.constant((2 * np.arange(size) + 1 - size) / max(size - aligned, 1), dtype)
-    length = b.vector([size]).cast(dtype)
-    return (b.arange(size, dtype, 2) + (1 - length)) / (length - int(aligned)).at_least(1)
+    length = b.vector([number(size, dtype)], dtype)
+    return (b.arange(size, dtype) * 2 + (1 - length)) / (length - int(aligned)).at_least(1)
 
 
 def evaluate(affine: AffineGrid, feeds: Feeds) -> Array:

@@ -8,9 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from gsrewrite import limits
-from gsrewrite.emit.builder import Builder
-from gsrewrite.emit.labelled import label
-from gsrewrite.emit.value import cast, quotient
+from gsrewrite.emit.graph import Builder, Value
+from gsrewrite.emit.layout import label
 from gsrewrite.errors import Refusal
 from gsrewrite.model.nodes import Node
 from gsrewrite.model.tensors import INT64, Array, Feeds, Tensor, either, static_size
@@ -19,9 +18,8 @@ from gsrewrite.operators.contract import floating, inputs, not_empty, only_attri
 from gsrewrite.operators.interpolation import interpolate
 from gsrewrite.operators.probing import Probe, entries_or, levels_or, shape_or, size_or
 from gsrewrite.operators.record import Description, Dialect, Operator, Reading
-from gsrewrite.sampling import Axis, Level, Lowered, Sampling
-from gsrewrite.sampling.forms import sample
-from gsrewrite.sampling.precision import real_type
+from gsrewrite.sampling.dtypes import real_type
+from gsrewrite.sampling.spec import Axis, Level, Sample, Sampling
 
 
 @dataclass(frozen=True)
@@ -82,17 +80,17 @@ def plugin(node: Node) -> Reading:
 NAMES: dict[str, Dialect] = {"DeformableAttentionAggrPlugin": plugin}
 
 
-def lower(b: Builder, sampler: Aggregation) -> Lowered:
+def lower(b: Builder, sampler: Aggregation, sample: Sample) -> Value:
     features, dtype = sampler.features, real_type(b, sampler.features, sampler.locations)
     batch, anchors, points = (
         b.size((sampler.locations, a), (sampler.weights, a)) for a in range(3)
     )
     cameras, groups, count = sampler.cameras, sampler.groups, sampler.cameras * sampler.levels
 
-    def level(number: int) -> Level:
-        sizes = (b.entry(sampler.shapes, 2 * number + axis) for axis in (1, 0))
-        axes = tuple(Axis(size, cast(size, dtype), -0.5) for size in sizes)
-        return Level(axes, points, b.entry(sampler.starts, number))
+    def level(place: int) -> Level:
+        sizes = (b.entry(sampler.shapes, 2 * place + axis) for axis in (1, 0))
+        axes = tuple(Axis(size, 2, -1) for size in sizes)
+        return Level(axes, points, b.entry(sampler.starts, place))
 
     # The terms run over cameras (k), levels (l) and points (t). What is outside moves far out.
     each = {"n": batch, "p": anchors, "t": points, "k": cameras}
@@ -108,11 +106,11 @@ def lower(b: Builder, sampler: Aggregation) -> Lowered:
     coordinates = label(at, r=2, g=count * points, n=batch, h=groups, p=anchors)
     weights = label(b.pixels(sampler.weights).cast(dtype), **each, l=sampler.levels, h=groups)
 
-    depth = quotient(b.size((features, 2)), groups)
+    depth = b.size((features, 2)) // groups
     image = label(b.pixels(features), n=batch, s=b.size((features, 1)), h=groups, c=depth)
     levels, weights = tuple(map(level, range(count))), weights.relabel(g="klt", n="n", h="h", p="p")
-    samples = sample(Sampling(image, levels, coordinates, dtype, weights=weights))
-    return Lowered(samples.result.arrange("n", "p", "hc").cast(features.dtype), samples.method)
+    samples = sample(Sampling(image, levels, coordinates, dtype, normalized=True, weights=weights))
+    return samples.arrange("n", "p", "hc").cast(features.dtype)
 
 
 def evaluate(sampler: Aggregation, feeds: Feeds) -> Array:

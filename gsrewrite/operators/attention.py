@@ -11,9 +11,8 @@ from functools import partial
 import numpy as np
 
 from gsrewrite import limits
-from gsrewrite.emit.builder import Builder
-from gsrewrite.emit.labelled import label
-from gsrewrite.emit.value import cast
+from gsrewrite.emit.graph import Builder, Value
+from gsrewrite.emit.layout import label
 from gsrewrite.errors import Misfit, Refusal
 from gsrewrite.model.nodes import Node
 from gsrewrite.model.tensors import INT64, Array, Feeds, Tensor, either, product, static_size
@@ -21,9 +20,8 @@ from gsrewrite.operators.contract import floating, ignored, inputs, not_empty, s
 from gsrewrite.operators.interpolation import grid_sample
 from gsrewrite.operators.probing import Probe, entries_or, levels_or, shape_or, size_or
 from gsrewrite.operators.record import Description, Dialect, Operator, Reading
-from gsrewrite.sampling import Axis, Level, Lowered, Sampling
-from gsrewrite.sampling.forms import sample
-from gsrewrite.sampling.precision import real_type
+from gsrewrite.sampling.dtypes import real_type
+from gsrewrite.sampling.spec import Axis, Level, Sample, Sampling
 
 
 @dataclass(frozen=True)
@@ -98,16 +96,16 @@ NAMES: dict[str, Dialect] = {
 }
 
 
-def lower(b: Builder, attention: Attention) -> Lowered:
+def lower(b: Builder, attention: Attention, sample: Sample) -> Value:
     value, locations, weights = attention.value, attention.locations, attention.weights
     dtype = real_type(b, value, locations)
     batch, heads = (b.size((value, axis), (locations, axis)) for axis in (0, 2))
     queries, points = (b.size((locations, axis), (weights, axis)) for axis in (1, 4))
 
-    def level(number: int) -> Level:
-        sizes = (b.entry(attention.shapes, 2 * number + axis) for axis in (1, 0))
-        axes = tuple(Axis(size, cast(size, dtype), -0.5) for size in sizes)
-        return Level(axes, points, b.entry(attention.starts, number))
+    def level(place: int) -> Level:
+        sizes = (b.entry(attention.shapes, 2 * place + axis) for axis in (1, 0))
+        axes = tuple(Axis(size, 2, -1) for size in sizes)
+        return Level(axes, points, b.entry(attention.starts, place))
 
     each = {"n": batch, "p": queries, "h": heads, "g": points * attention.levels}
     samples = sample(
@@ -116,11 +114,12 @@ def lower(b: Builder, attention: Attention) -> Lowered:
             tuple(map(level, range(attention.levels))),
             label(b.coordinates(locations).cast(dtype), **each, r=2),
             dtype,
+            normalized=True,
             weights=label(b.pixels(weights).cast(dtype), **each),
         )
     )
-    result = samples.result.arrange("n", "p", *(["hc"] if attention.merge_heads else "hc"))
-    return Lowered(result.cast(value.dtype), samples.method)
+    result = samples.arrange("n", "p", *(["hc"] if attention.merge_heads else "hc"))
+    return result.cast(value.dtype)
 
 
 def evaluate(attention: Attention, feeds: Feeds) -> Array:

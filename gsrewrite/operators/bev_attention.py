@@ -8,9 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from gsrewrite import limits
-from gsrewrite.emit.builder import Builder
-from gsrewrite.emit.labelled import label
-from gsrewrite.emit.value import cast
+from gsrewrite.emit.graph import Builder, Value, number
+from gsrewrite.emit.layout import label
 from gsrewrite.errors import Misfit
 from gsrewrite.model.nodes import Node
 from gsrewrite.model.tensors import FLOAT32, INT64, Array, Feeds, Tensor, either, product
@@ -18,9 +17,8 @@ from gsrewrite.operators.attention import check_levels, deformable_attention
 from gsrewrite.operators.contract import floating, inputs, not_empty, only_attributes, shaped, whole
 from gsrewrite.operators.probing import Probe, levels_or, shape_or, size_or
 from gsrewrite.operators.record import Description, Dialect, Operator, Reading
-from gsrewrite.sampling import Axis, Level, Lowered, Sampling
-from gsrewrite.sampling.forms import sample
-from gsrewrite.sampling.precision import real_type
+from gsrewrite.sampling.dtypes import real_type
+from gsrewrite.sampling.spec import Axis, Level, Sample, Sampling
 
 
 @dataclass(frozen=True)
@@ -101,17 +99,17 @@ NAMES: dict[str, Dialect] = dict.fromkeys(
 )
 
 
-def lower(b: Builder, attention: BevAttention) -> Lowered:
+def lower(b: Builder, attention: BevAttention, sample: Sample) -> Value:
     value, dtype = attention.value, real_type(b, attention.value, attention.offsets)
     batch, queries = b.size((value, 0), (attention.anchors, 0)), b.size((attention.anchors, 1))
     heads, terms = b.size((value, 2)), attention.levels * attention.points
 
     levels: list[Level] = []
-    for number in range(attention.levels):
-        axes = tuple(Axis(b.entry(attention.shapes, 2 * number + a), 1, -0.5) for a in (1, 0))
+    for place in range(attention.levels):
+        axes = tuple(Axis(b.entry(attention.shapes, 2 * place + a), 1, -0.5) for a in (1, 0))
         levels.append(Level(axes, attention.points, sum(level.pixels for level in levels)))
     sizes = [
-        cast(axis.size, dtype)
+        number(axis.size, dtype)
         for level in levels
         for _ in range(attention.points)
         for axis in level.axes
@@ -123,7 +121,7 @@ def lower(b: Builder, attention: BevAttention) -> Lowered:
     )
     anchors = b.concat([anchors] * (terms // attention.anchor_count), 3)
     offsets = b.coordinates(attention.offsets).cast(dtype).reshape(batch, queries, heads, 2 * terms)
-    positions = offsets + anchors * b.array(sizes, (1, 1, 1, 2 * terms), dtype)
+    positions = offsets + anchors * b.table(sizes, (1, 1, 1, 2 * terms), dtype)
     logits = b.pixels(attention.logits).cast(FLOAT32).reshape(batch, queries, heads, terms)
 
     each = {"n": batch, "p": queries, "h": heads, "g": terms}
@@ -132,7 +130,7 @@ def lower(b: Builder, attention: BevAttention) -> Lowered:
     samples = sample(
         Sampling(image, tuple(levels), label(positions, **each, r=2), dtype, weights=weights)
     )
-    return Lowered(samples.result.arrange("n", "p", "h", "c").cast(value.dtype), samples.method)
+    return samples.arrange("n", "p", "h", "c").cast(value.dtype)
 
 
 def evaluate(attention: BevAttention, feeds: Feeds) -> Array:

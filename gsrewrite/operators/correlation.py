@@ -10,18 +10,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from gsrewrite import limits
-from gsrewrite.emit.builder import Builder
-from gsrewrite.emit.labelled import label
-from gsrewrite.emit.value import multiply
+from gsrewrite.emit.graph import Builder, Value, multiply
+from gsrewrite.emit.layout import label
 from gsrewrite.model.nodes import Node
 from gsrewrite.model.tensors import Array, Feeds, Tensor
 from gsrewrite.operators.contract import floating, ignored, inputs, not_empty, shaped, whole
 from gsrewrite.operators.interpolation import interpolate
 from gsrewrite.operators.probing import Probe, shape_or, size_or
 from gsrewrite.operators.record import Description, Dialect, Operator, Reading
-from gsrewrite.sampling import Axis, Level, Lowered, Sampling
-from gsrewrite.sampling.precision import real_type
-from gsrewrite.sampling.windows import sample_windows
+from gsrewrite.sampling.dtypes import real_type
+from gsrewrite.sampling.spec import Axis, Level, Sample, Sampling
 
 
 @dataclass(frozen=True)
@@ -53,7 +51,7 @@ def corr_sampler(node: Node) -> Reading:
 NAMES: dict[str, Dialect] = {"CorrSampler": corr_sampler}
 
 
-def lower(b: Builder, lookup: Correlation) -> Lowered:
+def lower(b: Builder, lookup: Correlation, sample: Sample) -> Value:
     places = zip((0, 1, 2), (0, 2, 3))
     batch, height, width = (b.size((lookup.volume, v), (lookup.coords, c)) for v, c in places)
     rows, length = multiply([batch, height, width]), b.size((lookup.volume, 3))
@@ -65,11 +63,11 @@ def lower(b: Builder, lookup: Correlation) -> Lowered:
     coords = b.coordinates(lookup.coords)
     coords = coords if lookup.coords.static(1) == 1 else coords.slice(1, 0, 1)
     image = label(b.pixels(lookup.volume), n=rows, s=length)
-    s = Sampling(image, (Level((Axis(length),)),), label(coords.cast(dtype), n=rows), dtype)
-    samples = sample_windows(s, [steps])
-    windows = samples.result.split("n", b=batch, q=height * width)
+    level, at = Level((Axis(length),)), label(coords.cast(dtype), n=rows)
+    samples = sample(Sampling(image, (level,), at, dtype, window=(tuple(steps),)))
+    windows = samples.split("n", b=batch, q=height * width)
     result = windows.arrange("b", "x", "q").reshape(batch, len(steps), height, width)
-    return Lowered(result.cast(lookup.volume.dtype), samples.method)
+    return result.cast(lookup.volume.dtype)
 
 
 def evaluate(lookup: Correlation, feeds: Feeds) -> Array:

@@ -12,9 +12,8 @@ from functools import partial
 import numpy as np
 
 from gsrewrite import limits
-from gsrewrite.emit.builder import Builder
-from gsrewrite.emit.labelled import label
-from gsrewrite.emit.value import Value
+from gsrewrite.emit.graph import Builder, Value
+from gsrewrite.emit.layout import label
 from gsrewrite.errors import Misfit
 from gsrewrite.model.nodes import Node
 from gsrewrite.model.tensors import Array, Feeds, Tensor, either
@@ -30,9 +29,8 @@ from gsrewrite.operators.contract import (
 from gsrewrite.operators.interpolation import interpolate
 from gsrewrite.operators.probing import Probe, shape_or, size_or
 from gsrewrite.operators.record import Description, Dialect, Operator, Reading
-from gsrewrite.sampling import Axis, Level, Lowered, Sampling
-from gsrewrite.sampling.forms import sample
-from gsrewrite.sampling.precision import real_type
+from gsrewrite.sampling.dtypes import real_type
+from gsrewrite.sampling.spec import Axis, Level, Sample, Sampling
 
 
 @dataclass(frozen=True)
@@ -122,7 +120,7 @@ NAMES: dict[str, Dialect] = {
 }
 
 
-def lower(b: Builder, dcn: DcnV3) -> Lowered:
+def lower(b: Builder, dcn: DcnV3, sample: Sample) -> Value:
     x, dtype, taps = dcn.image, real_type(b, dcn.image, dcn.offsets), len(dcn.taps)
     batch, height, width = b.size((x, 0), (dcn.offsets, 0)), b.size((x, 1)), b.size((x, 2))
     rows, columns = b.size((dcn.offsets, 1)), b.size((dcn.offsets, 2))
@@ -140,10 +138,10 @@ def lower(b: Builder, dcn: DcnV3) -> Lowered:
 
     middle = np.multiply(dcn.dilations, np.subtract(dcn.kernel, 1)) // 2
     places = middle - dcn.pads + dcn.scale * (np.multiply(dcn.taps, dcn.dilations) - middle)
-    across = b.arange(columns, dtype, dcn.strides[0]).reshape(1, 1, columns, 1) * per_channel(
+    across = (b.arange(columns, dtype) * dcn.strides[0]).reshape(1, 1, columns, 1) * per_channel(
         [(1, 0)]
     )
-    down = b.arange(rows, dtype, dcn.strides[1]).reshape(1, rows, 1, 1) * per_channel([(0, 1)])
+    down = (b.arange(rows, dtype) * dcn.strides[1]).reshape(1, rows, 1, 1) * per_channel([(0, 1)])
     offsets = offsets.reshape(batch, rows, columns, 2 * dcn.groups * taps)
     positions = offsets * dcn.scale + (across + per_channel(places)) + down
 
@@ -155,8 +153,8 @@ def lower(b: Builder, dcn: DcnV3) -> Lowered:
             image, (level,), label(positions, **each, r=2), dtype, weights=label(weights, **each)
         )
     )
-    result = samples.result.arrange("n", "p", "hc").reshape(batch, rows, columns, image["hc"])
-    return Lowered(result.cast(x.dtype), samples.method)
+    result = samples.arrange("n", "p", "hc").reshape(batch, rows, columns, image["hc"])
+    return result.cast(x.dtype)
 
 
 def evaluate(dcn: DcnV3, feeds: Feeds) -> Array:

@@ -15,9 +15,8 @@ import numpy as np
 from onnx.helper import make_attribute, tensor_dtype_to_np_dtype
 
 from gsrewrite import limits
-from gsrewrite.emit.builder import Builder
-from gsrewrite.emit.labelled import Labelled, label
-from gsrewrite.emit.value import Size, multiply
+from gsrewrite.emit.graph import Builder, Size, Value, multiply
+from gsrewrite.emit.layout import Labelled, label
 from gsrewrite.errors import Misfit, Refusal
 from gsrewrite.model.nodes import Node
 from gsrewrite.model.tensors import (
@@ -47,9 +46,9 @@ from gsrewrite.operators.contract import (
 from gsrewrite.operators.interpolation import grid_sample
 from gsrewrite.operators.probing import SIZES, Probe, shape_or, size_or
 from gsrewrite.operators.record import Description, Dialect, Operator, Reading, Use
-from gsrewrite.sampling import Axis, Level, Lowered, Mode, Padding, Sampling
-from gsrewrite.sampling.forms import sample
-from gsrewrite.sampling.precision import copy_type, real_type, resolves, restore
+from gsrewrite.sampling.dtypes import copy_type, real_type, resolves, restore
+from gsrewrite.sampling.forms.native import grid_sample_node
+from gsrewrite.sampling.spec import Axis, Level, Mode, Padding, Sample, Sampling
 
 _STEPS: dict[int, float] = {FLOAT16: 2**-11, BFLOAT16: 2**-8}  # between two numbers just below 1
 _FINE = 1 / 16  # of a pixel: a smaller step is not worth a warning
@@ -257,59 +256,48 @@ NAMES: dict[str, Dialect] = {
 }
 
 
-def lower(b: Builder, sampler: GridSample) -> Lowered:
+def lower(b: Builder, sampler: GridSample, sample: Sample) -> Value:
     batch = b.size((sampler.image, 0), (sampler.grid, 0))
     points = [b.size((sampler.grid, axis)) for axis in sampler.point_axes]
     grid = b.coordinates(sampler.grid).cast(real_type(b, sampler.image, sampler.grid))
     layout = {"n": batch, "p": multiply(points), "r": sampler.rank}
     order = "nrp" if sampler.grid_axis == 1 else "npr"
     at = Labelled(grid / sampler.grid_span, {letter: layout[letter] for letter in order})
-    return sample_grid(sampler.image, at, points, sampler.mode, sampler.padding, sampler.aligned)
+    return sample_grid(sampler, at, points, sample)
 
 
 def sample_grid(
-    x: Tensor,
+    sampler: GridSample,
     grid: Labelled,
     points: Sequence[Size],
-    mode: Mode,
-    padding: Padding,
-    aligned: bool,
+    sample: Sample,
     maps: Sequence[tuple[float, float]] = (),
-) -> Lowered:
-    """Sample x (N, C, *sizes). `maps` has the (scale, shift) that each axis's grid lacks."""
-    b, dtype = grid.value.builder, grid.value.dtype
+) -> Value:
+    """Sample its image at this grid. `maps` has the (scale, shift) that each coordinate lacks."""
+    b, x, mode = grid.value.builder, sampler.image, sampler.mode
     sizes = [b.size((x, axis)) for axis in range(len(x.dims) - 1, 1, -1)]
     image = label(b.pixels(x), n=grid["n"], c=b.size((x, 1)), s=multiply(sizes))
-    axes = [
-        Axis.of_grid(size, aligned, dtype, *scaled)
-        for size, scaled in zip(sizes, maps or [(1, 0)] * len(sizes))
-    ]
-    s = Sampling(image, (Level(tuple(axes)),), grid, real_type(b, x), mode, padding, aligned)
-    s = replace(s, columns=points[-1])
-    if mode == "nearest":  # rounding decides ties, so keep PyTorch's order of operations
-        axes = [replace(axis, shift=0 if aligned else -0.5, lead=1) for axis in axes]
-        s = replace(s, levels=(Level(tuple(axes)),), dtype=copy_type(b, x))
+    level = Level(
+        tuple(Axis(size, *each) for size, each in zip(sizes, maps or [(1, 0)] * len(sizes)))
+    )
 
-    shape, nearest = (image["n"], image["c"], *points), None
-    samples = sample(s)
-    total = samples.result.arrange("n", "c", "p").reshape(*shape)
-    if x.dtype in INTEGERS and mode != "nearest" and not resolves(x.dtype, s.dtype):
-        copies = sample(replace(s, mode="nearest", dtype=copy_type(b, x))).result
-        nearest = copies.arrange("n", "c", "p").reshape(*shape)
-    return Lowered(restore(total, x.dtype, nearest), samples.method)
+    def samples(mode: Mode) -> Value:
+        dtype = copy_type(b, x) if mode == "nearest" else real_type(b, x)
+        s = Sampling(image, (level,), grid, dtype, mode, sampler.padding, columns=points[-1])
+        result = sample(replace(s, normalized=True, aligned=sampler.aligned))
+        return result.arrange("n", "c", "p").reshape(image["n"], image["c"], *points)
+
+    coarse = x.dtype in INTEGERS and mode != "nearest" and not resolves(x.dtype, real_type(b, x))
+    return restore(samples(mode), x.dtype, samples("nearest") if coarse else None)
 
 
-def standard_node(b: Builder, sampler: GridSample) -> Lowered:
+def standard_node(b: Builder, sampler: GridSample, sample: Sample) -> Value:
     """The same sampler as the standard's own node, for a target that runs it."""
     grid = b.coordinates(sampler.grid) / sampler.grid_span
     if sampler.grid_axis == 1:
         grid = grid.transpose(0, *sampler.point_axes, 1)
-    options = {"mode": sampler.mode_name(b.opset), "padding_mode": sampler.padding}
-    inputs = [b.pixels(sampler.image), grid]
-    (result,) = b.unchecked(
-        "GridSample", inputs, sampler.image.dtype, 1, **options, align_corners=int(sampler.aligned)
-    )
-    return Lowered(result, "standard GridSample")
+    image = b.pixels(sampler.image)
+    return grid_sample_node(image, grid, sampler.mode, sampler.padding, sampler.aligned)
 
 
 def evaluate(sampler: GridSample, feeds: Feeds) -> Array:

@@ -7,7 +7,7 @@ from typing import Any
 
 from gsrewrite.model.tensors import Tensor, unknown_size
 from gsrewrite.operators.record import Description
-from gsrewrite.sampling import Padding
+from gsrewrite.sampling.spec import Padding
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,12 @@ from typing import Generic, TypeVar
 
 from onnx import AttributeProto, NodeProto
 
-from gsrewrite.emit.builder import Builder
+from gsrewrite.emit.graph import Builder, Value
 from gsrewrite.model.nodes import Node
 from gsrewrite.model.scopes import Scope
 from gsrewrite.model.tensors import Array, Feeds, Tensor
 from gsrewrite.operators.probing import Probe
-from gsrewrite.sampling import Lowered
+from gsrewrite.sampling.spec import Sample
 
 
 @dataclass(frozen=True)
@@ -44,9 +44,9 @@ class Description(ABC):
         """The type and shape of the one output."""
 
     @property
-    def tensor_names(self) -> set[str]:
-        fields = (each if isinstance(each, tuple) else (each,) for each in vars(self).values())
-        return {x.name for field in fields for x in field if isinstance(x, Tensor)}
+    def method(self) -> str:
+        """What its lowering does beside sampling, in words for the report."""
+        return ""
 
     @property
     def use(self) -> Use:
@@ -99,7 +99,7 @@ D = TypeVar("D", bound=Description)
 class Operator(Generic[D]):
     description: type[D]
     dialects: Mapping[str, Dialect]  # by the node's name, or "aten::name", or "plugin::name"
-    lowering: Callable[[Builder, D], Lowered]
+    lowering: Callable[[Builder, D, Sample], Value]
     reference: Callable[[D, Feeds], Array]  # in float64 NumPy
     probe: Callable[[Probe, D], None]  # draws inputs that put a replacement to the test
     # If it rounds: the other results that it could give, had its positions been rounded otherwise.

@@ -4,9 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gsrewrite.emit.builder import Builder
-from gsrewrite.emit.labelled import label
-from gsrewrite.emit.value import multiply
+from gsrewrite.emit.graph import Builder, Value, multiply
+from gsrewrite.emit.layout import label
 from gsrewrite.errors import Misfit
 from gsrewrite.model.nodes import Node
 from gsrewrite.model.tensors import Array, Feeds, Tensor, either
@@ -14,9 +13,8 @@ from gsrewrite.operators.contract import floating, inputs, not_empty, only_attri
 from gsrewrite.operators.interpolation import interpolate
 from gsrewrite.operators.probing import Probe, shape_or, size_or
 from gsrewrite.operators.record import Description, Dialect, Operator, Reading
-from gsrewrite.sampling import Axis, Level, Lowered, Sampling
-from gsrewrite.sampling.forms import sample
-from gsrewrite.sampling.precision import real_type
+from gsrewrite.sampling.dtypes import real_type
+from gsrewrite.sampling.spec import Axis, Level, Sample, Sampling
 
 
 @dataclass(frozen=True)
@@ -50,7 +48,7 @@ def resampler(node: Node) -> Reading:
 NAMES: dict[str, Dialect] = dict.fromkeys(["Resampler", "Addons>Resampler"], resampler)
 
 
-def lower(b: Builder, sampler: Resampler) -> Lowered:
+def lower(b: Builder, sampler: Resampler, sample: Sample) -> Value:
     x, dtype = sampler.image, real_type(b, sampler.image, sampler.points)
     batch, height, width, channels = (
         b.size((x, 0), (sampler.points, 0)),
@@ -60,8 +58,8 @@ def lower(b: Builder, sampler: Resampler) -> Lowered:
     image = label(b.pixels(x), n=batch, s=height * width, c=channels)
     at = label(b.coordinates(sampler.points).cast(dtype), n=batch, p=multiply(shape), r=2)
     samples = sample(Sampling(image, (Level((Axis(width), Axis(height))),), at, dtype))
-    result = samples.result.arrange("n", "p", "c").reshape(batch, *shape, channels)
-    return Lowered(result.cast(x.dtype), samples.method)
+    result = samples.arrange("n", "p", "c").reshape(batch, *shape, channels)
+    return result.cast(x.dtype)
 
 
 def evaluate(sampler: Resampler, feeds: Feeds) -> Array:

@@ -7,17 +7,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gsrewrite.emit.builder import Builder
-from gsrewrite.emit.labelled import label
+from gsrewrite.emit.graph import Builder, Value
+from gsrewrite.emit.layout import label
 from gsrewrite.model.nodes import Node
 from gsrewrite.model.tensors import FLOAT32, Array, Feeds, Tensor
 from gsrewrite.operators.contract import floating, inputs, not_empty, only_attributes, shaped, whole
 from gsrewrite.operators.interpolation import interpolate
 from gsrewrite.operators.probing import Probe, shape_or
 from gsrewrite.operators.record import Description, Dialect, Operator, Reading
-from gsrewrite.sampling import Axis, Level, Lowered, Mode, Sampling
-from gsrewrite.sampling.forms import sample
-from gsrewrite.sampling.precision import real_type
+from gsrewrite.sampling.dtypes import real_type
+from gsrewrite.sampling.spec import Axis, Level, Mode, Sample, Sampling
 
 
 @dataclass(frozen=True)
@@ -55,7 +54,7 @@ def rotate(node: Node) -> Reading:
 NAMES: dict[str, Dialect] = dict.fromkeys(["RotateTRT", "RotateTRT2", "RotatePlugin"], rotate)
 
 
-def lower(b: Builder, rotate: Rotate) -> Lowered:
+def lower(b: Builder, rotate: Rotate, sample: Sample) -> Value:
     dtype = real_type(b, rotate.image)
     channels, height, width = (b.size((rotate.image, axis)) for axis in range(3))
     angle = b.coordinates(rotate.angle).cast(FLOAT32).reshape(1, 1, 1) * (-math.pi / 180)
@@ -68,8 +67,8 @@ def lower(b: Builder, rotate: Rotate) -> Lowered:
     image = label(b.pixels(rotate.image), c=channels, s=height * width)
     level, at = Level((Axis(width), Axis(height))), label(positions, r=2, p=height * width)
     samples = sample(Sampling(image, (level,), at, dtype, rotate.mode, columns=width))
-    result = samples.result.arrange("c", "p").reshape(channels, height, width)
-    return Lowered(result.cast(rotate.image.dtype), samples.method)
+    result = samples.arrange("c", "p").reshape(channels, height, width)
+    return result.cast(rotate.image.dtype)
 
 
 def evaluate(rotate: Rotate, feeds: Feeds, nudge: Sequence[float] = (0, 0)) -> Array:

@@ -1,26 +1,22 @@
-"""Build the new nodes of one scope. Nothing here changes the model."""
+"""From a plan to the edits of its scope, and to what the report says. The model is left alone."""
 
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
 
-import numpy as np
-
-from gsrewrite.emit.builder import Builder
-from gsrewrite.emit.value import multiply
-from gsrewrite.emit.writer import Writer
-from gsrewrite.errors import Refusal
+from gsrewrite.emit.export import Output, export
+from gsrewrite.emit.graph import Value
+from gsrewrite.emit.legalize import table_length
+from gsrewrite.emit.semantics import elements, is_static
 from gsrewrite.model import walk
 from gsrewrite.model.editing.splice import Edit
 from gsrewrite.model.editing.validate import validate
-from gsrewrite.model.scopes import Scope
-from gsrewrite.model.tensors import FLOAT32, Tensor, bits
-from gsrewrite.operators import operator_of
-from gsrewrite.operators.grid_sample import GridSample, standard_node
-from gsrewrite.operators.record import Description
-from gsrewrite.passes.plan import Step
-from gsrewrite.patterns import LOWERINGS
-from gsrewrite.sampling import Lowered
-from gsrewrite.targets import Target
+from gsrewrite.model.tensors import bits
+from gsrewrite.passes.plan import Plan, Region
+from gsrewrite.sampling.forms.native import Native
+from gsrewrite.sampling.forms.ramps import Ramps
+
+Step = tuple[str, list[Value], list[Value], dict[str, Any]]  # operator, inputs, outputs, attributes
 
 
 @dataclass(frozen=True)
@@ -36,83 +32,84 @@ class Outcome:
     note: str = ""
 
 
-@dataclass(frozen=True)
-class Built:
-    edits: list[Edit] = field(default_factory=list)
-    outcomes: dict[int, Outcome] = field(default_factory=dict)  # by the sampler's index
-
-
 def build(
-    scope: Scope,
-    steps: Iterable[Step],
-    b: Builder,
-    target: Target,
-    shares: Mapping[int, float],
-    unique: Callable[[str], str],
-) -> Built:
-    writer, built, done = Writer(b.opset, unique), Built(), []
-    for step in steps:
-        match, root = step.match, scope.body.node[step.match.root]
-        b.native, b.share = step.native, sum(shares[index] for index in match.samplers)
-        try:
-            lowered = _lower(b, step)
-        except Refusal as refusal:
-            outcome = Outcome("refused", reason=str(refusal))
-            built.outcomes.update(dict.fromkeys(match.samplers, outcome))
-            continue
-        nodes = writer.write(lowered.value, root.output[0], walk.label(root))
-        # A lone node's options go too, since a runtime may reject even an unread boolean.
-        held = set() if match.bypassed else match.description.tensor_names
-        built.edits.append(Edit(scope, match.root, nodes, set(root.input) - held))
-        done.append((step, lowered.method, replace(match.description.result, name=root.output[0])))
-    if not done or any(outcome.action == "refused" for outcome in built.outcomes.values()):
-        return Built(outcomes=built.outcomes)
-
-    new = [node for edit in built.edits for node in edit.nodes]
-    fixed = validate(new, list(writer.inputs.values()), [result for *_, result in done], b.opset)
-    for (step, method, _), edit in zip(done, built.edits):
-        block = walk.label(scope.body.node[edit.index]) if step.action == "fused" else None
-        note = _off_device(target, edit, fixed)
-        outcome = Outcome(
-            step.action, method, block, len(edit.nodes), _largest(edit, fixed), note=note
-        )
-        built.outcomes.update(dict.fromkeys(step.match.samplers, outcome))
-    return built
-
-
-def _lower(b: Builder, step: Step) -> Lowered:
-    description = step.match.description
-    if step.action == "converted" and isinstance(description, GridSample):
-        return standard_node(b, description)
-    return lower(b, description)
-
-
-def lower(b: Builder, description: Description) -> Lowered:
-    result = description.result
-    sizes = [size for size in result.dims if isinstance(size, int)]
-    if 0 in sizes and len(sizes) == result.rank:
-        return Lowered(b.constant(np.zeros(sizes), FLOAT32).cast(result.dtype), "an empty constant")
-    lowering: Callable[..., Lowered]
-    lowering = LOWERINGS.get(type(description)) or operator_of(description).lowering
-    return lowering(b, description)
-
-
-def _largest(edit: Edit, fixed: Mapping[str, Tensor]) -> int | None:
-    """In bytes, if all sizes are known."""
-    names = [name for node in edit.nodes for name in node.output]
-    if not fixed.keys() >= set(names):
-        return None
-    return int(max(multiply(fixed[x].dims) * bits(fixed[x].dtype) // 8 for x in names))
-
-
-def _off_device(target: Target, edit: Edit, fixed: Mapping[str, Tensor]) -> str:
-    left = ", ".join(sorted(target.profile.on_cpu & {node.op_type for node in edit.nodes}))
-    doubts = {
-        target.doubts(node.op_type, fixed[node.input[0]].dims, fixed[node.output[0]].dims)
-        for node in edit.nodes
-        if node.input and fixed.keys() >= {node.input[0], node.output[0]}
-    }
-    said = [f"will run its {left} on the CPU"] * bool(left) + [
-        f"may {x}" for x in sorted(doubts) if x
+    plan: Plan, unique: Callable[[str], str], initializers: bool
+) -> tuple[list[Edit], dict[int, Outcome]]:
+    """The edits, and the outcomes by the sampler's index."""
+    scope, regions = plan.scope, plan.regions
+    outcomes = {index: Outcome("refused", reason=why) for index, why in plan.refusals.items()}
+    if outcomes or not regions:
+        return [], outcomes
+    roots, job = [scope.body.node[region.match.root] for region in regions], regions[0].job
+    outputs = [
+        Output(region.replacement.result, region.output, walk.label(root))
+        for region, root in zip(regions, roots)
     ]
+    exported = export(outputs, job.target.profile, job.opset, unique, initializers)
+    validate(
+        [node for each in exported for node in each.nodes],
+        [tensor for each in exported for tensor in each.initializers],
+        [tensor for each in exported for tensor in each.inputs.values()],
+        [replace(region.match.description.result, name=region.output) for region in regions],
+        job.opset,
+    )
+
+    edits = [Edit(scope, index, [], set(scope.body.node[index].input)) for index in plan.dead]
+    for region, root, new in zip(regions, roots, exported):
+        edits.append(Edit(scope, region.match.root, new.nodes, set(root.input), new.initializers))
+        block = walk.label(root) if region.action == "fused" else None
+        outcome = Outcome(region.action, _method(region), block, len(new.nodes), _largest(region))
+        outcomes |= dict.fromkeys(region.match.samplers, replace(outcome, note=_note(region)))
+    return edits, outcomes
+
+
+def record(plan: Plan, region: Region) -> dict[str, Any]:
+    """What the model's metadata says of a region."""
+    lengths = [table_length(op, inputs, attributes) for op, inputs, _, attributes in _steps(region)]
+    form = region.replacement.form
+    return {
+        "scope": " > ".join(plan.scope.path),
+        "inputs": region.inputs,
+        "output": region.output,
+        "form": _method(region),
+        "largest_index": None if None in lengths else max([1, *filter(None, lengths)]) - 1,
+        "prepared": isinstance(form, Native) and form.prepared,
+    }
+
+
+def _steps(region: Region) -> list[Step]:
+    b = region.replacement.result.builder
+    nodes = (node for node in b.graph.nodes if node.op != "Input")
+    return [(node.op, b.inputs_of(node), b.outputs_of(node), node.attrs) for node in nodes]
+
+
+def _method(region: Region) -> str:
+    if region.action == "converted":
+        return "standard GridSample"
+    if region.replacement.result.array is not None:
+        return "a constant"
+    words = region.match.description.method, region.replacement.form
+    return ", ".join(str(each) for each in words if each)
+
+
+def _largest(region: Region) -> int | None:
+    """In bytes, if all sizes are known."""
+    tensors = [x for _, _, outputs, _ in _steps(region) for x in outputs]
+    if not all(is_static(x.shape) for x in tensors):
+        return None
+    return max(((elements(x.shape) or 0) * bits(x.dtype) // 8 for x in tensors), default=0)
+
+
+def _note(region: Region) -> str:
+    target, steps = region.job.target, _steps(region)
+    if isinstance(region.replacement.form, Ramps) and not target.profile.finite_inputs:
+        return "only the gather-free form is left, which takes finite pixels and coordinates only"
+    left = ", ".join(sorted(target.profile.on_cpu & {op for op, *_ in steps}))
+    doubts = {
+        target.doubts(op, inputs[0].shape, outputs[0].shape)
+        for op, inputs, outputs, _ in steps
+        if is_static([*inputs[0].shape, *outputs[0].shape])
+    }
+    said = [f"will run its {left} on the CPU"] if left else []
+    said += [f"may {doubt}" for doubt in sorted(doubts) if doubt]
     return f"target {target.name} {', and '.join(said)}" if said else ""

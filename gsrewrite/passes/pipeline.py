@@ -1,24 +1,24 @@
-"""The passes, in order: find, plan, build, splice."""
+"""The stages, in order: find, plan (which lowers and legalizes each region), build, splice."""
 
 import itertools
-import math
+import json
 from dataclasses import replace
 
 from onnx import ModelProto
 
-from gsrewrite.emit.builder import Builder
 from gsrewrite.model import opset, walk
 from gsrewrite.model.editing.declarations import refresh_declarations
-from gsrewrite.model.editing.measuring import without_guesses
 from gsrewrite.model.editing.splice import Edit, splice
 from gsrewrite.model.inference import Reader
+from gsrewrite.model.metadata import recorded_regions
 from gsrewrite.operators.record import Site
 from gsrewrite.passes import summary
-from gsrewrite.passes.build import Outcome, build
+from gsrewrite.passes.build import Outcome, build, record
 from gsrewrite.passes.find import survey
 from gsrewrite.passes.options import Options, Progress, silent
-from gsrewrite.passes.plan import plan
+from gsrewrite.passes.plan import Plan, plan
 from gsrewrite.report import Report
+from gsrewrite.version import __version__
 
 
 def rewrite(
@@ -30,33 +30,32 @@ def rewrite(
     options = options.for_model(model)
     found, unique = survey(model, read, options.assume_rank), walk.namer(model)
 
-    total = sum(map(_weight, found.sites))
+    plans: list[Plan] = []
     edits: list[Edit] = []
     outcomes: dict[Site, Outcome] = {}
     for scope, group in itertools.groupby(found.sites, lambda site: site.scope):
-        sites, version = list(group), options.opset_of(scope)
-        planned = plan(scope, sites, options)
-        shares = {site.index: _weight(site) / total for site in sites}
-        steps = progress(planned.steps, "Rewriting")
-        builder = Builder(options.target.profile, version)
-        built = build(scope, steps, builder, options.target, shares, unique)
-        edits += [without_guesses(edit, version, unique) for edit in built.edits]
-        edits += [Edit(scope, dead, [], set(scope.body.node[dead].input)) for dead in planned.dead]
+        sites = list(group)
+        plans.append(plan(scope, sites, options, progress))
+        # Before IR version 4, an initializer had to be an input of its graph as well.
+        initializers = not scope.path and model.ir_version > 3
+        new, by_index = build(plans[-1], unique, initializers)
+        edits += new
         for site in sites:
-            outcome = built.outcomes.get(site.index, Outcome("kept"))
-            outcomes[site] = replace(
-                outcome, note=outcome.note or planned.notes.get(site.index, "")
-            )
+            outcome = by_index.get(site.index, Outcome("kept"))
+            note = outcome.note or plans[-1].notes.get(site.index, "")
+            outcomes[site] = replace(outcome, note=note)
 
     report = summary.rewritten(model, found, options, outcomes)  # raises if any is refused
-    lowered, notes = [], []
+    downgrades, notes = [], []
     if options.opset is not None:
-        lowered = opset.downgrades(found.inferred.scopes, edits, options.opset, unique)
+        downgrades = opset.downgrades(found.inferred.scopes, edits, options.opset, unique)
     with opset.downgrading(model, options.opset, read):
-        if edits or lowered:
+        if edits or downgrades:
             if stale := refresh_declarations(found.inferred.scopes, edits):
                 notes.append(f"corrected {stale} declared shapes that the inputs do not bear out")
-            splice(model, found.inferred, edits + lowered)
+            splice(model, found.inferred, edits + downgrades)
+    if edits:
+        _record(model, options, plans)
     return replace(report, nodes_after=summary.count(model), notes=(*report.notes, *notes))
 
 
@@ -64,7 +63,14 @@ def check(model: ModelProto, options: Options, read: Reader) -> Report:
     return summary.checked(model, survey(model, read), options)
 
 
-def _weight(site: Site) -> int:
-    """A sampler's claim on the model's budget for tiles."""
-    dims = site.reading.description.result.dims if site.reading else ()
-    return math.prod(size for size in dims if isinstance(size, int)) or 1
+def _record(model: ModelProto, options: Options, plans: list[Plan]) -> None:
+    """The regions of an earlier rewrite stay on the list."""
+    entries = {entry.key: entry for entry in model.metadata_props}
+    regions = [record(each, region) for each in plans for region in each.regions]
+    facts = {
+        "gsrewrite.version": __version__,
+        "gsrewrite.target": options.target.name,
+        "gsrewrite.regions": json.dumps(recorded_regions(model) + regions),
+    }
+    for key, value in facts.items():
+        (entries.get(key) or model.metadata_props.add(key=key)).value = value

@@ -1,81 +1,105 @@
-"""Decide, for each sampler of a scope, whether to keep, convert, fuse or replace it."""
+"""Decide, for each sampler of a scope, whether it stays, and otherwise its region and its form."""
 
-import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import get_args
 
-from gsrewrite import operators
-from gsrewrite.emit.profile import NativeKind, NativeSamplers
+from gsrewrite import operators, patterns
+from gsrewrite.errors import Refusal
 from gsrewrite.model import walk
 from gsrewrite.model.nodes import domain_of
 from gsrewrite.model.scopes import Scope
 from gsrewrite.model.tensors import FLOAT32
 from gsrewrite.operators.grid_sample import GridSample
-from gsrewrite.operators.record import Description, Site, Use
-from gsrewrite.passes.options import Options, is_named
-from gsrewrite.patterns import LOWERINGS, find_matches
+from gsrewrite.operators.record import Description, Site
+from gsrewrite.passes.lower import Job, Replacement
+from gsrewrite.passes.options import Options, Progress, is_named, silent
 from gsrewrite.patterns.attention import AttentionBlock
 from gsrewrite.patterns.matcher import Match
-from gsrewrite.sampling import Mode, Padding
 from gsrewrite.targets import Target, verdicts
 
 _OFTEN_LACKING = {"Gather", "GatherND", "ReduceSum", "ScatterElements", "ScatterND"}
 
 
 @dataclass(frozen=True)
-class Step:
+class Region:
+    """Nodes that are replaced as one: a lone sampler, or a pattern."""
+
     action: str  # replaced, fused or converted
-    match: Match
-    native: NativeSamplers  # that it may be built on
+    match: Match  # its nodes, and what they compute
+    output: str
+    job: Job
+    replacement: Replacement
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        nodes = self.replacement.result.builder.graph.nodes
+        return tuple({node.attrs["tensor"].name: 0 for node in nodes if node.op == "Input"})
 
 
 @dataclass(frozen=True)
 class Plan:
-    steps: list[Step]  # in execution order
-    dead: set[int]  # the nodes that they leave without a reader
+    scope: Scope
+    regions: list[Region]  # in execution order
+    refusals: dict[int, str]  # by sampler
     notes: dict[int, str]  # by sampler
 
+    @property
+    def dead(self) -> set[int]:
+        """The nodes that the replacements leave without a reader."""
+        matches = [replace(region.match, inputs=region.inputs) for region in self.regions]
+        return patterns.dead_nodes(self.scope, matches) - {match.root for match in matches}
 
-def plan(scope: Scope, sites: Sequence[Site], options: Options) -> Plan:
+
+def plan(
+    scope: Scope, sites: Sequence[Site], options: Options, progress: Progress = silent
+) -> Plan:
     target, opset = options.target, options.opset_of(scope)
     wants_native = options.keep_native or target.prefers_native
-    readable = {
-        site.index: site
-        for site in sites
-        if site.reading and not is_named(walk.label(site.proto), options.keep)
-    }
+    readable = [x for x in sites if x.reading and not is_named(walk.label(x.proto), options.keep)]
     staying = {
-        index: action
-        for index, site in readable.items()
+        site.index: action
+        for site in readable
         if (wants_native or _native_first(site)) and (action := keeping(options, site))
     }
+    built: dict[Match, Region] = {}
+
+    def region(match: Match, action: str) -> Region:
+        if match not in built:
+            risky = verdicts.attention_warning(target) and _is_attention(match.description)
+            native = wants_native and not risky
+            job = Job(match.description, target, opset, native, converts=action == "converted")
+            output = scope.body.node[match.root].output[0]
+            built[match] = Region(action, match, output, job, job.first_legal())
+        return built[match]
 
     def objection(match: Match) -> str | None:
-        """A node that could stay joins a pattern only to rid the target of a node it lacks."""
-        if staying.keys().isdisjoint(match.samplers):
-            return _gain(target, match.description)
-        crossed = {
-            scope.body.node[index].op_type for index in (*match.inner, match.root)
-        } & _OFTEN_LACKING
-        lacks = not all(target.profile.allows(op_type, FLOAT32, opset) for op_type in crossed)
-        return (
-            _gain(target, match.description)
-            if lacks and target.prefers_native
-            else "it runs natively"
-        )
+        """A node that could stay joins a pattern only to rid the target of a node that it lacks."""
+        if not staying.keys().isdisjoint(match.samplers):
+            crossed = {scope.body.node[index].op_type for index in (*match.inner, match.root)}
+            has = (target.profile.allows(op, FLOAT32, opset) for op in crossed & _OFTEN_LACKING)
+            if all(has) or not target.prefers_native:
+                return "it runs natively"
+        if no_gain := _gain(target, match.description):
+            return no_gain
+        try:
+            region(match, match.action)
+        except Refusal as refusal:  # its samplers are tried by themselves
+            return str(refusal)
+        return None
 
-    samplers = {index: site.reading.description for index, site in readable.items() if site.reading}
-    found, steps = find_matches(scope, samplers, objection), {}
-    native = _native_samplers(target, opset) if wants_native else {}
-    risky = verdicts.attention_warning(target) is not None
-    for match in found.matches:
+    samplers = {site.index: site.reading.description for site in readable if site.reading}
+    found = patterns.find_matches(scope, samplers, objection, target.profile.tuning.pyramids)
+    order = {index: place for place, index in enumerate(scope.order)}
+    regions, refusals = [], {}
+    for match in progress(sorted(found.matches, key=lambda each: order[each.root]), "Rewriting"):
         action = match.action if match.bypassed else staying.get(match.root, match.action)
-        if action != "kept":
-            shuns = risky and _is_attention(match.description)
-            steps[match.root] = Step(action, match, {} if shuns else native)
+        try:
+            if action != "kept":
+                regions.append(region(match, action))
+        except Refusal as refusal:
+            refusals[match.root] = str(refusal)
     notes = {index: note for index, note in found.misses.items() if index not in staying}
-    return Plan([steps[index] for index in scope.order if index in steps], found.dead, notes)
+    return Plan(scope, regions, refusals, notes)
 
 
 def keeping(options: Options, site: Site) -> str | None:
@@ -111,31 +135,13 @@ def _converts(target: Target, sampler: Description, opset: int) -> bool:
     if not isinstance(sampler, GridSample) or opset < sampler.first_opset:
         return False
     divides = sampler.grid_span == 1 or target.profile.allows("Div", sampler.grid.dtype, opset)
-    return divides and verdicts.judge_use(target, replace(sampler.use, opset=opset)).runs
-
-
-def _native_samplers(target: Target, opset: int) -> NativeSamplers:
-    """Where the standard node will not do, a target that leans on its own may know Microsoft's."""
-    usable = ("runs", "cpu") if "GridSample" in target.profile.on_cpu else ("runs",)
-
-    def runs(kind: NativeKind, domain: str) -> bool:
-        use = Use("GridSample", {FLOAT32}, **kind._asdict(), domain=domain, opset=opset)
-        return all(
-            verdicts.judge_use(target, replace(use, aligned=a)).verdict in usable
-            for a in (False, True)
-        )
-
-    found = {}
-    kinds = itertools.product((4, 5), get_args(Mode), get_args(Padding), (False, True))
-    for kind in itertools.starmap(NativeKind, kinds):
-        if opset >= (16 if kind.rank == 4 else 20) and runs(kind, ""):
-            found[kind] = "GridSample"
-        elif target.prefers_native and kind.rank == 4 and runs(kind, "com.microsoft"):
-            found[kind] = "com.microsoft::GridSample"
-    return found
+    return (
+        divides
+        and verdicts.judge_use(target, verdicts.as_written(replace(sampler.use, opset=opset))).runs
+    )
 
 
 def _is_attention(description: Description) -> bool:
-    if type(description) in LOWERINGS:
+    if type(description) in patterns.LOWERINGS:
         return isinstance(description, AttentionBlock)
     return operators.operator_of(description).is_attention

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from gsrewrite.emit.writer import COORDINATES_MARK
+from gsrewrite.emit.export import COORDINATES_MARK
 from gsrewrite.model.scopes import Scope
 from gsrewrite.model.tensors import BFLOAT16, FLOAT16
 from gsrewrite.operators.grid_sample import GridSample

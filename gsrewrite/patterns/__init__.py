@@ -11,34 +11,37 @@ from gsrewrite.model import walk
 from gsrewrite.model.scopes import Scope
 from gsrewrite.operators.foreign import is_foreign
 from gsrewrite.operators.record import Description
-from gsrewrite.patterns import attention, warp, window
+from gsrewrite.patterns import attention, grids, pyramid, warp, window
 from gsrewrite.patterns.matcher import Match, Matcher, Mismatch
 
 # Each has a TITLE, the ROOTS that it may end in (None: a sampler), and match(matcher, root). An
 # earlier pattern has the first claim on a sampler.
-PATTERNS = (attention, window, warp)
+PATTERNS = (attention, pyramid, window, warp)
 
 
 # By the type of a pattern's description.
 LOWERINGS: dict[type, Callable[..., Any]] = {
     attention.AttentionBlock: attention.lower,
-    warp.Warp: warp.lower,
+    pyramid.Pyramid: grids.lower_pyramid,
+    warp.Warp: grids.lower_warp,
 }
 
 
 @dataclass(frozen=True)
 class Found:
     matches: list[Match] = field(default_factory=list)  # every sampler is in one
-    dead: set[int] = field(default_factory=set)  # the nodes that they leave without a reader
     misses: dict[int, str] = field(default_factory=dict)  # why a sampler is not what it looks like
 
 
 def find_matches(
-    scope: Scope, samplers: Mapping[int, Description], objection: Callable[[Match], str | None]
+    scope: Scope,
+    samplers: Mapping[int, Description],
+    objection: Callable[[Match], str | None],
+    pyramids: bool = True,
 ) -> Found:
     """A sampler that no pattern holds gets the trivial match."""
     matches, misses = list[Match](), dict[int, str]()
-    for pattern in PATTERNS:
+    for pattern in (each for each in PATTERNS if pyramids or each is not pyramid):
         taken, new = {index for match in matches for index in match.samplers}, []
         for root in _roots(scope, samplers, pattern.ROOTS):
             matcher = Matcher(scope, samplers)
@@ -61,10 +64,10 @@ def find_matches(
             new = [match for match in new if match.root not in fallen]
         matches += new
 
-    dead = _dead(scope, matches)
+    dead = dead_nodes(scope, matches)
     taken = {match.root for match in matches} | dead
     alone = [Match(each, index, (index,)) for index, each in samplers.items() if index not in taken]
-    return Found(matches + alone, dead - {match.root for match in matches}, misses)
+    return Found(matches + alone, misses)
 
 
 def in_attention(scope: Scope, samplers: Mapping[int, Description]) -> set[int]:
@@ -86,8 +89,10 @@ def _still_read(scope: Scope, standing: list[Match], new: list[Match]) -> dict[i
     """By the root of a new match, a tensor that should go with it and that others read."""
     if not new:
         return {}
-    dead, fallen = _dead(scope, standing + new), {}
-    unread = _dead(scope, standing + new, but_shapes=True) if any(m.private for m in new) else dead
+    dead, fallen = dead_nodes(scope, standing + new), {}
+    unread = (
+        dead_nodes(scope, standing + new, but_shapes=True) if any(m.private for m in new) else dead
+    )
     for match in new:
         bypassed = {scope.producers[name] for name in match.bypassed if name in scope.producers}
         if alive := (bypassed - dead) | (match.inner - unread if match.private else set()):
@@ -95,7 +100,7 @@ def _still_read(scope: Scope, standing: list[Match], new: list[Match]) -> dict[i
     return fallen
 
 
-def _dead(scope: Scope, matches: list[Match], but_shapes: bool = False) -> set[int]:
+def dead_nodes(scope: Scope, matches: list[Match], but_shapes: bool = False) -> set[int]:
     """The nodes that only these matches read, their roots included."""
     if not matches:
         return set()

@@ -13,8 +13,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gsrewrite import limits
-from gsrewrite.emit.builder import Builder
-from gsrewrite.emit.labelled import label
+from gsrewrite.emit.graph import Builder, Value
+from gsrewrite.emit.layout import label
 from gsrewrite.model.nodes import Node
 from gsrewrite.model.tensors import (
     FLOATS,
@@ -29,9 +29,8 @@ from gsrewrite.model.tensors import (
 from gsrewrite.operators.grid_sample import GridSample
 from gsrewrite.operators.record import Description
 from gsrewrite.patterns.matcher import LONGEST_CHAIN, Match, Matcher, regroup, require
-from gsrewrite.sampling import Axis, Level, Lowered, Sampling
-from gsrewrite.sampling.forms import sample
-from gsrewrite.sampling.precision import real_type
+from gsrewrite.sampling.dtypes import real_type
+from gsrewrite.sampling.spec import Axis, Level, Sample, Sampling
 
 
 @dataclass(frozen=True)
@@ -241,7 +240,7 @@ def _cut(node: Node, result: Tensor, axis: int) -> tuple[object, object] | None:
     return None if begin is None or end is None else (begin, end)
 
 
-def lower(b: Builder, block: AttentionBlock) -> Lowered:
+def lower(b: Builder, block: AttentionBlock, sample: Sample) -> Value:
     value, grids = block.value, [level.grid for level in block.levels]
     dtype = real_type(b, value, *grids)
     batch, length, heads = (b.size((value, axis)) for axis in range(3))
@@ -249,7 +248,7 @@ def lower(b: Builder, block: AttentionBlock) -> Lowered:
 
     levels: list[Level] = []
     for level in block.levels:
-        axes = tuple(Axis.of_grid(b.entry(level.shape, axis), False, dtype) for axis in (3, 2))
+        axes = tuple(Axis(b.entry(level.shape, axis)) for axis in (3, 2))
         levels.append(Level(axes, b.size((level.grid, 2)), sum(each.pixels for each in levels)))
 
     each = {"n": batch, "h": heads, "p": b.size((block.weights, 2))}
@@ -260,7 +259,8 @@ def lower(b: Builder, block: AttentionBlock) -> Lowered:
             tuple(levels),
             label(b.concat([b.coordinates(grid).cast(dtype) for grid in grids], 2), **each, r=2),
             dtype,
+            normalized=True,
             weights=label(b.pixels(block.weights).cast(dtype), **each),
         )
     )
-    return Lowered(samples.result.arrange("nh", "c", "p").cast(value.dtype), samples.method)
+    return samples.arrange("nh", "c", "p").cast(value.dtype)

@@ -16,7 +16,7 @@ RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
 LONGEST_CHAIN = 12  # nodes that only move a tensor, in a row
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Match:
     """Nodes that are lowered as one. The default is the trivial match: a sampler by itself."""
 

@@ -61,6 +61,8 @@ class Pyramid(Description):
     def result(self) -> Tensor:
         return self.output
 
+    method = "pyramid"
+
     def __str__(self) -> str:
         return f"{self.levels[0]}, {len(self.levels)} levels"
 

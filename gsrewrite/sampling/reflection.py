@@ -1,20 +1,48 @@
-"""Reflect a grid into [-1, 1]. No step rounds, so float16 loses nothing either."""
+"""Reflection padding: bring a coordinate from any distance back into the image."""
 
-from gsrewrite.emit.value import Value
+from gsrewrite.emit.graph import Operand, Value
+from gsrewrite.sampling.spec import Axes, Sampling, unnormalize
 
-MIRRORS = (2047, 729, 243, 81, 27, 9, 3, 1)  # each odd, and a third of the range that it folds
+_MIRRORS = (2047, 729, 243, 81, 27, 9, 3, 1)  # each odd, and a third of the range that it folds
 
 
-def folded(grid: Value) -> Value:
-    """A device without Floor does it by Clip alone, and gives an edge beyond ±6141."""
-    if "Floor" not in grid.builder.profile.on_cpu:
-        return _mirrored(grid - (grid * 0.25 + 0.5).floor() * 4, 1)
-    grid = grid.clip(-3 * MIRRORS[0], 3 * MIRRORS[0])
-    for edge in MIRRORS:
-        grid = _mirrored(grid, edge)
+def reflect(s: Sampling, coordinates: Value, axes: Axes) -> tuple[Value, Axes]:
+    """Normalized coordinates that lie inside, and the axes that read them."""
+    if s.mode == "nearest":  # ties are decided in pixels
+        position = (coordinates + axes.lead) * axes.scale + axes.shift
+        return reflect_position(position, axes.size, s.aligned), Axes(axes.size, 1, 0)
+    dtype = coordinates.dtype
+    scale, shift = s.per_axis(lambda x: x.scale, dtype), s.per_axis(lambda x: x.shift, dtype)
+    inside = reflect_grid(coordinates * scale + shift)
+    return inside, Axes(axes.size, *unnormalize(axes.size, 1, 0, s.aligned), s.aligned)
+
+
+def reflect_position(position: Value, size: Operand, aligned: bool) -> Value:
+    """In PyTorch's order of operations. A single pixel has any period."""
+    low, period = 0 if aligned else -0.5, (size - int(aligned)) * 2
+    period = position.builder.value(period, position.dtype).at_least(1)
+    return abs(_wrap(position - low, period)) + low
+
+
+def reflect_grid(grid: Value, by_clip: bool = False) -> Value:
+    """Into [-1, 1]. No step rounds, so float16 loses nothing either.
+
+    For a device without Floor it is done by Clip alone, which gives an edge beyond ±6141.
+    """
+    mirrors = _MIRRORS if by_clip else (1,)
+    grid = grid.clip(-3 * mirrors[0], 3 * mirrors[0]) if by_clip else _wrap(grid, 4)
+    for edge in mirrors:
+        inside = grid.clip(-edge, edge)
+        grid = inside - (grid - inside)
     return grid
 
 
-def _mirrored(grid: Value, edge: int) -> Value:
-    inside = grid.clip(-edge, edge)
-    return inside - (grid - inside)
+def mirror(x: Value, low: Operand, high: Operand) -> Value:
+    """Reflect once at each end."""
+    x = x.at_least(2 * low - x)
+    return x.at_most(2 * high - x)
+
+
+def _wrap(x: Value, period: Operand) -> Value:
+    """Into [-period / 2, period / 2]."""
+    return x - (x / period + 0.5).floor() * period

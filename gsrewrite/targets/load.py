@@ -13,7 +13,7 @@ from onnx import TensorProto, defs
 
 from gsrewrite import limits
 from gsrewrite.emit.profile import Operators, Profile, Tuning
-from gsrewrite.emit.quirks import Quirk
+from gsrewrite.emit.workarounds import WORKAROUNDS
 from gsrewrite.errors import InputError
 from gsrewrite.model.tensors import INTEGERS, type_name
 from gsrewrite.targets import schema
@@ -43,7 +43,16 @@ _FIRST_OPSET = {"ThresholdedRelu": 10} | dict.fromkeys(
 _FIRST_OPSET_FOR_INTEGERS = {"Clip": 12, "Max": 12, "Min": 12, "Relu": 14}
 
 
-_LIMITS = ("index_bits", "finite_inputs", "on_cpu")
+_LIMITS = (
+    "finite_inputs",
+    "fold_limit",
+    "index_bits",
+    "may_run_float16",
+    "on_cpu",
+    "preferred_index_bits",
+    "prefers_gather_free",
+    "rank4_reshapes_only",
+)
 _PUBLIC_KEYS = ("base", "without", "max_opset", "max_rank", "static_shapes")
 _HEADER = """\
 # A gsrewrite target. Save it, edit it, and pass it as --target FILE.toml.
@@ -175,9 +184,7 @@ def _target(
     profile = Profile(
         name=name,
         operators=_operators(file.operators, without),
-        quirks=frozenset(
-            Quirk[schema.known("workaround", each, Quirk.__members__)] for each in file.workarounds
-        ),
+        workarounds=frozenset(schema.known("workaround", x, WORKAROUNDS) for x in file.workarounds),
         tuning=file.tuning,
         max_rank=file.max_rank,
         static_shapes=file.static_shapes,

@@ -4,7 +4,9 @@ import math
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
-from gsrewrite.emit.writer import PREPARED_MARK
+from onnx.helper import make_attribute
+
+from gsrewrite.emit.export import mode_name
 from gsrewrite.model.nodes import domain_of
 from gsrewrite.model.tensors import UNKNOWN
 from gsrewrite.operators.record import Site, Use
@@ -49,7 +51,6 @@ def judge(target: Target, site: Site) -> Judgement:
         op_type=proto.op_type,
         domain=domain_of(proto.domain),
         opset=site.scope.opset,
-        prepared=PREPARED_MARK in proto.name,
         dynamic=reading.description.use.dynamic
         or not all(isinstance(size, int) for shape in shapes for size in shape),
         omits_input=any(a is None and b is not None for a, b in pairwise(node.inputs)),
@@ -63,6 +64,14 @@ def judge(target: Target, site: Site) -> Judgement:
         what = f"a tensor of {largest:,} elements, since its kernels count in int32"
         return Judgement("unproven", f"target {target.name} {_WORDS['unproven']} {what}")
     return found
+
+
+def as_written(use: Use) -> Use:
+    """A GridSample with the attributes that a rewrite would give it."""
+    mode = mode_name(use.mode, use.domain, use.opset)
+    options = {"mode": mode, "padding_mode": use.padding, "align_corners": int(use.aligned)}
+    attributes = {key: make_attribute(key, x) for key, x in options.items() if x is not None}
+    return replace(use, attributes=attributes)
 
 
 def judge_use(target: Target, use: Use) -> Judgement:

@@ -4,30 +4,11 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from onnx import TensorProto, helper
+from onnx import helper
 
 import gsrewrite
-from gsrewrite.emit.builder import Builder
-from gsrewrite.errors import Refusal
-from gsrewrite.model.tensors import Tensor
 from tests.support import make_model, rewritten, run, sampler_inputs, sampler_model
 from tests.support.oracles import grid_sample
-from tests.support.targets import PROFILES
-
-
-@pytest.mark.parametrize(
-    ("target", "opset", "op", "dtype"),
-    [
-        ("generic", 20, "GatherElements", TensorProto.FLOAT),
-        ("tensorrt", 20, "Mul", TensorProto.DOUBLE),
-        ("onnxruntime", 11, "Min", TensorProto.INT32),
-    ],
-)
-def test_an_operator_that_the_profile_lacks_is_refused(target, opset, op, dtype):
-    builder = Builder(PROFILES[target].profile, opset)
-    value = builder.pixels(Tensor("x", dtype, (2,)))
-    with pytest.raises(Refusal, match=f"needs {op} .* target {target} lacks"):
-        builder.op(op, value, value)
 
 
 def test_a_target_without_dynamic_shapes_says_so():
@@ -61,4 +42,4 @@ def test_samplers_share_the_table_of_an_image():
 
 
 def test_two_equal_samplers_both_keep_their_outputs():
-    assert count_operators(["xg", "xg"]) - count_operators(["xg"]) == {"Identity": 1}
+    assert count_operators(["xg", "xg"]) - count_operators(["xg"]) == {"Reshape": 1}

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
-from onnx import FunctionProto, GraphProto, ModelProto, NodeProto
+from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto
 
 from gsrewrite.model import walk
 from gsrewrite.model.functions import DEFAULT_OPSET, standard_opset
@@ -20,6 +20,7 @@ class Edit:
     index: int
     nodes: Sequence[NodeProto]
     sweeps: Collection[str] = ()  # inputs of the old node, which go if they are unread constants
+    initializers: Sequence[TensorProto] = ()  # that the new nodes read
 
 
 def splice(model: ModelProto, inferred: Inferred, edits: Iterable[Edit]) -> None:
@@ -29,6 +30,8 @@ def splice(model: ModelProto, inferred: Inferred, edits: Iterable[Edit]) -> None
     for edit in edits:
         by_scope[edit.scope][edit.index] = edit.nodes
         released[edit.scope].update(edit.sweeps)
+        if isinstance(edit.scope.body, GraphProto):
+            edit.scope.body.initializer.extend(edit.initializers)
     copies = [variant.function for variant in inferred.variants]
     before = [_domains(owner) for owner in (model, *model.functions, *copies)]
     for variant in inferred.variants:

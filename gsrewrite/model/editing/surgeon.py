@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 
 import onnx_graphsurgeon as gs
-from onnx import FunctionProto, ModelProto, NodeProto, helper
+from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, helper, numpy_helper
 from onnx_graphsurgeon.importers.onnx_importer import OnnxImporter
 
 from gsrewrite.errors import InputError
@@ -55,6 +55,9 @@ def _adopt(
 ) -> None:
     used = (tensor for node in graph.nodes for tensor in [*node.inputs, *node.outputs])
     tensors = outer | {tensor.name: tensor for tensor in [*graph.inputs, *graph.outputs, *used]}
+    for stored in after.initializer if isinstance(after, GraphProto) else ():
+        if stored.name not in tensors:
+            tensors[stored.name] = gs.Constant(stored.name, numpy_helper.to_array(stored))
     # A function has no initializers, so its gs.Constants were exported as leading nodes.
     extra = len(before.node) - len(graph.nodes)
     constants = set(map(_identity, before.node[:extra]))

@@ -6,16 +6,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from gsrewrite.emit.builder import Builder
-from gsrewrite.emit.labelled import Labelled, label
-from gsrewrite.emit.value import Size, Value, known, multiply, quotient
+from gsrewrite.emit.graph import Builder, Size, Value, multiply, static_product
+from gsrewrite.emit.layout import Labelled, label
 from gsrewrite.operators.deform_conv.description import DeformConv
-from gsrewrite.sampling import Axis, Level, Lowered, Merge, Sampling
-from gsrewrite.sampling.forms import sample
-from gsrewrite.sampling.precision import real_type
+from gsrewrite.sampling.dtypes import real_type
+from gsrewrite.sampling.spec import Axis, Level, Merge, Sample, Sampling
+
+_ROWS_FROM = 12  # channels
 
 
-def lower(b: Builder, conv: DeformConv) -> Lowered:
+def lower(b: Builder, conv: DeformConv, sample: Sample) -> Value:
     rank, taps, dtype = (
         len(conv.kernel),
         math.prod(conv.kernel),
@@ -29,10 +29,8 @@ def lower(b: Builder, conv: DeformConv) -> Lowered:
     # Each offset group is an image of its own. With just one, and many channels, the taps of a
     # window lie side by side, as the rows of a matrix that the filters multiply.
     each = {"n": batch, "h": conv.offset_groups, "k": taps, "p": multiply(shape)}
-    channels = quotient(depth * conv.groups, conv.offset_groups)
-    in_rows = (
-        conv.groups == conv.offset_groups == 1 and known(channels) >= b.profile.tuning.rows_from
-    )
+    channels = depth * conv.groups // conv.offset_groups
+    in_rows = conv.groups == conv.offset_groups == 1 and static_product(channels) >= _ROWS_FROM
     order = "pk" if in_rows else "kp"
     offsets, mask = b.coordinates(conv.offset).cast(dtype), None
     if conv.joint:
@@ -48,19 +46,17 @@ def lower(b: Builder, conv: DeformConv) -> Lowered:
     if in_rows:
         matrix = label(filters, o=outputs, c=depth, k=taps).arrange("kc", "o")
         samples = sample(replace(s, merge=Merge(taps, outputs, lambda rows, _: rows @ matrix)))
-        total = samples.result.arrange("n", "c", "p")
+        total = samples.arrange("n", "c", "p")
     else:
         samples = sample(s)
-        columns = samples.result.arrange("n", "hc", "p").reshape(
+        columns = samples.arrange("n", "hc", "p").reshape(
             batch, conv.groups, depth * taps, each["p"]
         )
-        total = (
-            filters.reshape(1, conv.groups, quotient(outputs, conv.groups), depth * taps) @ columns
-        )
+        total = filters.reshape(1, conv.groups, outputs // conv.groups, depth * taps) @ columns
     total = total.reshape(batch, outputs, *shape)
     if conv.bias is not None:
         total = total + b.pixels(conv.bias).cast(dtype).reshape(1, outputs, *[1] * rank)
-    return Lowered(total.cast(conv.image.dtype), f"{samples.method}, filters")
+    return total.cast(conv.image.dtype)
 
 
 def _positions(conv: DeformConv, offsets: Value, images: Size, shape: Sequence[Size]) -> Value:
@@ -71,7 +67,7 @@ def _positions(conv: DeformConv, offsets: Value, images: Size, shape: Sequence[S
     places, positions = np.indices(conv.kernel).reshape(rank, 1, taps, *[1] * rank), []
     for axis, offset in enumerate(offsets.split(2, [1] * rank)):
         along = [size if other == axis else 1 for other, size in enumerate(shape)]
-        corner = b.arange(shape[axis], dtype, conv.strides[axis]).reshape(1, 1, *along)
+        corner = (b.arange(shape[axis], dtype) * conv.strides[axis]).reshape(1, 1, *along)
         place = b.constant(places[axis] * conv.dilations[axis] - conv.pads[axis], dtype)
         positions.append(offset.reshape(images, taps, *shape) + (corner + place))
     return b.concat(positions[::-1], 0)

@@ -1,12 +1,12 @@
 """From the boxes as given to boxes in a map's pixels. Each tensor here is a column, (R, 1)."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from gsrewrite.emit.builder import Builder
-from gsrewrite.emit.value import Operand, Size, Value, cast
+from gsrewrite.emit.graph import Builder, Operand, Size, Value, number
 from gsrewrite.operators.roi_align.description import RoiAlign
 
 
@@ -19,23 +19,21 @@ class Boxes:
     width: Value
     height: Value
     angle: Value | None
+    active: Operand  # 1 for the boxes that are read from this map, and 0 for the others
 
-    def pick(self, number: Value) -> "Boxes":
-        index, x, y, width, height = (
-            column.gather(number)
-            for column in (self.index, self.x, self.y, self.width, self.height)
-        )
-        return Boxes(1, index, x, y, width, height, self.angle and self.angle.gather(number))
+    def pick(self, box: Value) -> "Boxes":
+        fields: dict[str, Any] = {
+            k: x.gather(box) for k, x in vars(self).items() if isinstance(x, Value)
+        }
+        return replace(self, **fields | {"count": 1})
 
 
-def by_level(b: Builder, align: RoiAlign, dtype: int) -> Iterator[tuple[Boxes, Operand]]:
-    """For each map, the boxes on it, and 1 for those that are read from it."""
+def by_level(b: Builder, align: RoiAlign, dtype: int) -> Iterator[Boxes]:
+    """For each map, the boxes on it."""
     count = b.size((align.boxes, 0), *[(align.indices, 0)] if align.indices else [])
     columns = b.coordinates(align.boxes).cast(dtype).split(1, [1] * (align.boxes.static(1) or 0))
     if align.indices is None:
         index, *columns = columns
-    elif align.maps[0].static(0) == 1:
-        index = columns[0] * 0
     else:
         index = b.coordinates(align.indices).cast(dtype).reshape(count, 1)
     first, second = columns[:2], columns[2:4]  # corners, or the centre and the sides
@@ -69,7 +67,7 @@ def by_level(b: Builder, align: RoiAlign, dtype: int) -> Iterator[tuple[Boxes, O
         if align.shortest is not None:
             width, height = width.at_least(align.shortest), height.at_least(align.shortest)
         angle = columns[4] * align.turns if align.turns else None
-        yield Boxes(count, index, x, y, width, height, angle), reaches(level) - reaches(level + 1)
+        yield Boxes(count, index, x, y, width, height, angle, reaches(level) - reaches(level + 1))
 
 
 def samples_along(side: Value, bins: int) -> Value:
@@ -80,4 +78,4 @@ def samples_along(side: Value, bins: int) -> Value:
 
 def inside(position: Value, size: Size) -> Value:
     """1 from a pixel before the first to a pixel after the last, and 0 beyond."""
-    return 1 - (-1 - position).at_least(position - cast(size, position.dtype)).above(0)
+    return 1 - (-1 - position).at_least(position - number(size, position.dtype)).above(0)

@@ -47,6 +47,17 @@ class RoiAlign(Description):
     def first_opset(self) -> int:
         return 16 if self.aligned else 10
 
+    @property
+    def is_separable(self) -> bool:
+        """Whether it takes the mean of upright bins, with as many samples as they are long."""
+        return not self.samples and self.pooling == "mean" and not self.turns
+
+    @property
+    def method(self) -> str:
+        return (
+            "two MatMuls" if self.is_separable else "" if self.samples else "a Loop over the boxes"
+        )
+
     def __str__(self) -> str:
         kind = "rotated " * bool(self.turns) + "multi-level " * (len(self.maps) > 1)
         return f"{kind}RoiAlign {self.bins[0]}x{self.bins[1]}, {self.pooling}"

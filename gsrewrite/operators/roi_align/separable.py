@@ -4,37 +4,44 @@ Samples are then more than half a pixel apart, or alone. So few of them touch an
 its weight needs no loop and no bound on the box's size. The work grows with boxes × pixels.
 """
 
-from gsrewrite.emit.labelled import label
-from gsrewrite.emit.value import Size, Value, add, cast, known
+import numpy as np
+from onnx.helper import tensor_dtype_to_np_dtype
+
+from gsrewrite.emit.graph import Size, Value, add, number, static_product
+from gsrewrite.emit.layout import label
 from gsrewrite.model.tensors import Tensor
 from gsrewrite.operators.roi_align.boxes import Boxes, inside, samples_along
 from gsrewrite.operators.roi_align.description import RoiAlign
-from gsrewrite.sampling import Lowered
 
 NEARBY = 5  # samples that may lie within a pixel of one pixel
 TILE = 2**24  # entries of rows · X that exist at once
 MOST_TILES = 32
 
 
-def mean(align: RoiAlign, x: Tensor, boxes: Boxes, usual_count: int) -> Lowered:
+def mean(align: RoiAlign, x: Tensor, boxes: Boxes, usual_count: int) -> Value:
     b, dtype, (rows, columns) = boxes.x.builder, boxes.x.dtype, align.bins
     batch, channels, height, width = (b.size((x, axis)) for axis in range(4))
     down = _weights(boxes.y, boxes.height, boxes.count, rows, height)
-    if batch != 1:  # the images lie one below another, and a box has weights in its own
-        own = (1 - abs(boxes.index - b.arange(batch, dtype).reshape(1, batch))).at_least(0)
-        down = down.reshape(boxes.count, rows, 1, height) * own.reshape(boxes.count, 1, batch, 1)
+    # The images lie one below another, and a box has weights in its own.
+    own = (1 - abs(boxes.index - b.arange(batch, dtype).reshape(1, batch))).relu() * boxes.active
+    down = down.reshape(boxes.count, rows, 1, height) * own.reshape(boxes.count, 1, batch, 1)
     down = down.reshape(boxes.count * rows, batch * height)
     across = _weights(boxes.x, boxes.width, boxes.count, columns, width).transpose(0, 2, 1)
 
-    total = known(channels)
-    step = max(TILE // (usual_count * rows * (known(width) or 256)), -(-total // MOST_TILES), 1)
+    total = static_product(channels)
+    step = max(
+        TILE // (usual_count * rows * (static_product(width) or 256)), -(-total // MOST_TILES), 1
+    )
     sizes: list[Size] = [min(step, total - start) for start in range(0, total, step)] or [channels]
-    tiles = []
-    for size, part in zip(sizes, b.pixels(x).cast(dtype).split(1, sizes)):
+    # A weight of 0 would spread a NaN or Inf pixel everywhere. So it passes the MatMuls as the
+    # largest float, and a result that shows a trace of that becomes NaN.
+    largest = float(np.finfo(tensor_dtype_to_np_dtype(dtype)).max)
+    pixels, tiles = b.pixels(x).cast(dtype).apply("ReplaceHuge", largest, largest / 2), []
+    for size, part in zip(sizes, pixels.split(1, sizes)):
         lines = down @ label(part, n=batch, c=size, h=height, w=width).arrange("nh", "cw")
         bins = lines.reshape(boxes.count, rows * size, width) @ across
         tiles.append(label(bins, b=boxes.count, h=rows, c=size, w=columns).arrange("b", "c", "hw"))
-    return Lowered(b.concat(tiles, 1), "two MatMuls" + f", {len(tiles)} tiles" * (len(tiles) > 1))
+    return b.concat(tiles, 1).apply("ReplaceHuge", largest * 2.0**-28, np.nan)
 
 
 def _weights(start: Value, side: Value, count: Size, bins: int, size: Size) -> Value:
@@ -47,13 +54,13 @@ def _weights(start: Value, side: Value, count: Size, bins: int, size: Size) -> V
     pixel = b.arange(size, dtype).reshape(1, 1, 1, size)
     earliest = ((pixel - 1 - first) / gap - 0.5).at_least(0).at_most(samples).floor()
 
-    def share(number: Value) -> Value:
-        position = first + (number + 0.5) * gap
-        clamped = position.at_least(0).at_most(cast(size - 1, dtype))
+    def share(sample: Value) -> Value:
+        position = first + (sample + 0.5) * gap
+        clamped = position.at_least(0).at_most(number(size - 1, dtype))
         return (
             (1 - abs(clamped - pixel)).at_least(0)
             * inside(position, size)
-            * (samples - number).above(0)
+            * (samples - sample).above(0)
         )
 
     shares = share(earliest + b.arange(NEARBY, dtype).reshape(1, NEARBY, 1, 1)).split(

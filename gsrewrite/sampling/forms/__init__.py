@@ -1,31 +1,34 @@
-"""The ways to compute samples, and the choice among them.
+"""The ways to compute a Sampling. Each is a frozen dataclass whose fields are its parameters."""
 
-A form is a module with `applies`, `cost` (its rank among those that apply) and `build`. It gets
-coordinates, not indices, and owns its layout and its tiles.
-"""
+from dataclasses import replace
 
-from types import ModuleType
+import numpy as np
 
+from gsrewrite.emit.graph import multiply
+from gsrewrite.emit.layout import Labelled, label
 from gsrewrite.errors import Refusal
-from gsrewrite.sampling import Samples, Sampling
-from gsrewrite.sampling.forms import elements, native, ramps, rows
+from gsrewrite.sampling.forms.gather import Gather
+from gsrewrite.sampling.forms.native import Native
+from gsrewrite.sampling.forms.ramps import Ramps
+from gsrewrite.sampling.forms.window import Window
+from gsrewrite.sampling.spec import WINDOW_AXES, Sampling
 
-FORMS = (native, ramps, rows, elements)
-
-
-def _choose(s: Sampling) -> ModuleType:
-    if not (able := [form for form in FORMS if form.applies(s)]):
-        raise Refusal(
-            f"target {s.builder.profile.name} has no form for it; export with static shapes and "
-            "floats, or choose another --target"
-        )
-    return min(able, key=lambda form: form.cost(s))
+Form = Gather | Window | Native | Ramps
 
 
-def sample(s: Sampling) -> Samples:
-    samples: Samples = _choose(s).build(s)
-    if s.merge is None or samples.merged:
-        return samples
-    rows = samples.result.arrange("nh", "p", "c")
-    rows = s.merge.apply(rows, s.coordinates["nh"], s.coordinates["p"], s.image["c"])
-    return Samples(s.merge.result(rows, s), samples.method)
+def sample(form: Form, s: Sampling) -> Labelled:
+    if s.window and not isinstance(form, Window):
+        window = dict(zip(WINDOW_AXES, map(len, s.window)))
+        return sample(form, point_by_point(s)).split("p", p=s.coordinates["p"], **window)
+    return form.sample(s).split("i", n=s.coordinates["n"], h=s.coordinates["h"])
+
+
+def point_by_point(s: Sampling) -> Sampling:
+    """Each point of each window by itself."""
+    if len(s.levels) > 1:
+        raise Refusal("only the form for windows reads several levels at once")
+    at = s.coordinates
+    mesh = np.stack(np.meshgrid(*s.window, indexing="ij"), -1).reshape(1, 1, -1, s.rank)
+    points = at["p"] * multiply(map(len, s.window))
+    each = label(at.arrange("n", "p", "", "r") + mesh, n=at["n"], p=points, r=s.rank)
+    return replace(s, coordinates=each, window=())

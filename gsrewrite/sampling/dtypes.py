@@ -1,14 +1,9 @@
-"""The types in which indices, coordinates and sums are computed."""
-
-import math
+"""The types in which coordinates and sums are computed."""
 
 import numpy as np
 from onnx.helper import tensor_dtype_to_np_dtype
 
-from gsrewrite.emit.builder import Builder
-from gsrewrite.emit.profile import Profile
-from gsrewrite.emit.value import Size, Value
-from gsrewrite.errors import Refusal
+from gsrewrite.emit.graph import Builder, Value
 from gsrewrite.model.tensors import (
     BYTES,
     FLOAT32,
@@ -22,26 +17,12 @@ from gsrewrite.model.tensors import (
     bits,
 )
 
-NEEDS_FLOAT64 = {FLOAT64, INT32} | SHORTS | LONGS
-
-
-def index_type(target: Profile, *sizes: Size) -> int:
-    """int32, unless a table of these sizes may pass 2^31 entries and the target can address it."""
-    known = [size for size in sizes if isinstance(size, int)]
-    entries = math.prod(known)
-    if entries > 2**target.index_bits:
-        raise Refusal(
-            f"its input has {entries:,} entries to index, and target {target.name} is exact only "
-            f"up to 2^{target.index_bits}; export with a smaller batch or image"
-        )
-    may_pass = len(known) < len(sizes) or entries >= 2**31
-    return INT64 if may_pass and target.index_bits > 31 else INT32
+_NEEDS_FLOAT64 = {FLOAT64, INT32} | SHORTS | LONGS
 
 
 def real_type(b: Builder, *tensors: Tensor) -> int:
     """At least float32: in float16, a position on an axis of 1280 is off by up to 1.3 pixels."""
-    wide = any(tensor.dtype in NEEDS_FLOAT64 for tensor in tensors)
-    return FLOAT64 if wide and b.has("Floor", FLOAT64) else FLOAT32
+    return b.widest if any(tensor.dtype in _NEEDS_FLOAT64 for tensor in tensors) else FLOAT32
 
 
 def copy_type(b: Builder, image: Tensor) -> int:
@@ -73,7 +54,5 @@ def restore(total: Value, dtype: int, nearest: Value | None = None) -> Value:
     result = nudged.at_least(whole.min).at_most(float(top))
     if nearest is None:
         return result.cast(dtype)
-    differs = abs(total - nearest.cast(total.dtype)) > abs(total) * slack
-    return total.builder.node(
-        "Where", [differs, result.cast(nearest.dtype), nearest], nearest.dtype
-    )[0].cast(dtype)
+    differs = abs(total - nearest.cast(total.dtype)) - abs(total) * slack
+    return (nearest + (result.cast(nearest.dtype) - nearest).where(differs)).cast(dtype)

@@ -1,0 +1,309 @@
+"""One rule for each runtime bug, and for each kernel that is slower than an equal spelling.
+
+A target's file lists the rules that it needs by their function's name. A rule takes the inputs and
+attributes of a new node, and gives its outputs, or None to leave the node as it is. The decorator
+names the runtimes and versions, and the docstring gives the symptom: once they are fixed, the
+rule can go.
+"""
+
+import math
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from gsrewrite.emit import ranks
+from gsrewrite.emit.graph import LARGEST_INLINED, Builder, Size, Value, multiply
+from gsrewrite.emit.semantics import is_static
+from gsrewrite.emit.substitutes import R, Rule, reduce_by_halves, sum_by_matmul
+from gsrewrite.errors import Refusal
+from gsrewrite.model.tensors import FLOAT32, FLOATS, INT32, INT64, Array, Tensor
+
+
+@dataclass(frozen=True)
+class Workaround:
+    op_types: tuple[str, ...]
+    runtimes: str
+    rule: Rule
+    optional: bool = False  # it is left out if the target lacks what it needs
+    whole_scope: bool = False  # it sees the new nodes of all regions of a scope together
+
+    @property
+    def symptom(self) -> str:
+        return (self.rule.__doc__ or "").splitlines()[0]
+
+
+WORKAROUNDS: dict[str, Workaround] = {}
+# For each graph and each shape of a table, the Gathers that read one, with their numbers.
+_GATHERS: WeakKeyDictionary[Builder, dict[Hashable, dict[Hashable, int]]] = WeakKeyDictionary()
+
+
+def workaround(op_types: str, runtimes: str, **options: bool) -> Callable[[R], R]:
+    def register(rule: R) -> R:
+        WORKAROUNDS[rule.__name__] = Workaround(tuple(op_types.split()), runtimes, rule, **options)
+        return rule
+
+    return register
+
+
+def _has_unreliable_shapes(b: Builder) -> bool:
+    return any(node.attrs["tensor"].misjudged for node in b.graph.nodes if node.op == "Input")
+
+
+# ONNX Runtime
+
+
+@workaround("Input", "ONNX Runtime 1.19 to 1.32, with any execution provider")
+def keep_dequantized_in_float(
+    b: Builder, tensor: Tensor, holds_pixels: bool | None
+) -> Value | None:
+    """It moves a DequantizeLinear past a Reshape by quantizing again, and may lose the sign.
+
+    A Max that changes nothing stops that. It reads x once, so x's writer keeps its int8 kernel.
+    """
+    if tensor.step is None or tensor.dtype not in FLOATS or holds_pixels is None:
+        return None
+    (x,) = b.node("Input", [], tensor=tensor, holds_pixels=holds_pixels)
+    return x.cast(FLOAT32).at_least(-math.inf).cast(x.dtype)
+
+
+@workaround("Shape", "ONNX Runtime 1.19 to 1.32, with any execution provider")
+def measure_by_size(x: Value) -> Value | None:
+    """It folds a Shape into the sizes that onnx infers, even where its own kernel gives others.
+
+    It does not fold a Size, so each axis is measured by counting one line along it.
+    """
+    if x.producer is None or x.producer.op != "Input" or not x.producer.attrs["tensor"].misjudged:
+        return None
+
+    def count(axis: int) -> Value:
+        line = x
+        for other in range(len(x.shape)):
+            line = line if other == axis else line.slice(other, 0, 1)
+        return line.apply("Size").reshape(1)
+
+    counts = x.builder.concat([count(axis) for axis in range(len(x.shape))], 0)
+    return (counts > 0).apply("Where", counts, x.apply("Shape"))  # an empty tensor has no line
+
+
+@workaround("Gather", "ONNX Runtime 1.32 on the CPU", optional=True)
+def gather_elements(table: Value, index: Value, axis: int) -> Value | None:
+    """Its Gather makes a call for each row, so GatherElements reads single elements faster."""
+    if not table.holds_pixels or any(size != 1 for size in table.shape[axis + 1 :]):
+        return None
+    before, shape = [table.size(each) for each in range(axis)], index.sizes
+    rows, count = multiply(before), multiply(shape)
+    spread = index.reshape(1, count) if rows == 1 else index.reshape(1, count).expand(rows, count)
+    found = table.reshape(rows, table.size(axis)).apply("GatherElements", spread, axis=1)
+    return found.reshape(*before, *shape, *table.shape[axis + 1 :])
+
+
+@workaround("ReduceSum", "ONNX Runtime 1.32 on the CPU", optional=True)
+def sum_as_matmul(x: Value, axes: Value, keepdims: int) -> Value | None:
+    """Its MatMul by a row of ones is faster than its ReduceSum."""
+    return sum_by_matmul(x, axes, keepdims)
+
+
+@workaround("ReduceSum", "OpenCV 4.14, tract 0.23, onnxruntime-web 1.31, NNAPI", optional=True)
+def sum_as_adds(x: Value, axes: Value, keepdims: int) -> Value | None:
+    """Their ReduceSum over an outer axis is several times slower than Adds, or runs on the CPU."""
+    return reduce_by_halves(x, axes, keepdims, "ReduceSum")
+
+
+# WebGPU
+
+
+@workaround("Arange SizeToNumber", "onnxruntime-web 1.31", optional=True)
+def sizes_without_upload(x: Value, op_type: str, to: int) -> Value | None:
+    """It copies a size to the GPU over a buffer that is still in use.
+
+    An int32 Range is written by a kernel, so a Range of one number needs no copy.
+    """
+    b = x.builder
+    if x.array is not None:
+        return None
+
+    def scalar(size: Value) -> Value:
+        return size.gather(b.constant(0, INT64)).cast(INT32)
+
+    if op_type == "Arange":
+        return b.op("Range", 0, scalar(x), 1).cast(to)
+    start, stop = scalar(x), scalar(x + 1)
+    first = b.op("Range", start, stop, 1).gather(b.constant([0], INT32))  # which has a known shape
+    return first.apply("SizeToNumber", to=to)
+
+
+@workaround("Where", "onnxruntime-web 1.31")
+def where_of_unequal_ranks(condition: Value, *branches: Value) -> Value:
+    """It has one shader for all Wheres of equal ranks, whether or not they broadcast."""
+    short = [x.array is not None and x.shape[:1] in ((), (1,)) for x in branches]
+    if not any(short):
+        return condition.apply("Where", branches[0], 0) + condition.apply("Where", 0, branches[1])
+    lower = (x.reshape(*x.shape[1:]) if is_short else x for x, is_short in zip(branches, short))
+    return condition.apply("Where", *lower)
+
+
+# OpenVINO
+
+
+@workaround("Add Sub Mul Div Max Min Greater", "OpenVINO 2026.5")
+def constants_exact_in_float16(x: Value, c: Value, op_type: str) -> Value | None:
+    """`ov.save_model` and `ovc` store constants in float16, which would move the positions.
+
+    So a constant becomes the sum of two that float16 holds. Neither is the second operand of an
+    Add that follows another, as `ovc` would merge those.
+    """
+    swapped = x.array is not None
+    x, c = (c, x) if swapped else (x, c)
+    if x.holds_pixels or x.array is not None or c.array is None or c.dtype != FLOAT32:
+        return None
+    if op_type == "Div":
+        return None if swapped else x * (1 / c.array)
+    if (parts := _float16_parts(c.array)) is None:
+        return None
+    high, low = (c.builder.constant(part, FLOAT32) for part in parts)
+    match op_type, swapped:
+        case "Mul", _:
+            return x * high + x * low
+        case "Add", _:
+            return high - (-low - x)
+        case "Sub", False:
+            return -high - (low - x)
+        case "Sub", True:
+            return high - (x - low)
+        case "Greater", _:
+            return x - high < low if swapped else x - high > low
+    return (x - high).apply(op_type, low) + high
+
+
+def _float16_parts(array: Array) -> tuple[Array, Array] | None:
+    """None if it is exact in float16, or so far out of range that OpenVINO keeps its type."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        high = array.astype(np.float16).astype(array.dtype)
+        low = array - high
+    return (high, low) if np.isfinite(low).all() and low.any() and high.any() else None
+
+
+# OpenCV
+
+
+@workaround("Input", "OpenCV 4.14")
+def fold_constant_pixels(b: Builder, tensor: Tensor, holds_pixels: bool | None) -> Value | None:
+    """It rejects most nodes whose inputs are all constant, so a constant image is folded too."""
+    return b.inlined(tensor, LARGEST_INLINED) if holds_pixels else None
+
+
+@workaround("Gather", "OpenCV 4.14")
+def gather_from_column(table: Value, index: Value, axis: int) -> Value | None:
+    """It has no tensors of rank 1, and misreads a single row in memory that it has reused."""
+    if len(table.shape) > 1 or not table.holds_pixels:
+        return None
+    return table.reshape(table.size(0), 1).gather(index).reshape(*index.sizes)
+
+
+# tract, onnx2tf and IREE
+
+
+@workaround("SizeToNumber", "tract 0.23")
+def opaque_sizes(size: Value, to: int) -> Value:
+    """It follows a dynamic size through all arithmetic as a symbol, for minutes, or rejects it."""
+    return abs(size.cast(to)) if to in FLOATS else size.cast(INT32).cast(to)
+
+
+@workaround("Input Reshape", "tract 0.23, onnx2tf 2.6, IREE 3.14")
+def restate_static_sizes(*inputs: Any, op_type: str, **attributes: Any) -> Any:
+    """They lose track of a shape that is put together at run time.
+
+    So a single dynamic size becomes -1. Otherwise a second Reshape says which sizes are static.
+    IREE misreads a -1 that also splits the last axis, so that is done in two steps.
+    """
+    if op_type == "Input":
+        if attributes["holds_pixels"] is None or attributes["tensor"].misjudged:
+            return None
+        return _restated(inputs[0].node("Input", [], **attributes)[0])
+    x, shape = inputs[0], inputs[1].entries
+    if is_static(shape) or _has_unreliable_shapes(x.builder):  # a -1 would carry onnx's guess on
+        return None
+    if sum(isinstance(size, Value) for size in shape) > 1:
+        return _restated(x.apply("Reshape", inputs[1], **attributes), shape)
+    last = x.shape[-1] if x.shape else None
+    if sum(not isinstance(size, int) for size in x.shape) > 1 and last not in (None, 1, shape[-1]):
+        x = x.reshape(-1, last) if isinstance(last, int) else x
+    return x.reshape(*(-1 if isinstance(size, Value) else size for size in shape))
+
+
+def _restated(x: Value, shape: tuple[Size, ...] = ()) -> Value:
+    """A wrong static size then fails here, though a -1 follows."""
+    sizes = [size if isinstance(size, int) else 0 for size in shape or x.shape]  # 0 copies a size
+    return x.reshape(*sizes) if any(sizes) and not all(sizes) else x
+
+
+@workaround("Where", "onnx2tf 2.6")
+def where_without_broadcast(condition: Value, x: Value, otherwise: Value) -> Value | None:
+    """It turns a Where that broadcasts into a product, which keeps NaN."""
+    b = x.builder
+    if x.dtype not in FLOATS or otherwise.shape == x.shape:
+        return None
+    # An Expand of the condition would be stored as a tensor of ones, as large as x.
+    for axis, (size, had) in enumerate(zip(x.shape, condition.shape)):
+        if had == 1 != size:
+            along = [x.size(axis) if each == axis else 1 for each in range(len(x.shape))]
+            left, right = condition.operands("Greater") or [condition.cast(x.dtype)] * 2
+            zeros = (b.arange(x.size(axis), left.dtype) * 0).reshape(*along)
+            condition = left > (zeros if right is left else zeros + right)
+    return condition.apply("Where", x, condition.cast(x.dtype) + otherwise)
+
+
+@workaround("Add", "onnx2tf 2.6")
+def expand_dynamic_column(column: Value, row: Value) -> Value | None:
+    """It loses the dynamic axis of a column that is added to a row."""
+    if column.shape[1:] != (1,) or is_static(column.shape) or row.shape[:-1] != (1,):
+        return None
+    return column.expand(column.size(0), row.size(1)) + row
+
+
+# NPUs
+
+
+@workaround("SizeToNumber", "RKNN-Toolkit2 2.5, QNN 2.51, ncnn, Core ML, NNAPI")
+def no_sizes_from_inputs(size: Value, to: int) -> None:
+    """Their compilers take no size from a tensor."""
+    raise Refusal("its sizes are known only at run time; export with static shapes")
+
+
+@workaround("Transpose", "RKNN-Toolkit2 2.5, QNN 2.51, ncnn")
+def transpose_four_axes(x: Value, perm: tuple[int, ...]) -> Value | None:
+    """They transpose tensors of at most four axes."""
+    return ranks.transposed(x, perm) if len(perm) > 4 else None
+
+
+@workaround("Reshape", "RKNN-Toolkit2 2.5", optional=True)
+def split_axes_before_transpose(x: Value, shape: Value, **attributes: Any) -> Value | None:
+    """A Transpose stays on its NPU only at rank 4, so a Reshape to that rank comes first."""
+    if x.producer is None or x.producer.op != "Transpose" or not is_static(shape.entries):
+        return None
+    return ranks.transposed_into(x, shape.entries) if len(shape.entries) == 4 else None
+
+
+@workaround("Gather", "RKNN-Toolkit2 2.5", whole_scope=True)
+def distinct_gather_tables(table: Value, index: Value, axis: int) -> Value | None:
+    """It takes two Gathers on one table for the same, whatever their indices.
+
+    So no two tables keep one shape: they get axes of size 1, up to QNN's four, and then more rows.
+    """
+    b, rank = table.builder, len(table.shape)
+    if index.array is not None:
+        return None
+    kind = tuple(size if isinstance(size, int) else None for size in table.shape)
+    rivals = _GATHERS.setdefault(b, {}).setdefault(kind, {})
+    if not (place := rivals.setdefault((table.tensor.name, index.tensor.name), len(rivals))):
+        return None
+    rows, ones = divmod(place, max(5 - rank, 1))
+    before, after = table.sizes[:axis], table.sizes[axis + 1 :]
+    length = table.size(axis) + rows
+    if rows:
+        table = b.concat([table, b.zeros([*before, rows, *after], table.dtype)], axis)
+    found = table.reshape(*before, length, *after, *[1] * ones).gather(index.reshape(-1), axis)
+    return found.reshape(*before, *index.sizes, *after)

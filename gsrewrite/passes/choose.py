@@ -1,0 +1,205 @@
+"""The forms that can compute a Sampling on a target, the likely fastest first."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from gsrewrite.emit.graph import static_product
+from gsrewrite.emit.profile import Profile
+from gsrewrite.model.tensors import FLOAT32, INT32, INT64
+from gsrewrite.operators.record import Use
+from gsrewrite.sampling.float16 import EXACT
+from gsrewrite.sampling.forms import Form, point_by_point
+from gsrewrite.sampling.forms.gather import Gather
+from gsrewrite.sampling.forms.native import Native
+from gsrewrite.sampling.forms.ramps import Ramps, tiles_of
+from gsrewrite.sampling.forms.whole_images import TILE
+from gsrewrite.sampling.forms.window import Window, pixels_read
+from gsrewrite.sampling.formula import INTERPOLATIONS
+from gsrewrite.sampling.spec import Sampling
+from gsrewrite.targets import Target, verdicts
+
+MOST_RAMP_WORK = 2**31  # multiplications: points × pixels × channels
+_MOST_GROUPS = 64
+F = TypeVar("F", Gather, Window)
+
+
+def candidates(s: Sampling, target: Target, opset: int, native: bool) -> list[Form]:
+    """With `native`, the target's own GridSample may be used."""
+    profile = target.profile
+    indexed = [*_indexed(s, profile, opset)]
+    if s.window and len(s.levels) > 1:
+        return indexed
+    points = point_by_point(s) if s.window else s
+    natives: list[Form] = [*_native(points, target, opset)] if native else []
+    ramps: list[Form] = [] if objection_to_ramps(points, profile) else [Ramps(**_layout(profile))]
+    first = ramps if ramps and profile.prefers_gather_free and _has_few_images(points) else []
+    ordered = first + natives if "GridSample" in profile.on_cpu else natives + first
+    return list(dict.fromkeys(ordered + indexed + ramps))
+
+
+def _indexed(s: Sampling, profile: Profile, opset: int) -> Iterator[Form]:
+    """The fastest form, and then the one that needs the fewest operators, in each type of index."""
+    masks = all(profile.allows(op, FLOAT32, opset) for op in ("Where", "Greater"))
+    forms: list[Gather | Window] = [_window(s, profile, masks)] if s.window else []
+    if not s.window or len(s.levels) == 1:
+        points = point_by_point(s) if s.window else s
+        plainest = Gather(outside=_outside(points, masks=True), float16=profile.may_run_float16)
+        forms += [_gather(points, profile, masks), _within_bound(points, profile, plainest)]
+    for form in forms:
+        length = _table_length(s, form)
+        may_pass = not 0 < length < 2**31 and profile.index_bits > 31
+        types = [INT64] if may_pass else [INT32, INT64]
+        if 0 < length <= 2**24:  # float32 holds every whole number up to here
+            types.append(FLOAT32)
+        yield from (replace(form, index_type=each) for each in types)
+
+
+def _gather(s: Sampling, profile: Profile, masks: bool) -> Gather:
+    tuning, channels = profile.tuning, static_product(s.image["c"])
+    corners = len(INTERPOLATIONS[s.mode][0]) ** s.rank
+    reads = corners * (static_product(s.terms) or 1)  # of one point
+    rows = _reads_rows(s, reads, profile)
+    weigh: Any = "planes"
+    if rows and not 0 < channels < tuning.weigh_rows_from:
+        by_matmul = s.terms != 1 or reads * channels >= (tuning.matmul_from or math.inf)
+        weigh = "matmul" if by_matmul and (s.mode != "nearest" or s.weights) else "rows"
+    form = Gather(rows, _outside(s, masks), weigh=weigh, float16=profile.may_run_float16)
+
+    # A copy of X pays only if more is read from it than it holds.
+    pixels = static_product(sum(level.pixels for level in s.levels))
+    dense = 0 < pixels <= reads * static_product(s.coordinates["p"])
+    if tuning.margin and s.padding == "zeros" and dense and all(1 not in x.sizes for x in s.levels):
+        padded = replace(form, outside="margin")
+        if s.mode == "linear" and 0 < channels <= tuning.pack_up_to and weigh != "rows":
+            padded = replace(padded, rows=True, packed=s.rank)
+        if _image_length(s, padded) <= _index_bound(profile):
+            form = padded
+    return _within_bound(s, profile, _tiled(s, profile, form, reads))
+
+
+def _window(s: Sampling, profile: Profile, masks: bool) -> Window:
+    reads = math.prod(map(len, pixels_read(s)))
+    rows = _reads_rows(s, reads, profile) and s.image["c"] != 1
+    # The levels of a pyramid are copied into one table anyway, and so are rows.
+    outside = _outside(s, masks and not rows)
+    form = Window(rows, outside, float16=profile.may_run_float16)
+    return _within_bound(s, profile, _tiled(s, profile, form, reads * len(s.levels)))
+
+
+def _reads_rows(s: Sampling, reads: int, profile: Profile) -> bool:
+    """A channels-last copy pays only if it is small beside what is read from it."""
+    few_reads = 0 < 3 * reads * static_product(s.coordinates["p"]) < static_product(s.image["s"])
+    many_channels = static_product(s.image["c"]) >= profile.tuning.rows_from
+    return s.image.order.endswith("c") or (many_channels and not few_reads)
+
+
+def _outside(s: Sampling, masks: bool) -> Any:
+    """A sum of terms cannot be masked afterwards."""
+    return "zero entry" if s.padding == "zeros" and (s.terms != 1 or not masks) else "mask"
+
+
+def _tiled(s: Sampling, profile: Profile, form: F, reads: int) -> F:
+    """A dynamic batch counts as 1."""
+    at, tuning = s.coordinates, profile.tuning
+    points = (static_product(at["nh"]) or 1) * (static_product(at["p"]) or s.usual_points)
+    wanted = math.ceil(points * reads * (static_product(s.image["c"]) + 2) / tuning.tile)
+    return replace(form, tiles=max(min(wanted, tuning.most_tiles), 1))
+
+
+def _index_bound(profile: Profile) -> int:
+    return 1 << min(profile.preferred_index_bits or profile.index_bits, profile.index_bits)
+
+
+def _within_bound(s: Sampling, profile: Profile, form: F) -> F:
+    """Leave images out of the index, and then channels too, until it fits the target's bound."""
+    batch, bound = static_product(s.image["n"]), _index_bound(profile)
+    if _table_length(s, form) <= bound:
+        return form
+    for each in (form, replace(form, rows=True)):
+        groups = math.ceil(batch / max(bound // _image_length(s, each), 1))
+        if (
+            groups <= _MOST_GROUPS
+            and _table_length(s, cut := replace(each, groups=groups)) <= bound
+        ):
+            return cut
+    return form
+
+
+def _image_length(s: Sampling, form: Gather | Window, alone: bool = False) -> int:
+    """The entries that one image has in the table, or 0 if that is dynamic."""
+    pixels = static_product(s.image["s"])
+    if form.outside == "margin":
+        width = 2 * len(INTERPOLATIONS[s.mode][0])
+        pixels = sum(static_product(*(size + width for size in x.sizes)) for x in s.levels)
+    elif form.outside == "zero entry" and pixels:
+        pixels += 1
+    without_channels = form.rows or s.image.order.endswith("c") or (alone and s.image["h"] == 1)
+    return pixels * static_product(s.image["h"], 1 if without_channels else s.image["c"])
+
+
+def _table_length(s: Sampling, form: Gather | Window) -> int:
+    images = math.ceil(static_product(s.image["n"]) / form.groups)
+    return images * _image_length(s, form, alone=images == 1)
+
+
+def objection_to_ramps(s: Sampling, profile: Profile) -> str | None:
+    at, sizes = s.coordinates, [size for level in s.levels for size in level.sizes]
+    if not _is_static(s):
+        return "needs static shapes"
+    if s.dtype != FLOAT32 or at.value.dtype != FLOAT32:
+        return "needs float16 or float32"
+    pixels = sum(static_product(level.terms, level.pixels) for level in s.levels)
+    if (work := static_product(at["nhp"], s.image["c"]) * pixels) > MOST_RAMP_WORK:
+        return f"would take {work:.1e} multiplications, past its bound of {MOST_RAMP_WORK:.1e}"
+    if (longest := max(map(static_product, sizes))) > EXACT:
+        return f"takes axes of up to {EXACT} pixels, not {longest}"
+    return None
+
+
+def _is_static(s: Sampling) -> bool:
+    sizes = [*s.image.sizes.values(), *s.coordinates.sizes.values()]
+    return bool(static_product(*sizes, *(level.pixels for level in s.levels)))
+
+
+def _has_few_images(s: Sampling) -> bool:
+    """With more, RKNN leaves more of the ramps to the CPU than one GridSample would be."""
+    longest = max(static_product(size) for level in s.levels for size in level.sizes)
+    lines = static_product(s.image["cs"]) == longest
+    return static_product(s.coordinates["nh"]) <= (2 * TILE if lines else 512 // tiles_of(s))
+
+
+def _layout(profile: Profile) -> dict[str, Any]:
+    has_floor = ("Floor", FLOAT32) in profile.operators and "Floor" not in profile.on_cpu
+    return {"reflect_by_clip": not has_floor, "rank4_reshapes_only": profile.rank4_reshapes_only}
+
+
+def _native(s: Sampling, target: Target, opset: int) -> Iterator[Native]:
+    """Reflection can be done beforehand, which leaves border padding to all modes but cubic."""
+    if s.dtype != FLOAT32 or s.coordinates.value.dtype != FLOAT32 or s.rank > 3:
+        return
+    profile = target.profile
+    has_ramps = profile.prefers_gather_free and _is_static(s)
+    nodes = [Native(**_layout(profile), padding=s.padding)]
+    if has_ramps:
+        edge = "border" if s.padding == "reflection" and s.mode != "cubic" else s.padding
+        nodes.append(replace(nodes[0], padding=edge))
+        if s.mode != "cubic" or all(static_product(n) > 2 for x in s.levels for n in x.sizes):
+            nodes.append(replace(nodes[1], prepared=True))
+    forms = [replace(node, rank=max(s.rank, 2) + 2) for node in nodes]
+    if s.rank == 3 and (has_ramps or s.mode == "linear"):
+        forms += [replace(node, depth="channels" if has_ramps else "rows") for node in nodes]
+
+    usable = ("runs", "cpu") if "GridSample" in profile.on_cpu else ("runs",)
+    for form in forms:
+        # Where the standard node will not do, a target that leans on its own may know Microsoft's.
+        domains = [""] if opset >= (16 if form.rank == 4 else 20) else []
+        domains += ["com.microsoft"] if target.prefers_native and form.rank == 4 else []
+        for domain in domains:
+            use = Use("GridSample", {FLOAT32}, form.rank, s.mode, form.padding, s.aligned)
+            use = replace(use, prepared=form.prepared, domain=domain, opset=opset)
+            use = replace(use, dynamic=not _is_static(s))
+            if verdicts.judge_use(target, verdicts.as_written(use)).verdict in usable:
+                yield replace(form, domain=domain)
+                break
