@@ -49,7 +49,9 @@ def workaround(op_types: str, runtimes: str, **options: bool) -> Callable[[R], R
 
 
 def _has_unreliable_shapes(b: Builder) -> bool:
-    return any(node.attrs["tensor"].misjudged for node in b.graph.nodes if node.op == "Input")
+    return any(
+        node.attrs["tensor"].onnx_shape_unreliable for node in b.graph.nodes if node.op == "Input"
+    )
 
 
 # ONNX Runtime
@@ -63,7 +65,7 @@ def keep_dequantized_in_float(
 
     A Max that changes nothing stops that. It reads x once, so x's writer keeps its int8 kernel.
     """
-    if tensor.step is None or tensor.dtype not in FLOATS or holds_pixels is None:
+    if tensor.quantization_scale is None or tensor.dtype not in FLOATS or holds_pixels is None:
         return None
     (x,) = b.node("Input", [], tensor=tensor, holds_pixels=holds_pixels)
     return x.cast(FLOAT32).at_least(-math.inf).cast(x.dtype)
@@ -75,7 +77,11 @@ def measure_by_size(x: Value) -> Value | None:
 
     It does not fold a Size, so each axis is measured by counting one line along it.
     """
-    if x.producer is None or x.producer.op != "Input" or not x.producer.attrs["tensor"].misjudged:
+    if (
+        x.producer is None
+        or x.producer.op != "Input"
+        or not x.producer.attrs["tensor"].onnx_shape_unreliable
+    ):
         return None
 
     def count(axis: int) -> Value:
@@ -220,7 +226,7 @@ def restate_static_sizes(*inputs: Any, op_type: str, **attributes: Any) -> Any:
     IREE misreads a -1 that also splits the last axis, so that is done in two steps.
     """
     if op_type == "Input":
-        if attributes["holds_pixels"] is None or attributes["tensor"].misjudged:
+        if attributes["holds_pixels"] is None or attributes["tensor"].onnx_shape_unreliable:
             return None
         return _restated(inputs[0].node("Input", [], **attributes)[0])
     x, shape = inputs[0], inputs[1].entries

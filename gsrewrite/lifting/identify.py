@@ -17,10 +17,10 @@ from gsrewrite.lifting.structure import Candidate, Cut, candidates
 from gsrewrite.lifting.trial import Map, Trial, draw, pixel, positions_to_probe, spread, trials
 from gsrewrite.model.scopes import Scope
 from gsrewrite.model.tensors import Array
+from gsrewrite.operators.base import ParsedNode, Site
 from gsrewrite.operators.grid_sample import GridSample
 from gsrewrite.operators.interpolation import neighbours
 from gsrewrite.operators.lookup import Lookup, Pixels, named_sizes
-from gsrewrite.operators.record import Reading, Site
 from gsrewrite.sampling.spec import Padding
 
 _PROBES = 4096  # elements of the result
@@ -37,7 +37,7 @@ class _Miss(NamedTuple):
 
 
 def find_sites(scope: Scope, exempt: Container[int]) -> list[Site]:
-    """The samplers that were written out by hand. One that is slightly off has no reading."""
+    """The samplers that were written out by hand. One that is slightly off is left unparsed."""
     sites = (_identify(candidate) for candidate in candidates(scope, exempt))
     return [site for site in sites if site]
 
@@ -52,7 +52,7 @@ def _identify(candidate: Candidate) -> Site | None:
         standing, nearest = _test(cut)
         misses.append((nearest.score, replace(site, refusal=nearest.reason)))
         for description in standing:
-            found.append(replace(site, reading=Reading(description)))
+            found.append(replace(site, parsed=ParsedNode(description)))
             if isinstance(description, GridSample):
                 return found[-1]
     if found:

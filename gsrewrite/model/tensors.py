@@ -92,8 +92,8 @@ class Tensor:
     shape: tuple[Dim, ...] | None = None
     content: Array | None = field(default=None, compare=False)
     container: TypeProto | None = field(default=None, compare=False)  # a sequence, say
-    step: float | None = None  # set if dequantized: the gap between values, or NaN if unknown
-    misjudged: bool = False  # whether onnx guesses at a size of this tensor, or of one before it
+    quantization_scale: float | None = None  # set if dequantized, and NaN if it is not constant
+    onnx_shape_unreliable: bool = False  # onnx guesses at a size of it, or of a tensor before it
     load: Callable[[], Array | None] | None = field(default=None, compare=False)  # if it is stored
 
     @property

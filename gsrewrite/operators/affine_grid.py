@@ -23,9 +23,9 @@ from gsrewrite.model.tensors import (
     either,
     unknown_size,
 )
-from gsrewrite.operators.contract import floating, ignored, inputs, scalar, shaped, whole
+from gsrewrite.operators.base import Description, NodeTraits, Operator, ParsedNode, Parser
+from gsrewrite.operators.parsing import floating, ignored, inputs, scalar, shaped, whole
 from gsrewrite.operators.probing import SIZES, Probe, entries_or
-from gsrewrite.operators.record import Description, Dialect, Operator, Reading, Use
 from gsrewrite.sampling.dtypes import real_type
 from gsrewrite.sampling.spec import Sample
 
@@ -48,10 +48,10 @@ class AffineGrid(Description):
         return Tensor("", self.theta.dtype, (either(self.theta.dims[0], batch), *sizes, self.rank))
 
     @property
-    def use(self) -> Use:
+    def traits(self) -> NodeTraits:
         image, *pixels = ((self.result.static(axis) or 1) == 1 for axis in range(1 + self.rank))
-        use = Use("AffineGrid", {self.theta.dtype}, self.rank + 2, aligned=self.aligned)
-        return replace(use, lone_pixel=any(pixels), lone_image=image)
+        traits = NodeTraits("AffineGrid", {self.theta.dtype}, self.rank + 2, aligned=self.aligned)
+        return replace(traits, lone_pixel=any(pixels), lone_image=image)
 
     method = "Mul and Add"
 
@@ -59,18 +59,18 @@ class AffineGrid(Description):
         return f"{self.rank}-D affine grid" + " aligned" * self.aligned
 
 
-def standard(node: Node) -> Reading:
+def standard(node: Node) -> ParsedNode:
     theta, size = inputs(node, "theta size")
     grid = _affine_grid(node, theta, size, node.attribute("align_corners", 0))
-    return Reading(
+    return ParsedNode(
         grid, ignored(node, "align_corners"), standard=not node.domain and node.opset >= 20
     )
 
 
-def aten(node: Node) -> Reading:
+def aten(node: Node) -> ParsedNode:
     theta, size, aligned = inputs(node, "theta size align_corners")
     grid = _affine_grid(node, theta, size, scalar("align_corners", aligned))
-    return Reading(grid, ignored(node, "operator overload_name"))
+    return ParsedNode(grid, ignored(node, "operator overload_name"))
 
 
 def _affine_grid(node: Node, theta: Tensor, size: Tensor, aligned: Any) -> AffineGrid:
@@ -92,7 +92,7 @@ def _affine_grid(node: Node, theta: Tensor, size: Tensor, aligned: Any) -> Affin
     return AffineGrid(theta, size, rank, bool(whole("align_corners", aligned, 0, 1)))
 
 
-NAMES: dict[str, Dialect] = {"AffineGrid": standard, "aten::affine_grid_generator": aten}
+NAMES: dict[str, Parser] = {"AffineGrid": standard, "aten::affine_grid_generator": aten}
 
 
 def lower(b: Builder, affine: AffineGrid, sample: Sample) -> Value:

@@ -14,10 +14,10 @@ from gsrewrite.errors import Refusal
 from gsrewrite.model.nodes import Node
 from gsrewrite.model.tensors import INT64, Array, Feeds, Tensor, either, static_size
 from gsrewrite.operators.attention import check_levels
-from gsrewrite.operators.contract import floating, inputs, not_empty, only_attributes, shaped, whole
+from gsrewrite.operators.base import Description, Operator, ParsedNode, Parser
 from gsrewrite.operators.interpolation import interpolate
+from gsrewrite.operators.parsing import floating, inputs, not_empty, only_attributes, shaped, whole
 from gsrewrite.operators.probing import Probe, entries_or, levels_or, shape_or, size_or
-from gsrewrite.operators.record import Description, Dialect, Operator, Reading
 from gsrewrite.sampling.dtypes import real_type
 from gsrewrite.sampling.spec import Axis, Level, Sample, Sampling
 
@@ -47,7 +47,7 @@ class Aggregation(Description):
         return f"deformable aggregation, {self.cameras} cameras"
 
 
-def plugin(node: Node) -> Reading:
+def plugin(node: Node) -> ParsedNode:
     only_attributes(node, "")
     features, shapes, starts, locations, weights = inputs(
         node, "feat shapes starts locations weights"
@@ -72,12 +72,12 @@ def plugin(node: Node) -> Reading:
     groups = whole("number of groups", weights.static(5), 1)
     if (features.static(2) or 0) % groups:
         raise Refusal(f"its channels do not divide into {groups} groups")
-    return Reading(
+    return ParsedNode(
         Aggregation(features, shapes, starts, locations, weights, cameras, levels, groups)
     )
 
 
-NAMES: dict[str, Dialect] = {"DeformableAttentionAggrPlugin": plugin}
+NAMES: dict[str, Parser] = {"DeformableAttentionAggrPlugin": plugin}
 
 
 def lower(b: Builder, sampler: Aggregation, sample: Sample) -> Value:

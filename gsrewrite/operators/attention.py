@@ -16,10 +16,10 @@ from gsrewrite.emit.layout import label
 from gsrewrite.errors import Misfit, Refusal
 from gsrewrite.model.nodes import Node
 from gsrewrite.model.tensors import INT64, Array, Feeds, Tensor, either, product, static_size
-from gsrewrite.operators.contract import floating, ignored, inputs, not_empty, shaped, whole
+from gsrewrite.operators.base import Description, Operator, ParsedNode, Parser
 from gsrewrite.operators.interpolation import grid_sample
+from gsrewrite.operators.parsing import floating, ignored, inputs, not_empty, shaped, whole
 from gsrewrite.operators.probing import Probe, entries_or, levels_or, shape_or, size_or
-from gsrewrite.operators.record import Description, Dialect, Operator, Reading
 from gsrewrite.sampling.dtypes import real_type
 from gsrewrite.sampling.spec import Axis, Level, Sample, Sampling
 
@@ -47,7 +47,7 @@ class Attention(Description):
         return "deformable attention"
 
 
-def plugin(node: Node, merge_heads: bool) -> Reading:
+def plugin(node: Node, merge_heads: bool) -> ParsedNode:
     names = "value spatial_shapes level_start_index locations weights"
     value, shapes, starts, locations, weights = inputs(node, names)
     if node.attribute("Mode", 0) != 0:
@@ -70,7 +70,7 @@ def plugin(node: Node, merge_heads: bool) -> Reading:
     check_levels(shapes, starts, value.static(1))
     value, locations = floating("value", value), floating("locations", locations)
     attention = Attention(value, shapes, starts, locations, weights, levels, merge_heads)
-    return Reading(attention, ignored(node, "im2col_step Mode"))
+    return ParsedNode(attention, ignored(node, "im2col_step Mode"))
 
 
 def check_levels(shapes: Tensor, starts: Tensor | None, length: int | None) -> None:
@@ -88,7 +88,7 @@ def check_levels(shapes: Tensor, starts: Tensor | None, length: int | None) -> N
         raise Refusal(f"its levels end at row {end}, but its value has only {length}")
 
 
-NAMES: dict[str, Dialect] = {
+NAMES: dict[str, Parser] = {
     "MMCVMultiScaleDeformableAttention": partial(plugin, merge_heads=True),
     "MultiScaleDeformableAttentionPlugin": partial(plugin, merge_heads=True),
     "MultiscaleDeformableAttnPlugin_TRT": partial(plugin, merge_heads=False),

@@ -14,9 +14,9 @@ from gsrewrite.errors import Misfit
 from gsrewrite.model.nodes import Node
 from gsrewrite.model.tensors import FLOAT32, INT64, Array, Feeds, Tensor, either, product
 from gsrewrite.operators.attention import check_levels, deformable_attention
-from gsrewrite.operators.contract import floating, inputs, not_empty, only_attributes, shaped, whole
+from gsrewrite.operators.base import Description, Operator, ParsedNode, Parser
+from gsrewrite.operators.parsing import floating, inputs, not_empty, only_attributes, shaped, whole
 from gsrewrite.operators.probing import Probe, levels_or, shape_or, size_or
-from gsrewrite.operators.record import Description, Dialect, Operator, Reading
 from gsrewrite.sampling.dtypes import real_type
 from gsrewrite.sampling.spec import Axis, Level, Sample, Sampling
 
@@ -46,7 +46,7 @@ class BevAttention(Description):
         return "anchored deformable attention"
 
 
-def plugin(node: Node) -> Reading:
+def plugin(node: Node) -> ParsedNode:
     only_attributes(node, "")
     value, shapes, anchors, offsets, logits = inputs(
         node, "value spatial_shapes reference offsets logits"
@@ -76,7 +76,7 @@ def plugin(node: Node) -> Reading:
         or points % count
     ):
         raise Misfit(f"its offsets and logits should have as many points, a multiple of {count}")
-    return Reading(BevAttention(value, shapes, anchors, offsets, logits, levels, points, count))
+    return ParsedNode(BevAttention(value, shapes, anchors, offsets, logits, levels, points, count))
 
 
 def _per_query(name: str, tensor: Tensor, unit: int, queries: int | None) -> int:
@@ -94,7 +94,7 @@ def _per_query(name: str, tensor: Tensor, unit: int, queries: int | None) -> int
     return size // unit
 
 
-NAMES: dict[str, Dialect] = dict.fromkeys(
+NAMES: dict[str, Parser] = dict.fromkeys(
     ["MultiScaleDeformableAttnTRT", "MultiScaleDeformableAttnTRT2"], plugin
 )
 

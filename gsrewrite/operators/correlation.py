@@ -14,10 +14,10 @@ from gsrewrite.emit.graph import Builder, Value, multiply
 from gsrewrite.emit.layout import label
 from gsrewrite.model.nodes import Node
 from gsrewrite.model.tensors import Array, Feeds, Tensor
-from gsrewrite.operators.contract import floating, ignored, inputs, not_empty, shaped, whole
+from gsrewrite.operators.base import Description, Operator, ParsedNode, Parser
 from gsrewrite.operators.interpolation import interpolate
+from gsrewrite.operators.parsing import floating, ignored, inputs, not_empty, shaped, whole
 from gsrewrite.operators.probing import Probe, shape_or, size_or
-from gsrewrite.operators.record import Description, Dialect, Operator, Reading
 from gsrewrite.sampling.dtypes import real_type
 from gsrewrite.sampling.spec import Axis, Level, Sample, Sampling
 
@@ -39,16 +39,18 @@ class Correlation(Description):
         return f"correlation lookup, radius {self.radius}"
 
 
-def corr_sampler(node: Node) -> Reading:
+def corr_sampler(node: Node) -> ParsedNode:
     volume, coords = inputs(node, "volume coords")
     volume = not_empty("volume", shaped("volume", volume, None, None, None, None), slice(3, 4))
     coords = shaped("coords", coords, volume.static(0), None, volume.static(1), volume.static(2))
     radius = whole("radius", node.attribute("radius"), 0, limits.RADIUS)
     coords = not_empty("coords", floating("coords", coords), slice(1, 2))
-    return Reading(Correlation(floating("volume", volume), coords, radius), ignored(node, "radius"))
+    return ParsedNode(
+        Correlation(floating("volume", volume), coords, radius), ignored(node, "radius")
+    )
 
 
-NAMES: dict[str, Dialect] = {"CorrSampler": corr_sampler}
+NAMES: dict[str, Parser] = {"CorrSampler": corr_sampler}
 
 
 def lower(b: Builder, lookup: Correlation, sample: Sample) -> Value:

@@ -17,7 +17,9 @@ from gsrewrite.emit.layout import label
 from gsrewrite.errors import Misfit
 from gsrewrite.model.nodes import Node
 from gsrewrite.model.tensors import Array, Feeds, Tensor, either
-from gsrewrite.operators.contract import (
+from gsrewrite.operators.base import Description, Operator, ParsedNode, Parser
+from gsrewrite.operators.interpolation import interpolate
+from gsrewrite.operators.parsing import (
     floating,
     inputs,
     not_empty,
@@ -26,9 +28,7 @@ from gsrewrite.operators.contract import (
     shaped,
     whole,
 )
-from gsrewrite.operators.interpolation import interpolate
 from gsrewrite.operators.probing import Probe, shape_or, size_or
-from gsrewrite.operators.record import Description, Dialect, Operator, Reading
 from gsrewrite.sampling.dtypes import real_type
 from gsrewrite.sampling.spec import Axis, Level, Sample, Sampling
 
@@ -77,7 +77,7 @@ _V3 = (
 _V4 = "kw kh sw sh pw ph dw dh offscale step"
 
 
-def dcn(node: Node, names: str, order: str) -> Reading:
+def dcn(node: Node, names: str, order: str) -> ParsedNode:
     only_attributes(node, f"{names} group group_channels remove_center")
     image, offsets, *masks = inputs(node, order)
     mask = masks[0] if masks else None
@@ -111,10 +111,10 @@ def dcn(node: Node, names: str, order: str) -> Reading:
         image, offsets, mask, groups, depth, kernel, strides, pads, dilations, scale, bool(hollow)
     )
     note = "remove_center is followed as exported; the DCNv3 plugin ignores it"
-    return Reading(description, (note,) * bool(hollow and mask))
+    return ParsedNode(description, (note,) * bool(hollow and mask))
 
 
-NAMES: dict[str, Dialect] = {
+NAMES: dict[str, Parser] = {
     "TRTDCNv3": partial(dcn, names=_V3, order="X offset mask"),
     "DCNv4_Plugin": partial(dcn, names=_V4, order="X offset_mask"),
 }

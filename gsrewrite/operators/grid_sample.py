@@ -31,7 +31,9 @@ from gsrewrite.model.tensors import (
     either,
     type_name,
 )
-from gsrewrite.operators.contract import (
+from gsrewrite.operators.base import Description, NodeTraits, Operator, ParsedNode, Parser
+from gsrewrite.operators.interpolation import grid_sample
+from gsrewrite.operators.parsing import (
     UnknownRank,
     floating,
     ignored,
@@ -43,9 +45,7 @@ from gsrewrite.operators.contract import (
     shaped,
     whole,
 )
-from gsrewrite.operators.interpolation import grid_sample
 from gsrewrite.operators.probing import SIZES, Probe, shape_or, size_or
-from gsrewrite.operators.record import Description, Dialect, Operator, Reading, Use
 from gsrewrite.sampling.dtypes import copy_type, real_type, resolves, restore
 from gsrewrite.sampling.forms.native import grid_sample_node
 from gsrewrite.sampling.spec import Axis, Level, Mode, Padding, Sample, Sampling
@@ -91,10 +91,10 @@ class GridSample(Description):
         )
 
     @property
-    def use(self) -> Use:
+    def traits(self) -> NodeTraits:
         dynamic = not all(isinstance(size, int) for size in (*self.image.dims, *self.grid.dims))
         kind = self.mode, self.padding, self.aligned
-        return Use(
+        return NodeTraits(
             "GridSample", {self.image.dtype, self.grid.dtype}, self.rank + 2, *kind, dynamic=dynamic
         )
 
@@ -103,9 +103,9 @@ class GridSample(Description):
         """A coarse grid moves every point, with or without a rewrite."""
         sizes = [self.image.static(2 + axis) for axis in range(self.rank)]
         longest = max(filter(None, sizes), default=0) - self.aligned
-        if self.grid.step is not None:
+        if self.grid.quantization_scale is not None:
             step, kind, way_out = (
-                self.grid.step / self.grid_span,
+                self.grid.quantization_scale / self.grid_span,
                 "quantized",
                 "exclude the grid from quantization",
             )
@@ -152,7 +152,7 @@ _SPELLINGS = (
 _STATE = struct.Struct("<40xiiB4x")  # five sizes, mode, padding, align_corners, type
 
 
-def standard(node: Node) -> Reading:
+def standard(node: Node) -> ParsedNode:
     """GridSample. Exporters also write it with the other opset's mode names, and 5-D at 16."""
     x, grid = inputs(node, "X grid")
     sampler = _sampler(node, x, grid, _options(node))
@@ -164,10 +164,10 @@ def standard(node: Node) -> Reading:
         and isinstance(node.attribute("padding_mode", ""), str)
         and node.attributes.keys() <= {names[0] for names in _SPELLINGS}
     )
-    return Reading(sampler, standard=as_specified)
+    return ParsedNode(sampler, standard=as_specified)
 
 
-def plugin(node: Node, rank: int | None = None, bevformer: bool = False) -> Reading:
+def plugin(node: Node, rank: int | None = None, bevformer: bool = False) -> ParsedNode:
     x, grid = inputs(node, "X grid")
     sampler = _sampler(node, x, grid, _options(node), rank, bevformer)
     notes = []
@@ -178,17 +178,17 @@ def plugin(node: Node, rank: int | None = None, bevformer: bool = False) -> Read
     spelled_out = any(isinstance(option, str) for option in _options(node))
     if spelled_out and (sampler.mode, sampler.padding) != ("linear", "zeros"):
         notes.append("its attributes are followed as written; the plugin misreads such strings")
-    return Reading(sampler, tuple(notes))
+    return ParsedNode(sampler, tuple(notes))
 
 
-def aten(node: Node, rank: int | None = None) -> Reading:
+def aten(node: Node, rank: int | None = None) -> ParsedNode:
     names = "X grid mode padding align_corners"
     x, grid, *options = inputs(node, names)
     sampler = _sampler(node, x, grid, list(map(scalar, names.split()[2:], options)), rank)
-    return Reading(sampler, ignored(node, "operator overload_name"))
+    return ParsedNode(sampler, ignored(node, "operator overload_name"))
 
 
-def serialized(node: Node) -> Reading:
+def serialized(node: Node) -> ParsedNode:
     """GridSampler as a TRT_PluginV2 node, which holds the plugin's own state."""
     state = node.attributes["data"].s if "data" in node.attributes else b""
     if len(state) != _STATE.size:
@@ -240,7 +240,7 @@ def _choose(name: str, value: Any, table: dict[Any, T]) -> T:
 
 
 _bevformer = partial(plugin, bevformer=True)
-NAMES: dict[str, Dialect] = {
+NAMES: dict[str, Parser] = {
     "GridSample": standard,
     "grid_sampler": plugin,
     "GridSampler": plugin,

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gsrewrite.model.tensors import Tensor, unknown_size
-from gsrewrite.operators.record import Description
+from gsrewrite.operators.base import Description
 from gsrewrite.sampling.spec import Padding
 
 

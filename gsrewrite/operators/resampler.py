@@ -9,10 +9,10 @@ from gsrewrite.emit.layout import label
 from gsrewrite.errors import Misfit
 from gsrewrite.model.nodes import Node
 from gsrewrite.model.tensors import Array, Feeds, Tensor, either
-from gsrewrite.operators.contract import floating, inputs, not_empty, only_attributes, shaped
+from gsrewrite.operators.base import Description, Operator, ParsedNode, Parser
 from gsrewrite.operators.interpolation import interpolate
+from gsrewrite.operators.parsing import floating, inputs, not_empty, only_attributes, shaped
 from gsrewrite.operators.probing import Probe, shape_or, size_or
-from gsrewrite.operators.record import Description, Dialect, Operator, Reading
 from gsrewrite.sampling.dtypes import real_type
 from gsrewrite.sampling.spec import Axis, Level, Sample, Sampling
 
@@ -33,7 +33,7 @@ class Resampler(Description):
         return "channels-last resampler"
 
 
-def resampler(node: Node) -> Reading:
+def resampler(node: Node) -> ParsedNode:
     only_attributes(node, "T")
     image, points = inputs(node, "data warp")
     image = not_empty("data", shaped("data", floating("data", image), *[None] * 4), slice(1, 3))
@@ -42,10 +42,10 @@ def resampler(node: Node) -> Reading:
     points = shaped(
         "warp", floating("warp", points), image.static(0), *[None] * (len(points.dims) - 2), 2
     )
-    return Reading(Resampler(image, points))
+    return ParsedNode(Resampler(image, points))
 
 
-NAMES: dict[str, Dialect] = dict.fromkeys(["Resampler", "Addons>Resampler"], resampler)
+NAMES: dict[str, Parser] = dict.fromkeys(["Resampler", "Addons>Resampler"], resampler)
 
 
 def lower(b: Builder, sampler: Resampler, sample: Sample) -> Value:

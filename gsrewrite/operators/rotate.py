@@ -11,10 +11,10 @@ from gsrewrite.emit.graph import Builder, Value
 from gsrewrite.emit.layout import label
 from gsrewrite.model.nodes import Node
 from gsrewrite.model.tensors import FLOAT32, Array, Feeds, Tensor
-from gsrewrite.operators.contract import floating, inputs, not_empty, only_attributes, shaped, whole
+from gsrewrite.operators.base import Description, Operator, ParsedNode, Parser
 from gsrewrite.operators.interpolation import interpolate
+from gsrewrite.operators.parsing import floating, inputs, not_empty, only_attributes, shaped, whole
 from gsrewrite.operators.probing import Probe, shape_or
-from gsrewrite.operators.record import Description, Dialect, Operator, Reading
 from gsrewrite.sampling.dtypes import real_type
 from gsrewrite.sampling.spec import Axis, Level, Mode, Sample, Sampling
 
@@ -40,18 +40,18 @@ class Rotate(Description):
         return f"{self.mode} rotation"
 
 
-def rotate(node: Node) -> Reading:
+def rotate(node: Node) -> ParsedNode:
     only_attributes(node, "interpolation")
     image, angle, centre = inputs(node, "image angle center")
     image = not_empty("image", shaped("image", floating("image", image), *[None] * 3), slice(1, 3))
     angle, centre = shaped("angle", angle, *[1] * (angle.rank or 0)), shaped("center", centre, 2)
     if not whole("interpolation", node.attribute("interpolation"), 0, 1):
-        return Reading(Rotate(image, angle, centre, "linear"))
+        return ParsedNode(Rotate(image, angle, centre, "linear"))
     note = "ties round to even, as in PyTorch; what the plugin does with them is not known"
-    return Reading(Rotate(image, angle, centre, "nearest"), (note,))
+    return ParsedNode(Rotate(image, angle, centre, "nearest"), (note,))
 
 
-NAMES: dict[str, Dialect] = dict.fromkeys(["RotateTRT", "RotateTRT2", "RotatePlugin"], rotate)
+NAMES: dict[str, Parser] = dict.fromkeys(["RotateTRT", "RotateTRT2", "RotatePlugin"], rotate)
 
 
 def lower(b: Builder, rotate: Rotate, sample: Sample) -> Value:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from gsrewrite.emit.graph import static_product
 from gsrewrite.emit.profile import Profile
 from gsrewrite.model.tensors import FLOAT32, INT32, INT64
-from gsrewrite.operators.record import Use
+from gsrewrite.operators.base import NodeTraits
 from gsrewrite.sampling.float16 import EXACT
 from gsrewrite.sampling.forms import Form, point_by_point
 from gsrewrite.sampling.forms.gather import Gather
@@ -197,9 +197,9 @@ def _native(s: Sampling, target: Target, opset: int) -> Iterator[Native]:
         domains = [""] if opset >= (16 if form.rank == 4 else 20) else []
         domains += ["com.microsoft"] if target.prefers_native and form.rank == 4 else []
         for domain in domains:
-            use = Use("GridSample", {FLOAT32}, form.rank, s.mode, form.padding, s.aligned)
-            use = replace(use, prepared=form.prepared, domain=domain, opset=opset)
-            use = replace(use, dynamic=not _is_static(s))
-            if verdicts.judge_use(target, verdicts.as_written(use)).verdict in usable:
+            traits = NodeTraits("GridSample", {FLOAT32}, form.rank, s.mode, form.padding, s.aligned)
+            traits = replace(traits, prepared=form.prepared, domain=domain, opset=opset)
+            traits = replace(traits, dynamic=not _is_static(s))
+            if verdicts.judge_traits(target, verdicts.as_written(traits)).verdict in usable:
                 yield replace(form, domain=domain)
                 break

@@ -12,8 +12,8 @@ from gsrewrite.model.inference import Reader, infer
 from gsrewrite.model.nodes import Node, qualified
 from gsrewrite.model.scopes import Inferred, Scope
 from gsrewrite.model.tensors import Tensor
-from gsrewrite.operators import foreign
-from gsrewrite.operators.record import Description, Site
+from gsrewrite.operators import unknown
+from gsrewrite.operators.base import Description, Site
 from gsrewrite.report import CustomNode
 
 
@@ -27,8 +27,8 @@ class Survey:
         """The samplers that could be read, by scope and index, in execution order."""
         found: dict[Scope, dict[int, Description]] = {}
         for site in self.sites:
-            if site.reading:
-                found.setdefault(site.scope, {})[site.index] = site.reading.description
+            if site.parsed:
+                found.setdefault(site.scope, {})[site.index] = site.parsed.description
         return found
 
 
@@ -36,10 +36,10 @@ def survey(model: ModelProto, read: Reader, assume_rank: int | None = None) -> S
     """Infer and find. The model is left alone, and a function that nothing calls is ignored."""
 
     def result(node: Node) -> Tensor | None:
-        if (dialect := operators.find_dialect(node)) is None:
+        if (parser := operators.find_parser(node)) is None:
             return None
         try:
-            return operators.read(dialect, node, assume_rank).description.result
+            return operators.read(parser, node, assume_rank).description.result
         except Refusal:
             return Tensor("")
 
@@ -55,7 +55,7 @@ def survey(model: ModelProto, read: Reader, assume_rank: int | None = None) -> S
             try:
                 if site := _site(scope, index, assume_rank):
                     sites.append(site)
-                elif foreign.is_foreign(proto):
+                elif unknown.is_custom(proto):
                     others.append(_custom_node(scope, proto))
             except Misfit as misfit:
                 others.append(_custom_node(scope, proto, str(misfit)))
@@ -66,13 +66,13 @@ def _site(scope: Scope, index: int, assume_rank: int | None) -> Site | None:
     """Raises Misfit for a custom node that has a sampler's name, but not its signature."""
     proto = scope.body.node[index]
     node = scope.node(proto) if operators.may_be_sampler(proto) else None
-    if node is None or (dialect := operators.find_dialect(node)) is None:
+    if node is None or (parser := operators.find_parser(node)) is None:
         return None
     try:
         _require_defined(scope, node)
-        return Site(scope, index, operators.read(dialect, node, assume_rank))
+        return Site(scope, index, operators.read(parser, node, assume_rank))
     except Refusal as refusal:
-        if isinstance(refusal, Misfit) and foreign.is_foreign(proto):
+        if isinstance(refusal, Misfit) and unknown.is_custom(proto):
             raise
         return Site(scope, index, None, str(refusal))
 
@@ -88,6 +88,6 @@ def _custom_node(scope: Scope, node: NodeProto, misfit: str = "") -> CustomNode:
         name=walk.label(node),
         op=qualified(node),
         scope=" > ".join(scope.path),
-        sampler_like=bool(misfit) or foreign.looks_like_sampler(node) or node.op_type == "PythonOp",
-        advice=f"it cannot be replaced, since {misfit}" if misfit else foreign.advice(node),
+        sampler_like=bool(misfit) or unknown.looks_like_sampler(node) or node.op_type == "PythonOp",
+        advice=f"it cannot be replaced, since {misfit}" if misfit else unknown.advice(node),
     )

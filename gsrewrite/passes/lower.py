@@ -15,8 +15,8 @@ from gsrewrite.emit.profile import Profile
 from gsrewrite.emit.semantics import is_static
 from gsrewrite.errors import Refusal
 from gsrewrite.model.tensors import FLOAT32, FLOAT64, NUMBERS, type_name
+from gsrewrite.operators.base import Description
 from gsrewrite.operators.grid_sample import standard_node
-from gsrewrite.operators.record import Description
 from gsrewrite.passes.choose import candidates, objection_to_ramps
 from gsrewrite.sampling import forms
 from gsrewrite.sampling.forms import Form

@@ -11,7 +11,7 @@ from gsrewrite.model.editing.declarations import refresh_declarations
 from gsrewrite.model.editing.splice import Edit, splice
 from gsrewrite.model.inference import Reader
 from gsrewrite.model.metadata import recorded_regions
-from gsrewrite.operators.record import Site
+from gsrewrite.operators.base import Site
 from gsrewrite.passes import summary
 from gsrewrite.passes.build import Outcome, build, record
 from gsrewrite.passes.find import survey

@@ -9,8 +9,8 @@ from gsrewrite.model import walk
 from gsrewrite.model.nodes import domain_of
 from gsrewrite.model.scopes import Scope
 from gsrewrite.model.tensors import FLOAT32
+from gsrewrite.operators.base import Description, Site
 from gsrewrite.operators.grid_sample import GridSample
-from gsrewrite.operators.record import Description, Site
 from gsrewrite.passes.lower import Job, Replacement
 from gsrewrite.passes.options import Options, Progress, is_named, silent
 from gsrewrite.patterns.attention import AttentionBlock
@@ -55,7 +55,7 @@ def plan(
 ) -> Plan:
     target, opset = options.target, options.opset_of(scope)
     wants_native = options.keep_native or target.prefers_native
-    readable = [x for x in sites if x.reading and not is_named(walk.label(x.proto), options.keep)]
+    readable = [x for x in sites if x.parsed and not is_named(walk.label(x.proto), options.keep)]
     staying = {
         site.index: action
         for site in readable
@@ -87,7 +87,7 @@ def plan(
             return str(refusal)
         return None
 
-    samplers = {site.index: site.reading.description for site in readable if site.reading}
+    samplers = {site.index: site.parsed.description for site in readable if site.parsed}
     found = patterns.find_matches(scope, samplers, objection, target.profile.tuning.pyramids)
     order = {index: place for place, index in enumerate(scope.order)}
     regions, refusals = [], {}
@@ -104,10 +104,10 @@ def plan(
 
 def keeping(options: Options, site: Site) -> str | None:
     """What --keep-native can do with the node: "kept", "converted" or nothing."""
-    if site.reading is None:
+    if site.parsed is None:
         return None
     opset = options.opset_of(site.scope)
-    sampler = site.reading.description
+    sampler = site.parsed.description
     lowers = _native_first(site) and opset >= sampler.first_opset  # as any other node does
     as_it_is = verdicts.judge(options.target, site).runs and (opset == site.scope.opset or lowers)
     if as_it_is and not domain_of(site.proto.domain):
@@ -118,7 +118,7 @@ def keeping(options: Options, site: Site) -> str | None:
 
 
 def _native_first(site: Site) -> bool:
-    return bool(site.reading and operators.operator_of(site.reading.description).native_first)
+    return bool(site.parsed and operators.operator_of(site.parsed.description).native_first)
 
 
 def _gain(target: Target, block: Description) -> str | None:
@@ -137,7 +137,9 @@ def _converts(target: Target, sampler: Description, opset: int) -> bool:
     divides = sampler.grid_span == 1 or target.profile.allows("Div", sampler.grid.dtype, opset)
     return (
         divides
-        and verdicts.judge_use(target, verdicts.as_written(replace(sampler.use, opset=opset))).runs
+        and verdicts.judge_traits(
+            target, verdicts.as_written(replace(sampler.traits, opset=opset))
+        ).runs
     )
 
 

@@ -37,7 +37,7 @@ def sensitive_nodes(found: Survey) -> list[str]:
             for name in nodes[index].input
         ]
         for site in sites:
-            if site.reading and isinstance(sampler := site.reading.description, GridSample):
+            if site.parsed and isinstance(sampler := site.parsed.description, GridSample):
                 chosen.add(site.index)
                 pending.append(sampler.grid.name)
         while pending:

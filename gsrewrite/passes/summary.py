@@ -9,7 +9,7 @@ from gsrewrite.errors import RewriteError, printable
 from gsrewrite.model import walk
 from gsrewrite.model.nodes import qualified
 from gsrewrite.model.scopes import Scope
-from gsrewrite.operators.record import Site
+from gsrewrite.operators.base import Site
 from gsrewrite.passes.build import Outcome
 from gsrewrite.passes.find import Survey
 from gsrewrite.passes.options import Options, is_named
@@ -114,20 +114,20 @@ def _risky(found: Survey, options: Options) -> dict[Site, str]:
 
 
 def _sampler(site: Site, options: Options, outcome: Outcome, risk: str | None) -> Sampler:
-    name, reading = walk.label(site.proto), site.reading
+    name, parsed = walk.label(site.proto), site.parsed
     judgement = verdicts.judge(options.target, site)
     action = outcome.action
     if is_named(name, options.keep):
         action = "kept"
-    elif reading is None:
+    elif parsed is None:
         action = "refused"
-    notes = reading.notes + reading.description.warnings if reading else ()
+    notes = parsed.notes + parsed.description.warnings if parsed else ()
     stays = action in ("found", "kept", "converted")
     return Sampler(
         name=name,
         op=qualified(site.proto),
         scope=" > ".join(site.scope.path),
-        kind=str(reading.description) if reading else "unknown",
+        kind=str(parsed.description) if parsed else "unknown",
         action=action,
         native=judgement.verdict,
         reason=outcome.reason or judgement.reason,

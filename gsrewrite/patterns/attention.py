@@ -26,8 +26,8 @@ from gsrewrite.model.tensors import (
     quotient,
     unknown_size,
 )
+from gsrewrite.operators.base import Description
 from gsrewrite.operators.grid_sample import GridSample
-from gsrewrite.operators.record import Description
 from gsrewrite.patterns.matcher import LONGEST_CHAIN, Match, Matcher, regroup, require
 from gsrewrite.sampling.dtypes import real_type
 from gsrewrite.sampling.spec import Axis, Level, Sample, Sampling

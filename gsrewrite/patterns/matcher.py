@@ -8,7 +8,7 @@ from gsrewrite.model.inference.folding import fold
 from gsrewrite.model.nodes import Node
 from gsrewrite.model.scopes import Scope
 from gsrewrite.model.tensors import FLOAT64, Dim, Tensor, product
-from gsrewrite.operators.record import Description
+from gsrewrite.operators.base import Description
 
 T = TypeVar("T")
 

@@ -13,7 +13,7 @@ from gsrewrite import limits
 from gsrewrite.model.inference import sizes
 from gsrewrite.model.nodes import Node
 from gsrewrite.model.tensors import FLOATS, Dim, Tensor, product
-from gsrewrite.operators.record import Description
+from gsrewrite.operators.base import Description
 from gsrewrite.patterns import window
 from gsrewrite.patterns.expressions import OPERATIONS, Expression, Leaf, select
 from gsrewrite.patterns.linear import Linear

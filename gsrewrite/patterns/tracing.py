@@ -52,7 +52,7 @@ class Tracer:
             entries = select(leaf, stored, self.sizes)
             return float(entries.flat[0]) if (entries == entries.flat[0]).all() else leaf
         self.visited += 1
-        if index is None or tensor.step is not None or self.visited > MOST_NODES:
+        if index is None or tensor.quantization_scale is not None or self.visited > MOST_NODES:
             return leaf
         before, node = set(self.matcher.inner), self.matcher.node(index)
         fill = self.matcher.fill(tensor)

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from gsrewrite.model.tensors import INTEGERS, Tensor
 from gsrewrite.operators.affine_grid import AffineGrid
+from gsrewrite.operators.base import Description
 from gsrewrite.operators.grid_sample import GridSample
-from gsrewrite.operators.record import Description
 from gsrewrite.patterns.assignment import ALL_RULES
 from gsrewrite.patterns.expressions import (
     Centres,

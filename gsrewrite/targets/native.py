@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from gsrewrite.model.tensors import type_name
-from gsrewrite.operators.record import Use
+from gsrewrite.operators.base import NodeTraits
 from gsrewrite.targets.versions import Span, Version
 
 Verdict = Literal["runs", "rejected", "cpu", "wrong", "unproven"]
 
 Trait = Literal[
-    # Fields of `Use`, which must have one of the listed values.
+    # Fields of `NodeTraits`, which must have one of the listed values.
     "rank",
     "mode",
     "padding",
@@ -51,12 +51,12 @@ class Runs:
     def has_domain(self, domain: str) -> bool:
         return not self.domains.isdisjoint({domain, "*"})
 
-    def covers(self, use: Use) -> bool:
+    def covers(self, traits: NodeTraits) -> bool:
         return (
-            use.op_type == self.op
-            and self.has_domain(use.domain)
-            and use.rank in self.ranks
-            and set(map(type_name, use.types)) <= self.types
+            traits.op_type == self.op
+            and self.has_domain(traits.domain)
+            and traits.rank in self.ranks
+            and set(map(type_name, traits.types)) <= self.types
         )
 
 
@@ -76,10 +76,10 @@ class Gap:
     def versions(self) -> Span:
         return Span(before=self.before)
 
-    def applies(self, use: Use) -> bool:
-        if self.op and use.op_type not in self.op:
+    def applies(self, traits: NodeTraits) -> bool:
+        if self.op and traits.op_type not in self.op:
             return False
-        return _holds(self.when, use) and not (self.unless and _holds(self.unless, use))
+        return _holds(self.when, traits) and not (self.unless and _holds(self.unless, traits))
 
     def describe(self, op_type: str) -> str:
         return f"{op_type} {self.what}".strip() if self.op else self.what
@@ -117,17 +117,17 @@ class Product:
         return Span.of(version) if version else Span(self.oldest)
 
 
-def _holds(condition: Condition, use: Use) -> bool:
-    return all(_has_trait(use, trait, values) for trait, values in condition.items())
+def _holds(condition: Condition, traits: NodeTraits) -> bool:
+    return all(_has_trait(traits, trait, values) for trait, values in condition.items())
 
 
-def _has_trait(use: Use, trait: Trait, values: tuple[Any, ...]) -> bool:
-    types = set(map(type_name, use.types))
-    attributes = use.attributes or {}
+def _has_trait(traits: NodeTraits, trait: Trait, values: tuple[Any, ...]) -> bool:
+    types = set(map(type_name, traits.types))
+    attributes = traits.attributes or {}
     named = [attributes[name] for name in values if name in attributes]
     match trait:
         case "from_opset":
-            return any(isinstance(first, int) and use.opset >= first for first in values)
+            return any(isinstance(first, int) and traits.opset >= first for first in values)
         case "any_type":
             return not types.isdisjoint(values)
         case "only_types":
@@ -135,7 +135,7 @@ def _has_trait(use: Use, trait: Trait, values: tuple[Any, ...]) -> bool:
         case "mixed_types":
             return (len(types) > 1) in values
         case "attributes":  # a node that is yet to be written may get any of them
-            return use.attributes is None or use.attributes.keys() >= set(values)
+            return traits.attributes is None or traits.attributes.keys() >= set(values)
         case "uneven_pads":
             pads = list(attributes["pads"].ints) if "pads" in attributes else []
             return (pads[: len(pads) // 2] != pads[len(pads) // 2 :]) in values
@@ -145,4 +145,4 @@ def _has_trait(use: Use, trait: Trait, values: tuple[Any, ...]) -> bool:
             return any(each.i > 0 for each in named)
         case "negative":
             return any(each.i < 0 for each in named)
-    return getattr(use, trait) in values
+    return getattr(traits, trait) in values

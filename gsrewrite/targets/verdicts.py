@@ -9,7 +9,7 @@ from onnx.helper import make_attribute
 from gsrewrite.emit.export import mode_name
 from gsrewrite.model.nodes import domain_of
 from gsrewrite.model.tensors import UNKNOWN
-from gsrewrite.operators.record import Site, Use
+from gsrewrite.operators.base import NodeTraits, Site
 from gsrewrite.targets.native import Product, Verdict
 from gsrewrite.targets.target import Target
 from gsrewrite.targets.versions import Span, parse
@@ -41,23 +41,23 @@ class _Fault:
 
 
 def judge(target: Target, site: Site) -> Judgement:
-    if site.reading is None:
+    if site.parsed is None:
         return Judgement("unproven", site.refusal)
-    proto, reading = site.proto, site.reading
+    proto, parsed = site.proto, site.parsed
     node = site.scope.node(proto)
-    shapes = [x.shape or () for x in (*filter(None, node.inputs), reading.description.result)]
-    use = replace(
-        reading.description.use,
+    shapes = [x.shape or () for x in (*filter(None, node.inputs), parsed.description.result)]
+    traits = replace(
+        parsed.description.traits,
         op_type=proto.op_type,
         domain=domain_of(proto.domain),
         opset=site.scope.opset,
-        dynamic=reading.description.use.dynamic
+        dynamic=parsed.description.traits.dynamic
         or not all(isinstance(size, int) for shape in shapes for size in shape),
         omits_input=any(a is None and b is not None for a, b in pairwise(node.inputs)),
         attributes=node.attributes,
     )
-    found = judge_use(target, replace(use, types={UNKNOWN}) if reading.guessed else use)
-    if found.runs and use.op_type in _STANDARD and not reading.standard:
+    found = judge_traits(target, replace(traits, types={UNKNOWN}) if parsed.guessed else traits)
+    if found.runs and traits.op_type in _STANDARD and not parsed.standard:
         return Judgement("unproven", "its mode name, rank or attributes are not those of its opset")
     largest = max(math.prod(n for n in shape if isinstance(n, int)) for shape in shapes)
     if found.runs and largest > target.profile.max_elements:
@@ -66,21 +66,21 @@ def judge(target: Target, site: Site) -> Judgement:
     return found
 
 
-def as_written(use: Use) -> Use:
+def as_written(traits: NodeTraits) -> NodeTraits:
     """A GridSample with the attributes that a rewrite would give it."""
-    mode = mode_name(use.mode, use.domain, use.opset)
-    options = {"mode": mode, "padding_mode": use.padding, "align_corners": int(use.aligned)}
+    mode = mode_name(traits.mode, traits.domain, traits.opset)
+    options = {"mode": mode, "padding_mode": traits.padding, "align_corners": int(traits.aligned)}
     attributes = {key: make_attribute(key, x) for key, x in options.items() if x is not None}
-    return replace(use, attributes=attributes)
+    return replace(traits, attributes=attributes)
 
 
-def judge_use(target: Target, use: Use) -> Judgement:
+def judge_traits(target: Target, traits: NodeTraits) -> Judgement:
     """Every version that the target covers must run the node. The reason names those at fault."""
-    if target.described and (what := _ruled_out(target, use)):
+    if target.described and (what := _ruled_out(target, traits)):
         return Judgement("rejected", f"target {target.name} rejects {what}")
-    faults = [fault for product in target.products for fault in _faults(target, product, use)]
+    faults = [fault for product in target.products for fault in _faults(target, product, traits)]
     if not target.products:
-        faults = [_custom(use) or _Fault("unproven", "any sampler, since some runtimes lack it")]
+        faults = [_custom(traits) or _Fault("unproven", "any sampler, since some runtimes lack it")]
     if not faults:
         return Judgement("runs")
     first = min(faults, key=lambda fault: list(_WORDS).index(fault.verdict))
@@ -88,7 +88,7 @@ def judge_use(target: Target, use: Use) -> Judgement:
     places = [f.where for f in faults if (f.verdict, f.what) == (first.verdict, first.what)]
     if target.version is None and (any(places) or len(places) < len(target.products)):
         titles = (
-            p.title for p in target.products if any(f == first for f in _faults(target, p, use))
+            p.title for p in target.products if any(f == first for f in _faults(target, p, traits))
         )
         reason += f" ({'; '.join(filter(None, places)) or '; '.join(titles)})"
     return Judgement(first.verdict, reason)
@@ -120,42 +120,42 @@ def version_notes(target: Target) -> list[str]:
     return []
 
 
-def _ruled_out(target: Target, use: Use) -> str | None:
+def _ruled_out(target: Target, traits: NodeTraits) -> str | None:
     """What the user's own description has against the node."""
-    if any(target.lacks(use.op_type, dtype) for dtype in use.types):
-        return use.op_type
-    if use.rank > (target.profile.max_rank or use.rank):
+    if any(target.lacks(traits.op_type, dtype) for dtype in traits.types):
+        return traits.op_type
+    if traits.rank > (target.profile.max_rank or traits.rank):
         return f"tensors of more than {target.profile.max_rank} axes"
-    if use.dynamic and target.profile.static_shapes:
+    if traits.dynamic and target.profile.static_shapes:
         return "dynamic shapes"
     return None
 
 
-def _custom(use: Use) -> _Fault | None:
-    standard = not use.domain and use.op_type in _STANDARD
+def _custom(traits: NodeTraits) -> _Fault | None:
+    standard = not traits.domain and traits.op_type in _STANDARD
     return None if standard else _Fault("rejected", "a custom node, which needs a compiled plugin")
 
 
-def _faults(target: Target, product: Product, use: Use) -> list[_Fault]:
+def _faults(target: Target, product: Product, traits: NodeTraits) -> list[_Fault]:
     covered = product.covered(target.version)
-    named = [runs for runs in product.runs if runs.op == use.op_type]
-    if (custom := _custom(use)) and not any(runs.has_domain(use.domain) for runs in named):
+    named = [runs for runs in product.runs if runs.op == traits.op_type]
+    if (custom := _custom(traits)) and not any(runs.has_domain(traits.domain) for runs in named):
         return [custom]
     # A type that is not known is held against nothing: only the other gaps count.
-    known = replace(use, types=frozenset() if UNKNOWN in use.types else use.types)
+    known = replace(traits, types=frozenset() if UNKNOWN in traits.types else traits.types)
     faults = [
         _Fault(
             gap.verdict,
-            gap.describe(use.op_type),
+            gap.describe(traits.op_type),
             f"{product.title} {gap.versions}" if str(gap.versions) else "",
         )
         for gap in product.gaps
         if gap.versions.overlaps(covered) and gap.applies(known)
     ]
-    if UNKNOWN in use.types:
+    if UNKNOWN in traits.types:
         faults.append(_Fault("unproven", "a sampler whose input types cannot be found"))
     elif parse(covered.since or "0") < parse(product.oldest):
         faults.append(_Fault("unproven", f"any sampler before version {product.oldest}"))
-    elif not any(runs.covers(use) for runs in named):
-        faults.append(_Fault("unproven", f"this {use.op_type}"))
+    elif not any(runs.covers(traits) for runs in named):
+        faults.append(_Fault("unproven", f"this {traits.op_type}"))
     return faults

@@ -142,7 +142,7 @@ class Tolerance:
 def for_outputs(original: Model, samples: Sequence[Values], request: Request) -> Tolerance:
     types = {output.type.tensor_type.elem_type for output in original.graph.output}
     precision, longest = _SIXTEEN_BITS if BFLOAT16 in types else 1e-3, 1  # it is read as float32
-    for sampler in (site.reading.description for site in original.found.sites if site.reading):
+    for sampler in (site.parsed.description for site in original.found.sites if site.parsed):
         if isinstance(sampler, GridSample):
             if sampler.mode == "nearest":  # it only copies
                 continue

@@ -8,8 +8,8 @@ from functools import cached_property
 
 from gsrewrite.errors import GsrewriteError, Refusal
 from gsrewrite.model import walk
+from gsrewrite.operators.base import Site
 from gsrewrite.operators.probing import in_half
-from gsrewrite.operators.record import Site
 from gsrewrite.passes import pipeline
 from gsrewrite.passes.options import Options, Progress, is_named
 from gsrewrite.report import Comparison

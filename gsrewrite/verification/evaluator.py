@@ -17,8 +17,8 @@ from gsrewrite.model.editing.splice import splice
 from gsrewrite.model.nodes import domain_of
 from gsrewrite.model.tensors import FLOAT64, FLOATS, Array, Feeds
 from gsrewrite.operators import operator_of
+from gsrewrite.operators.base import Description
 from gsrewrite.operators.interpolation import as_type
-from gsrewrite.operators.record import Description
 from gsrewrite.passes.find import survey
 from gsrewrite.runtimes.adapter import Session, Unavailable
 from gsrewrite.runtimes.runner import Runner, Values, find
@@ -57,10 +57,10 @@ def load(
     model, found = source.load_weights(), survey(source.model, source.content, assume_rank)
     samplers = []
     for number, site in enumerate(found.sites):
-        if site.reading is None:
+        if site.parsed is None:
             raise Refusal(f"node '{walk.label(site.proto)}': {site.refusal}")
         node, names = site.proto, [name for name in site.proto.input if name]
-        samplers.append((site.reading.description, names))
+        samplers.append((site.parsed.description, names))
         node.CopyFrom(
             helper.make_node("Sampler", names, node.output, domain=_DOMAIN, number=number)
         )

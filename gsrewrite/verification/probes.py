@@ -35,7 +35,7 @@ def check(context: Context) -> None:
     covered = {(region.scope, index) for region in found for index in region.samplers}
     sites = (site for site in context.original.found.sites if not context.is_kept(site))
     lost = [walk.label(site.proto) for site in sites if (site.scope, site.index) not in covered]
-    left = {(s.scope, s.proto.output[0]): s for s in context.rewritten.found.sites if s.reading}
+    left = {(s.scope, s.proto.output[0]): s for s in context.rewritten.found.sites if s.parsed}
     measured = cache(lambda: _measure(context, found))
     wrong, broken = [], {}
     for region in context.progress(found, "Verifying samplers"):

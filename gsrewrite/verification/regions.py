@@ -17,9 +17,9 @@ from gsrewrite.model import walk
 from gsrewrite.model.scopes import Scope
 from gsrewrite.model.tensors import INTEGERS, Array, Feeds
 from gsrewrite.operators import operator_of
+from gsrewrite.operators.base import Description
 from gsrewrite.operators.interpolation import as_type
 from gsrewrite.operators.probing import stored
-from gsrewrite.operators.record import Description
 from gsrewrite.runtimes.runner import refusing
 from gsrewrite.verification import evaluator
 from gsrewrite.verification.compare import ROUNDING, Bounds, Difference, difference, for_region

@@ -90,7 +90,7 @@ def find(
 ) -> list[Discontinuity]:
     """The discontinuities of the main graph that the named tensors depend on, in their order."""
     scope, shared, varying = original.main, rewritten.main.producers, set(fed)
-    samplers = {s.proto.output[0]: s.reading.description for s in original.found.sites if s.reading}
+    samplers = {s.proto.output[0]: s.parsed.description for s in original.found.sites if s.parsed}
     integers = {name for name, sampler in samplers.items() if sampler.result.dtype in INTEGERS}
     stepping = integers | {name for name, sampler in samplers.items() if sampler.rounds}
     ends = {r.output: r for r in regions.find(original, rewritten) if r.scope is scope}

@@ -26,7 +26,7 @@ def site_of(how, *shapes, dynamic=False):
 @pytest.mark.parametrize("shape", [(2, 3, 6, 8), (1, 1, 1, 9)])
 def test_an_image_and_a_normalized_grid_make_a_grid_sample(edges, units, shape):
     how = Spelling(edges, units=units)
-    sampler = site_of(how, shape).reading.description
+    sampler = site_of(how, shape).parsed.description
     assert isinstance(sampler, GridSample)
     assert (sampler.image.name, sampler.grid.name) == ("image", "grid")
     assert (sampler.padding, sampler.aligned) == (how.padding, units == "aligned")
@@ -45,14 +45,14 @@ def test_an_image_and_a_normalized_grid_make_a_grid_sample(edges, units, shape):
 )
 def test_a_near_miss_is_told_where_it_differs(edges, fault, where):
     site = site_of(Spelling(edges, "Gather", fault=fault))
-    assert site.reading is None
+    assert site.parsed is None
     assert "looks like a bilinear sampler" in site.refusal and where in site.refusal
 
 
 def test_a_bound_that_holds_at_one_size_only_is_a_near_miss_with_dynamic_shapes():
     how = Spelling("clamped", fault="traced bound")
-    assert site_of(how, (1, 2, 6, 6)).reading
-    assert site_of(how, (1, 2, 6, 6), dynamic=True).reading is None
+    assert site_of(how, (1, 2, 6, 6)).parsed
+    assert site_of(how, (1, 2, 6, 6), dynamic=True).parsed is None
 
 
 def test_one_odd_entry_in_a_large_constant_is_not_passed_over():
@@ -62,7 +62,7 @@ def test_one_odd_entry_in_a_large_constant_is_not_passed_over():
     planes = [(g.input("grid") * scale).to("Gather", k, axis=3) for k in range(2)]
     y = by_hand.sample(g, g.input("image"), planes, (2, 3, 6, 8), (300, 400), Spelling())
     (site,) = sites(g.model(y, 4))
-    assert "grid" not in site.reading.description.tensor_names
+    assert "grid" not in site.parsed.description.tensor_names
 
 
 def test_a_huge_sampler_is_probed_without_its_tensors():
@@ -73,7 +73,7 @@ def test_a_huge_sampler_is_probed_without_its_tensors():
         "grid": np.broadcast_to(blank, (8, *points, 2)),
     }
     (site,) = sites(by_hand.model(Spelling(), feeds))
-    assert str(site.reading.description) == "4-D linear/zeros"
+    assert str(site.parsed.description) == "4-D linear/zeros"
 
 
 def test_other_gathers_are_never_probed(monkeypatch):

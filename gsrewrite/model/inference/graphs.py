@@ -98,9 +98,14 @@ def join(a: Tensor, b: Tensor) -> Tensor:
         a.constant is not None and b.constant is not None and np.array_equal(a.constant, b.constant)
     )
     dtype = a.dtype if a.dtype == b.dtype else UNKNOWN
-    step = b.step if a.step is None else a.step  # it may be dequantized, if either is
-    content, misjudged = a.content if same else None, a.misjudged or b.misjudged
-    return Tensor(a.name, dtype, shape, content, step=step, misjudged=misjudged)
+    return Tensor(
+        a.name,
+        dtype,
+        shape,
+        a.content if same else None,
+        quantization_scale=a.quantization_scale or b.quantization_scale,
+        onnx_shape_unreliable=a.onnx_shape_unreliable or b.onnx_shape_unreliable,
+    )
 
 
 def _main_inputs(graph: GraphProto) -> list[Tensor]:
@@ -164,9 +169,10 @@ class _Inference:
         for index in scope.order:
             node = body.node[index]
             _bind(scope, node.output, self._node(scope, node, record))
-            if any(name in scope.tensors and scope.tensors[name].misjudged for name in node.input):
+            sources = filter(None, map(scope.tensors.get, node.input))
+            if any(tensor.onnx_shape_unreliable for tensor in sources):
                 for name in filter(None, node.output):
-                    scope.tensors[name] = replace(scope.tensors[name], misjudged=True)
+                    scope.tensors[name] = replace(scope.tensors[name], onnx_shape_unreliable=True)
         if record:
             self.scopes.append(scope)
         return [scope.tensors.get(name) or Tensor(name) for name in walk.output_names(body)]

@@ -68,8 +68,12 @@ def infer_outputs(node: Node) -> list[Tensor]:
             result = _resized(result, _own_sizes(node, position))
         if (content := fold(node, result, position)) is not None:
             result = replace(result, content=content)
-        if first is not None and first.step is not None and node.op_type in _KEEP_VALUES:
-            result = replace(result, step=first.step)
+        if (
+            first is not None
+            and first.quantization_scale is not None
+            and node.op_type in _KEEP_VALUES
+        ):
+            result = replace(result, quantization_scale=first.quantization_scale)
         results[position] = result
     return results
 
@@ -167,8 +171,8 @@ def _resized(guess: Tensor, found: sizes.Sizes | None) -> Tensor:
         return guess
     shape = _shape([None] * len(guess.dims) if found is None else found)
     pairs = zip(guess.shape or (), shape or ())
-    misjudged = any(isinstance(a, int) and isinstance(b, Symbolic) for a, b in pairs)
-    return replace(guess, shape=shape, misjudged=misjudged)
+    unreliable = any(isinstance(a, int) and isinstance(b, Symbolic) for a, b in pairs)
+    return replace(guess, shape=shape, onnx_shape_unreliable=unreliable)
 
 
 def _shape(found: sizes.Sizes) -> tuple[Dim, ...] | None:
@@ -193,4 +197,4 @@ def dequantized(node: Node) -> Tensor:
     step = math.nan if scale.constant is None else float(abs(scale.constant).max(initial=0))
     dtype = node.attribute("output_dtype")
     dtype = dtype if dtype and isinstance(dtype, int) else scale.dtype
-    return Tensor(node.outputs[0].name, dtype, x.shape, step=step)
+    return Tensor(node.outputs[0].name, dtype, x.shape, quantization_scale=step)

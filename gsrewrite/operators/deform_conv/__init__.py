@@ -1,7 +1,7 @@
 """Deformable convolution."""
 
+from gsrewrite.operators.base import Operator
 from gsrewrite.operators.deform_conv import description, lowering, parse, reference
-from gsrewrite.operators.record import Operator
 
 OPERATOR = Operator(
     description.DeformConv,

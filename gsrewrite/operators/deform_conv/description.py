@@ -1,7 +1,7 @@
 from dataclasses import dataclass
 
 from gsrewrite.model.tensors import Tensor, either
-from gsrewrite.operators.record import Description, Use
+from gsrewrite.operators.base import Description, NodeTraits
 
 
 @dataclass(frozen=True)
@@ -31,8 +31,8 @@ class DeformConv(Description):
         return Tensor("", self.image.dtype, (batch, self.filters.dims[0], *self.offset.dims[2:]))
 
     @property
-    def use(self) -> Use:
-        return Use("DeformConv", {self.image.dtype}, len(self.kernel) + 2)
+    def traits(self) -> NodeTraits:
+        return NodeTraits("DeformConv", {self.image.dtype}, len(self.kernel) + 2)
 
     def __str__(self) -> str:
         return "deformable convolution " + "x".join(map(str, self.kernel))

@@ -13,7 +13,9 @@ from gsrewrite import limits
 from gsrewrite.errors import Misfit, Refusal
 from gsrewrite.model.nodes import Node
 from gsrewrite.model.tensors import Tensor
-from gsrewrite.operators.contract import (
+from gsrewrite.operators.base import ParsedNode, Parser
+from gsrewrite.operators.deform_conv.description import DeformConv
+from gsrewrite.operators.parsing import (
     floating,
     ignored,
     inputs,
@@ -24,14 +26,12 @@ from gsrewrite.operators.contract import (
     shaped,
     whole,
 )
-from gsrewrite.operators.deform_conv.description import DeformConv
-from gsrewrite.operators.record import Dialect, Reading
 
 _GROUPS, _OFFSET_GROUPS = "groups group", "deform_groups deformable_groups deformable_group"
 _DCN = f"stride padding dilation {_GROUPS} {_OFFSET_GROUPS}"
 
 
-def standard(node: Node) -> Reading:
+def standard(node: Node) -> ParsedNode:
     x, w, offset, bias, mask = inputs(node, "X W offset [B] [mask]")
     names = {
         "strides": 1,
@@ -46,13 +46,13 @@ def standard(node: Node) -> Reading:
     )
     notes = ignored(node, " ".join(names))
     if conv.offset_groups != node.attribute("offset_group", 1):  # Paddle leaves it out
-        return Reading(
+        return ParsedNode(
             conv, (*notes, f"it lacks offset_group; its offsets have {conv.offset_groups}")
         )
-    return Reading(conv, notes, standard=node.opset >= 19)
+    return ParsedNode(conv, notes, standard=node.opset >= 19)
 
 
-def plugin(node: Node, modulated: bool) -> Reading:
+def plugin(node: Node, modulated: bool) -> ParsedNode:
     if modulated:
         x, offset, mask, w, bias = inputs(node, "X offset mask W [B]")
     else:
@@ -68,10 +68,10 @@ def plugin(node: Node, modulated: bool) -> Reading:
     conv = _convolution(x, w, offset, bias, mask, stride, pads, dilation, *groups)
     unequal = any(len(set(pair)) > 1 for pair in (conv.strides, conv.pads, conv.dilations))
     note = "pairs are read as (height, width), as exported; TensorRT plugins swap them"
-    return Reading(conv, (note,) * unequal + ignored(node, f"{_DCN} bias im2col_step"))
+    return ParsedNode(conv, (note,) * unequal + ignored(node, f"{_DCN} bias im2col_step"))
 
 
-def dcn_v2(node: Node) -> Reading:
+def dcn_v2(node: Node) -> ParsedNode:
     """CenterNet's and its forks'. Their names are common, so all must fit."""
     only_attributes(node, f"{_DCN} info")
     node = replace(node, attributes={**_info(node), **node.attributes})
@@ -86,7 +86,7 @@ def dcn_v2(node: Node) -> Reading:
     conv = _convolution(x, w, offset, bias, mask, stride, pads, dilation, *groups, joint=joint)
     unusual = joint and {*conv.strides, *conv.pads, *conv.dilations} != {1}
     note = "its stride, padding and dilation are followed as exported; the plugin takes all as 1"
-    return Reading(conv, (note,) * unusual)
+    return ParsedNode(conv, (note,) * unusual)
 
 
 def _ends_in_bias(node: Node) -> bool:
@@ -108,7 +108,7 @@ def _info(node: Node) -> dict[str, AttributeProto]:
     return attributes
 
 
-def openvino(node: Node) -> Reading:
+def openvino(node: Node) -> ParsedNode:
     only_attributes(node, f"strides pads dilations kernel_shape {_GROUPS} {_OFFSET_GROUPS}")
     x, offset, w, mask = inputs(node, "X offset W [mask]")
     pads = node.attribute("pads", 0)
@@ -121,10 +121,12 @@ def openvino(node: Node) -> Reading:
     conv = _convolution(
         x, w, offset, None, mask, *geometry, *groups, node.attribute("kernel_shape")
     )
-    return Reading(conv, ("it follows the PyTorch model; OpenVINO's kernel differs at the edges",))
+    return ParsedNode(
+        conv, ("it follows the PyTorch model; OpenVINO's kernel differs at the edges",)
+    )
 
 
-def torchvision(node: Node) -> Reading:
+def torchvision(node: Node) -> ParsedNode:
     names = "stride_h stride_w pad_h pad_w dilation_h dilation_w groups offset_groups use_mask"
     x, w, offset, mask, bias, *given = inputs(node, f"X W offset [mask] [B] {names}")
     *pairs, groups, offset_groups, use_mask = map(scalar, names.split(), given)
@@ -132,7 +134,7 @@ def torchvision(node: Node) -> Reading:
         raise Refusal("it sets use_mask but lacks the mask")
     options = pairs[:2], pairs[2:4], pairs[4:], groups, offset_groups
     conv = _convolution(x, w, offset, bias, mask if use_mask else None, *options)
-    return Reading(conv, ignored(node, "operator overload_name"))
+    return ParsedNode(conv, ignored(node, "operator overload_name"))
 
 
 def _convolution(
@@ -196,7 +198,7 @@ def _each(name: str, value: Any, count: int, low: int) -> tuple[int, ...]:
 
 
 _modulated = partial(plugin, modulated=True)
-NAMES: dict[str, Dialect] = {
+NAMES: dict[str, Parser] = {
     **dict.fromkeys(["DCN", "DCNv2", "_DCNv2", "DCNv2_TRT", "info::DCNv2"], dcn_v2),
     "DeformableConv2D": openvino,
     "DeformConv": standard,

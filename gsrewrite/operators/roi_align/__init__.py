@@ -1,6 +1,6 @@
 """RoiAlign, and its multi-level and rotated relatives."""
 
-from gsrewrite.operators.record import Operator
+from gsrewrite.operators.base import Operator
 from gsrewrite.operators.roi_align import description, lowering, parse, reference
 
 OPERATOR = Operator(

@@ -2,7 +2,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from gsrewrite.model.tensors import Tensor
-from gsrewrite.operators.record import Description, Use
+from gsrewrite.operators.base import Description, NodeTraits
 
 
 @dataclass(frozen=True)
@@ -38,10 +38,12 @@ class RoiAlign(Description):
         )
 
     @property
-    def use(self) -> Use:
+    def traits(self) -> NodeTraits:
         mode = "avg" if self.pooling == "mean" else "max"
         dynamic = not all(isinstance(size, int) for size in (*self.maps[0].dims, *self.boxes.dims))
-        return Use("RoiAlign", {self.result.dtype}, 4, mode, aligned=self.aligned, dynamic=dynamic)
+        return NodeTraits(
+            "RoiAlign", {self.result.dtype}, 4, mode, aligned=self.aligned, dynamic=dynamic
+        )
 
     @property
     def first_opset(self) -> int:

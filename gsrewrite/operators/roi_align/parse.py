@@ -6,7 +6,8 @@ from gsrewrite import limits
 from gsrewrite.errors import Refusal
 from gsrewrite.model.nodes import Node
 from gsrewrite.model.tensors import Tensor
-from gsrewrite.operators.contract import (
+from gsrewrite.operators.base import ParsedNode, Parser
+from gsrewrite.operators.parsing import (
     floating,
     inputs,
     not_empty,
@@ -15,14 +16,13 @@ from gsrewrite.operators.contract import (
     shaped,
     whole,
 )
-from gsrewrite.operators.record import Dialect, Reading
 from gsrewrite.operators.roi_align.description import RoiAlign
 
 _COMMON = "output_height output_width sampling_ratio"
 _HALF_PIXEL = {"half_pixel": True, "output_half_pixel": False, 1: True, 0: False}
 
 
-def standard(node: Node, plugin: bool = False) -> Reading:
+def standard(node: Node, plugin: bool = False) -> ParsedNode:
     """The standard's node, or TensorRT's plugin, which has numbers for its words."""
     only_attributes(node, f"{_COMMON} spatial_scale mode coordinate_transformation_mode")
     x, boxes, indices = inputs(node, "X rois batch_indices")
@@ -41,21 +41,21 @@ def standard(node: Node, plugin: bool = False) -> Reading:
         isinstance(node.attribute(name, ""), str)
         for name in ("mode", "coordinate_transformation_mode")
     )
-    return Reading(align, standard=not node.domain and words and node.opset >= align.first_opset)
+    return ParsedNode(align, standard=not node.domain and words and node.opset >= align.first_opset)
 
 
-def mmcv(node: Node, rotated: bool) -> Reading:
+def mmcv(node: Node, rotated: bool) -> ParsedNode:
     only_attributes(node, f"{_COMMON} spatial_scale aligned {'clockwise' if rotated else 'mode'}")
     x, boxes = inputs(node, "X rois")
     aligned = _flag(node, "aligned", 1)
     align = _align(node, [x], shaped("rois", boxes, None, 5 + rotated), None, 0, aligned)
     if rotated:
-        return Reading(replace(align, turns=-1 if _flag(node, "clockwise", 0) else 1))
+        return ParsedNode(replace(align, turns=-1 if _flag(node, "clockwise", 0) else 1))
     pooling = _choice(node, "mode", "avg", {"avg": "mean", "max": "largest sample"})
-    return Reading(replace(align, pooling=pooling))
+    return ParsedNode(replace(align, pooling=pooling))
 
 
-def multi_level(node: Node, rotated: bool) -> Reading:
+def multi_level(node: Node, rotated: bool) -> ParsedNode:
     """As MMDetection's extractor. mmdeploy's plugin enlarges and clamps boxes differently."""
     own = "featmap_strides finest_scale roi_scale_factor aligned"
     only_attributes(node, f"{_COMMON} {own} {'clockwise' if rotated else 'pool_mode'}")
@@ -79,8 +79,8 @@ def multi_level(node: Node, rotated: bool) -> Reading:
     note = "its output_height and output_width are followed as written; mmdeploy swaps them"
     notes = (note,) * (align.bins[0] != align.bins[1])
     if rotated:
-        return Reading(replace(align, turns=-1 if _flag(node, "clockwise", 0) else 1), notes)
-    return Reading(
+        return ParsedNode(replace(align, turns=-1 if _flag(node, "clockwise", 0) else 1), notes)
+    return ParsedNode(
         replace(align, pooling=_choice(node, "pool_mode", 0, {1: "mean", 0: "largest sample"})),
         notes,
     )
@@ -125,7 +125,7 @@ def _choice(node: Node, name: str, default: object, meanings: dict[Any, Any]) ->
     return meanings[value]
 
 
-NAMES: dict[str, Dialect] = {
+NAMES: dict[str, Parser] = {
     "RoiAlign": standard,
     "ROIAlign_TRT": partial(standard, plugin=True),
     "MMCVRoiAlign": partial(mmcv, rotated=False),

@@ -1,4 +1,4 @@
-"""Custom nodes that no dialect reads, and what their owner can do about them."""
+"""Custom nodes that no parser reads, and what the user can do about them."""
 
 import re
 
@@ -20,7 +20,7 @@ _IMAGES = re.compile(r"grid|deform|dcn|(bi|tri)(linear|cubic)|roi.?align|image|p
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 
 
-def is_foreign(node: NodeProto) -> bool:
+def is_custom(node: NodeProto) -> bool:
     """Whether the ONNX standard lacks this node. Calls of local functions are not ruled out."""
     return not defs.has(node.op_type, domain_of(node.domain))
 

@@ -1,4 +1,4 @@
-"""What an operator consists of. Each has a folder here, and a row in the table of `__init__`."""
+"""What an operator consists of. Each has a file here, and a row in the registry."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Set
@@ -16,7 +16,7 @@ from gsrewrite.sampling.spec import Sample
 
 
 @dataclass(frozen=True)
-class Use:
+class NodeTraits:
     """A sampler node, as far as a runtime's support depends on it."""
 
     op_type: str  # from a description: the standard node that says the same, or ""
@@ -49,8 +49,8 @@ class Description(ABC):
         return ""
 
     @property
-    def use(self) -> Use:
-        return Use("", {self.result.dtype}, 4)
+    def traits(self) -> NodeTraits:
+        return NodeTraits("", {self.result.dtype}, 4)
 
     @property
     def first_opset(self) -> int:
@@ -68,7 +68,7 @@ class Description(ABC):
 
 
 @dataclass(frozen=True)
-class Reading:
+class ParsedNode:
     description: Description
     notes: tuple[str, ...] = ()
     standard: bool = False  # a node of the ONNX standard, written as its opset specifies
@@ -81,8 +81,8 @@ class Site:
 
     scope: Scope
     index: int
-    reading: Reading | None
-    refusal: str = ""  # why there is no reading
+    parsed: ParsedNode | None
+    refusal: str = ""  # why it could not be parsed
     nodes: frozenset[int] = frozenset()  # of a sampler that was written out by hand
 
     @property
@@ -91,14 +91,14 @@ class Site:
         return proto
 
 
-Dialect = Callable[[Node], Reading]  # raises Refusal if the node breaks its contract
+Parser = Callable[[Node], ParsedNode]  # raises Refusal if the node breaks its contract
 D = TypeVar("D", bound=Description)
 
 
 @dataclass(frozen=True)
 class Operator(Generic[D]):
     description: type[D]
-    dialects: Mapping[str, Dialect]  # by the node's name, or "aten::name", or "plugin::name"
+    parsers: Mapping[str, Parser]  # by the node's name, or "aten::name", or "plugin::name"
     lowering: Callable[[Builder, D, Sample], Value]
     reference: Callable[[D, Feeds], Array]  # in float64 NumPy
     probe: Callable[[Probe, D], None]  # draws inputs that put a replacement to the test

@@ -1,4 +1,4 @@
-"""What the dialects share: holding a node to its contract, or refusing it with the reason."""
+"""What the parsers share: checks of a node's inputs and attributes, which raise the reason."""
 
 import math
 from collections.abc import Sequence
@@ -27,20 +27,20 @@ def inputs(node: Node, names: str) -> list[Any]:
     return found
 
 
-def strange_attributes(node: Node, known: str) -> list[str]:
+def unknown_attributes(node: Node, known: str) -> list[str]:
     """A remark on each attribute that is not among the names in `known`."""
     names = sorted(node.attributes.keys() - set(known.split()) - _BOOKKEEPING)
     return [f"it has an attribute '{name}' of unknown meaning" for name in names]
 
 
 def only_attributes(node: Node, known: str) -> None:
-    if remarks := strange_attributes(node, known):
+    if remarks := unknown_attributes(node, known):
         raise Misfit(remarks[0])
 
 
 def ignored(node: Node, known: str) -> tuple[str, ...]:
     """The warnings for a node that is replaced all the same."""
-    return tuple(f"{remark}, which was ignored" for remark in strange_attributes(node, known))
+    return tuple(f"{remark}, which was ignored" for remark in unknown_attributes(node, known))
 
 
 def option(node: Node, spellings: str, default: Any = None) -> Any:
