@@ -148,7 +148,7 @@ def random(graph: GraphProto, shapes: Shapes) -> Values:
     """Floats reach just past ±1, in case one is a grid. Wide integers, such as masks, are 1."""
     rng, feeds = np.random.default_rng(0), dict[str, Any]()
     # RoiAlign's batch indices pick an image, and there may be only one.
-    picks = {name for node in graph.node if node.op_type == "RoiAlign" for name in node.input[2:]}
+    picks = {n for node in graph.node if "roialign" in node.op_type.lower() for n in node.input}
     for name, info in required(graph).items():
         dtype = tensor_of(info).elem_type
         if dtype not in NUMBERS or name not in shapes:
@@ -160,6 +160,8 @@ def random(graph: GraphProto, shapes: Shapes) -> Values:
             drawn = [uniform(rng, low, high, shape, dtype) for _ in range(1 + is_sequence(info))]
         except (ValueError, TypeError, MemoryError) as error:
             raise InputError(f"cannot make up '{name}' of shape {list(shape)}: {error}") from None
+        if name in picks and len(shape) == 2 and shape[1] > 4:  # MMCV's boxes start with theirs
+            drawn[0][:, 0] = 0
         feeds[name] = drawn if is_sequence(info) else drawn[0]
     return feeds
 

@@ -18,8 +18,7 @@ from tests.support.verifying import model_at_20, named_sampler, passed
 def test_a_rewritten_export_passes(path, runtime):
     result = gsrewrite.verify(path, gsrewrite.rewrite(path))
     assert (result.passed, result.diagnosis, result.notes) == (True, "", ())
-    samplers = sum(each.op_type == "GridSample" for each in onnx.load(path).graph.node)
-    assert (passed(result, "sampler"), passed(result, "output")) == ([True] * samplers, [True])
+    assert (set(passed(result, "sampler")), passed(result, "output")) == ({True}, [True])
     assert all(runtime in each.ran and 0 <= each.error < 0.01 for each in result.comparisons)
 
 

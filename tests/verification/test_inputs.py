@@ -186,3 +186,12 @@ def test_an_input_with_a_default_is_optional():
     assert not gsrewrite.verify(*models)
     assert not gsrewrite.verify(*models, inputs={"x": one})
     assert gsrewrite.verify(*models, inputs={"x": one, "bias": one})
+
+
+@pytest.mark.parametrize("batch", [1, 2])
+def test_made_up_boxes_have_a_valid_batch_index(batch):
+    options = {"output_height": 2, "output_width": 2, "sampling_ratio": 0, "spatial_scale": 1.0}
+    node = helper.make_node("MMCVRoiAlign", "xr", "y", domain="mmcv", aligned=1, **options)
+    inputs = {"x": (np.float32, [batch, 2, 9, 9]), "r": (np.float32, [32, 5])}
+    model = make_model([node], inputs, {"y": (np.float32, [32, 2, 2, 2])})
+    assert gsrewrite.verify(model, gsrewrite.rewrite(model)).diagnosis == ""
