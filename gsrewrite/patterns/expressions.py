@@ -10,6 +10,7 @@ import numpy as np
 from gsrewrite.model.tensors import Array, Dim, Tensor
 
 # Where a tensor is read on one of its axes: at a fixed index, or along some of the grid's axes.
+# Several leading axes may hold the batch together.
 Place = int | tuple[int, ...]
 
 
@@ -71,6 +72,9 @@ def select(leaf: Leaf, array: Array, sizes: Sequence[Dim]) -> Array:
     ]
     runs = zip((place for place in leaf.places if isinstance(place, tuple)), picked.shape)
     static = [size if isinstance(size, int) else -1 for size in sizes]
-    shape = [static[axis] if len(run) > 1 else length for run, length in runs for axis in run]
-    ordered = picked.reshape(shape).transpose(np.argsort(leaf.axes).tolist())
-    return np.expand_dims(ordered, [axis for axis in range(len(sizes)) if axis not in leaf.axes])
+    lengths: dict[int, int] = {}
+    for run, length in runs:
+        for axis in run:
+            lengths[axis] = lengths.get(axis, 1) * (static[axis] if len(run) > 1 else length)
+    ordered = picked.reshape([*lengths.values()]).transpose(np.argsort([*lengths]).tolist())
+    return np.expand_dims(ordered, [axis for axis in range(len(sizes)) if axis not in lengths])

@@ -118,7 +118,7 @@ def _planes(
     dims = [1 if axis in windowed else sampler.grid.dims[axis] for axis in range(sampler.rank + 1)]
     static = [size if isinstance(size, int) else -1 for size in dims]
     dtype = real_type(b, sampler.image, sampler.grid)
-    # The model's own arithmetic is in float32. A constant or a bare leaf may be of any type.
+    # Traced arithmetic is in float32 or narrower. A constant or a bare leaf may be of any type.
     exact = dtype if sampler.mode != "nearest" else real_type(b, sampler.grid)
 
     def value(expression: Expression) -> Operand:
@@ -172,7 +172,9 @@ def _read(b: Builder, leaf: Leaf, sizes: Sequence[int]) -> Value:
     lengths: dict[str, Size] = {}
     for axis, (place, size) in enumerate(zip(places, shape)):
         if isinstance(place, tuple):
-            lengths |= {_AXES[a]: sizes[a] if len(place) > 1 else size for a in place}
+            for a in place:  # several axes may hold the batch together
+                length = sizes[a] if len(place) > 1 else size
+                lengths[_AXES[a]] = multiply([lengths.get(_AXES[a], 1), length])
         elif size != 1:
             value = value.slice(axis, place, place + 1)
     return Labelled(value, lengths).arrange(*_AXES[: len(sizes)])

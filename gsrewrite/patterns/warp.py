@@ -9,15 +9,10 @@ from gsrewrite.model.tensors import INTEGERS, Tensor
 from gsrewrite.operators.affine_grid import AffineGrid
 from gsrewrite.operators.base import Description
 from gsrewrite.operators.grid_sample import GridSample
-from gsrewrite.patterns.assignment import ALL_RULES
-from gsrewrite.patterns.expressions import (
-    Centres,
-    Expression,
-    Leaf,
-    sources,
-)
+from gsrewrite.patterns.expressions import OPERATIONS, Centres, Expression, Leaf, sources
 from gsrewrite.patterns.matcher import Match, Matcher, Mismatch, require
-from gsrewrite.patterns.tracing import Tracer
+from gsrewrite.patterns.moves import RULES
+from gsrewrite.patterns.tracing import HALVES, Tracer
 
 
 @dataclass(frozen=True)
@@ -93,7 +88,9 @@ def match(m: Matcher, root: int) -> Match:
         and not leaf.tensor.load
     ]
     gains = crossed & {*SCATTERS, "Concat", "ReduceSum"} or (m.inner and not interleaved)
-    require(gains, "its grid is interleaved from the start")
+    # In float32, positions are exact where a half-precision grid is off by a share of a pixel.
+    rounded = sampler.grid.dtype in HALVES and crossed & {"Cast", *OPERATIONS}
+    require(gains or rounded, "its grid is interleaved from the start")
     return as_match(m, root, Warp(sampler, coordinates))
 
 
@@ -111,7 +108,9 @@ def traced(m: Matcher, root: int) -> tuple[GridSample, tuple[Expression, ...]]:
     grid = m.scope.tensors[sampler.grid.name]
     places = [(axis,) for axis in range(sampler.rank + 1)]
     found = [
-        Tracer(m, sampler.grid.dims[:-1], ALL_RULES).trace(grid, (*places, k))
+        Tracer(m, sampler.grid.dims[:-1], RULES, "nearest" if sampler.rounds else "warp").trace(
+            grid, (*places, k)
+        )
         for k in range(sampler.rank)
     ]
     coordinates = tuple(each for each in found if each is not None)

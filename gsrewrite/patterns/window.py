@@ -13,10 +13,10 @@ import numpy as np
 from gsrewrite.model.nodes import Node
 from gsrewrite.model.tensors import BFLOAT16, FLOAT16, FLOAT64, Array, Dim, Tensor
 from gsrewrite.operators.grid_sample import GridSample
-from gsrewrite.patterns.assignment import ALL_RULES
 from gsrewrite.patterns.expressions import Arithmetic, Expression, Leaf, Place, sources
 from gsrewrite.patterns.linear import Linear, compact, in_pixels
 from gsrewrite.patterns.matcher import Match, Matcher, Mismatch, require
+from gsrewrite.patterns.moves import RULES
 from gsrewrite.patterns.tracing import Places, Tracer
 from gsrewrite.patterns.warp import Steps, Warp, as_match, standard_sampler
 
@@ -69,7 +69,7 @@ def _find(
         places[flattened] = (flattened, len(dims))
         dims[flattened] = _FLATTENED_SIDES[sampler.grid.static(flattened) or 0]
         dims.append(dims[flattened])
-    rules, grid = ALL_RULES | dict.fromkeys(_NONLINEAR, _skip), m.scope.tensors[sampler.grid.name]
+    rules, grid = RULES | dict.fromkeys(_NONLINEAR, _skip), m.scope.tensors[sampler.grid.name]
     tracers = [Tracer(m, dims, rules, "window") for _ in sizes]
     traced = [tracer.trace(grid, (*places, k)) for k, tracer in enumerate(tracers)]
     coordinates = [each for each in traced if each is not None]

@@ -59,7 +59,7 @@ def test_a_long_block_is_tiled(fuse, batch):
     assert_gives_pytorchs_output(model, inputs(401, batch))
 
 
-@pytest.mark.parametrize(("target", "depth"), [("onnxruntime", 8), ("generic", 32)])
+@pytest.mark.parametrize(("target", "depth"), [("onnxruntime", 4), ("opencv", 32)])
 def test_no_fusion_where_it_does_not_pay(fuse, target, depth):
     model, actions = fuse(exported_block(depth=depth), target)
     assert actions == {"replaced"}
@@ -233,8 +233,8 @@ def test_a_cost_volume_is_not_taken_for_attention(rewrite):
 
 
 def test_a_block_that_is_not_fused_says_why(rewrite):
-    _, samplers = rewrite(exported_block(depth=8))
-    assert all("not fused" in s.notes[0] and "head size is 8" in s.notes[0] for s in samplers)
+    _, samplers = rewrite(exported_block(depth=4))
+    assert all("not fused" in s.notes[0] and "head size is 4" in s.notes[0] for s in samplers)
 
 
 @pytest.mark.parametrize(("target", "warns"), [("tensorrt@10.13", True), ("tensorrt@10.3", False)])

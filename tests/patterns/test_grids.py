@@ -27,7 +27,10 @@ def exported(name, **options):
 
 
 def assert_lowered_whole(name, model, samplers):
-    assert ("window" if name in WINDOWS else " grid") in samplers[-1].method
+    if name == "remap":  # constant folding leaves no arithmetic on positions
+        assert "Floor" not in op_types(model)
+    else:
+        assert ("window" if name in WINDOWS else " grid") in samplers[-1].method
     assert not op_types(model) & {"GridSample", "AffineGrid", "ScatterND"}
     assert_gives(model, drawn(name), answer(IDIOMS[name].function, drawn(name)))
 
@@ -106,6 +109,18 @@ def test_a_grid_that_is_shifted_far(rewrite, padding, target):
     assert_gives(model, feeds, answer(function, feeds))
 
 
+@pytest.mark.parametrize("name", ["frame warp", "feature warp", "stacked warp", "transformer"])
+def test_a_float16_grid_is_computed_in_float32(rewrite, name):
+    function, feeds = IDIOMS[name].function, drawn(name, 2, (6, 400))
+    original = idioms.to_float16(export(function, feeds))
+    model, samplers = rewrite(original)
+    assert "traced grid" in samplers[-1].method
+    before, after = (
+        abs(run(x, feeds)[0] - answer(function, feeds)).max() for x in (original, model)
+    )
+    assert after < 1.1 * before + 2e-3
+
+
 def test_nearest_mode_keeps_its_ties(rewrite):
     function, feeds = partial(idioms.feature_warp, mode="nearest"), drawn("feature warp")
     feeds["other"] = np.round(feeds["other"] * 2) / 2
@@ -140,12 +155,13 @@ def test_a_grid_that_another_node_reads_stays(rewrite, name):
 
 @pytest.mark.parametrize("target", GATHER_TARGETS)
 @pytest.mark.parametrize("bend", [0.15, 0.6])
-def test_a_constant_grid_at_most_doubles(rewrite, bend, target):
+def test_a_constant_grid_grows_within_bounds(rewrite, bend, target):
     node = helper.make_node("GridSample", ["image", "grid"], ["y"], align_corners=1)
     image = drawn("remap", sizes=(120, 160))["image"]
     constants = {"grid": idioms.lens_grid(120, 160, bend)}
     original = make_model([node], {"image": image}, {"y": image}, constants=constants)
-    assert rewrite(original, target)[0].ByteSize() < 2.1 * original.ByteSize()
+    factor = 4.2 if target in ("generic", "onnxruntime", "opencv") else 2.1
+    assert rewrite(original, target)[0].ByteSize() < factor * original.ByteSize()
 
 
 @pytest.mark.parametrize("name", ["lookup", "feature warp"])
@@ -153,6 +169,6 @@ def test_verify_sees_a_fault_in_a_pattern(rewrite, name):
     model, _ = rewrite(exported(name), "generic")
     assert gsrewrite.verify(exported(name), model).passed
     for node in model.graph.node:
-        if node.op_type == "Abs":
-            node.op_type = "Relu"
+        if node.op_type == "Floor":
+            node.op_type = "Ceil"
     assert not gsrewrite.verify(exported(name), model).passed

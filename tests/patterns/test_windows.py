@@ -102,7 +102,7 @@ def with_time(image, centres):
 
 
 SIZED = [times_ones, repeated, integer_steps, assigned, unaligned, channels_first, flattened]
-WINDOWS = [*SIZED, one_frame, with_time]
+WINDOWS = [*SIZED, merged_batch, one_frame, with_time]
 
 
 def drawn(batch=6, height=11, width=13):
