@@ -39,7 +39,7 @@ def find_matches(
     objection: Callable[[Match], str | None],
     pyramids: bool = True,
 ) -> Found:
-    """A sampler that no pattern holds gets the trivial match."""
+    """A sampler that is in no pattern gets the trivial match."""
     matches, misses = list[Match](), dict[int, str]()
     for pattern in (each for each in PATTERNS if pyramids or each is not pyramid):
         taken, new = {index for match in matches for index in match.samplers}, []
@@ -52,10 +52,8 @@ def find_matches(
                         raise Mismatch(against)
                     new.append(match)
             except Mismatch as reason:
-                misses = (
-                    dict.fromkeys(matcher.suspects, f"not fused as {pattern.TITLE}: {reason}")
-                    | misses
-                )
+                miss = f"not fused as {pattern.TITLE}: {reason}"
+                misses = dict.fromkeys(matcher.suspects, miss) | misses
         # Matches may share what they bypass, so they stand or fall together.
         while fallen := _still_read(scope, matches, new):
             for match in [match for match in new if match.root in fallen]:
@@ -71,7 +69,7 @@ def find_matches(
 
 
 def in_attention(scope: Scope, samplers: Mapping[int, Description]) -> set[int]:
-    """The samplers whose results are weighed and summed, whether or not that can be fused."""
+    """The samplers whose results are weighted and summed, whether or not that can be fused."""
     found: set[int] = set()
     for root in _roots(scope, samplers, attention.ROOTS):
         with suppress(Mismatch):
@@ -94,7 +92,8 @@ def _still_read(scope: Scope, standing: list[Match], new: list[Match]) -> dict[i
         dead_nodes(scope, standing + new, but_shapes=True) if any(m.private for m in new) else dead
     )
     for match in new:
-        bypassed = {scope.producers[name] for name in match.bypassed if name in scope.producers}
+        names = set(match.bypassed).difference(match.inputs)  # a constant grid holds its centres
+        bypassed = {scope.producers[name] for name in names if name in scope.producers}
         if alive := (bypassed - dead) | (match.inner - unread if match.private else set()):
             fallen[match.root] = scope.body.node[max(alive)].output[0]
     return fallen

@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
+from onnx import helper
 
 from tests.support import all_nodes, need, pyramids, run
 from tests.support.idioms import to_float16
@@ -14,10 +15,12 @@ def assert_same(original, model, feeds, atol=1e-4):
 
 
 def gathers(model):
-    """Those that read at computed indices, and so not a size or a slice."""
-    computed = {node.output[0] for node in all_nodes(model) if node.op_type != "Constant"}
-    new = [node for node in all_nodes(model) if "/gsrewrite/" in node.name]
-    return sum(node.op_type.startswith("Gather") and node.input[1] in computed for node in new)
+    """The new Gathers that read pixels. Those of a size or a slice have a few constant indices."""
+    nodes = [node for node in all_nodes(model) if "/gsrewrite/" in node.name]
+    constants = {x.output[0]: x.attribute[0].t for x in nodes if x.op_type == "Constant"}
+    constants |= {stored.name: stored for stored in model.graph.initializer}
+    few = {name for name, stored in constants.items() if np.prod(stored.dims) < 16}
+    return sum(node.op_type.startswith("Gather") and node.input[1] not in few for node in nodes)
 
 
 def assert_pyramids(rewrite, original, feeds, count, atol=1e-4, target="tensorrt"):
@@ -69,6 +72,14 @@ def test_each_spelling(rewrite, lookup, form):
     if form == "float16":
         model = to_float16(model)
     assert_pyramids(rewrite, model, feeds, 2, 0.05 if form == "float16" else 1e-4)
+
+
+def test_a_first_iteration_that_was_folded_into_constant_nodes(rewrite):
+    model = need("onnxslim").slim(pyramids.export(pyramids.raft))
+    while model.graph.initializer:
+        stored = model.graph.initializer.pop()
+        model.graph.node.insert(0, helper.make_node("Constant", [], [stored.name], value=stored))
+    assert_pyramids(rewrite, model, pyramids.frames(), 2)
 
 
 @pytest.mark.slow
