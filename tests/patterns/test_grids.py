@@ -112,12 +112,12 @@ def test_a_grid_that_is_shifted_far(rewrite, padding, target):
 @pytest.mark.parametrize("name", ["frame warp", "feature warp", "stacked warp", "transformer"])
 def test_a_float16_grid_is_computed_in_float32(rewrite, name):
     function, feeds = IDIOMS[name].function, drawn(name, 2, (6, 400))
-    original = idioms.to_float16(export(function, feeds))
+    in_float32 = export(function, feeds)
+    (expected,) = run(in_float32, feeds)
+    original = idioms.to_float16(in_float32)
     model, samplers = rewrite(original)
     assert "traced grid" in samplers[-1].method
-    before, after = (
-        abs(run(x, feeds)[0] - answer(function, feeds)).max() for x in (original, model)
-    )
+    before, after = (abs(run(x, feeds)[0] - expected).max() for x in (original, model))
     assert after < 1.1 * before + 2e-3
 
 
