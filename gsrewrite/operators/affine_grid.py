@@ -56,7 +56,7 @@ class AffineGrid(Description):
     method = "Mul and Add"
 
     def __str__(self) -> str:
-        return f"{self.rank}-D affine grid" + " aligned" * self.aligned
+        return f"{self.rank}-D affine grid" + (" aligned" if self.aligned else "")
 
 
 def standard(node: Node) -> ParsedNode:

@@ -111,7 +111,7 @@ def dcn(node: Node, names: str, order: str) -> ParsedNode:
         image, offsets, mask, groups, depth, kernel, strides, pads, dilations, scale, bool(hollow)
     )
     note = "remove_center is followed as exported; the DCNv3 plugin ignores it"
-    return ParsedNode(description, (note,) * bool(hollow and mask))
+    return ParsedNode(description, (note,) if hollow and mask else ())
 
 
 NAMES: dict[str, Parser] = {

@@ -128,7 +128,9 @@ class GridSample(Description):
         return self.mode == "nearest"
 
     def __str__(self) -> str:
-        return f"{self.rank + 2}-D {self.mode}/{self.padding}" + " aligned" * self.aligned
+        return f"{self.rank + 2}-D {self.mode}/{self.padding}" + (
+            " aligned" if self.aligned else ""
+        )
 
 
 T = TypeVar("T")

@@ -68,7 +68,8 @@ def plugin(node: Node, modulated: bool) -> ParsedNode:
     conv = _convolution(x, w, offset, bias, mask, stride, pads, dilation, *groups)
     unequal = any(len(set(pair)) > 1 for pair in (conv.strides, conv.pads, conv.dilations))
     note = "pairs are read as (height, width), as exported; TensorRT plugins swap them"
-    return ParsedNode(conv, (note,) * unequal + ignored(node, f"{_DCN} bias im2col_step"))
+    notes = ignored(node, f"{_DCN} bias im2col_step")
+    return ParsedNode(conv, (note, *notes) if unequal else notes)
 
 
 def dcn_v2(node: Node) -> ParsedNode:
@@ -84,9 +85,9 @@ def dcn_v2(node: Node) -> ParsedNode:
     groups = option(node, _GROUPS, 1), option(node, _OFFSET_GROUPS)
     x = shaped("X", x, *[None] * 4)
     conv = _convolution(x, w, offset, bias, mask, stride, pads, dilation, *groups, joint=joint)
-    unusual = joint and {*conv.strides, *conv.pads, *conv.dilations} != {1}
+    differs = joint and {*conv.strides, *conv.pads, *conv.dilations} != {1}
     note = "its stride, padding and dilation are followed as exported; the plugin takes all as 1"
-    return ParsedNode(conv, (note,) * unusual)
+    return ParsedNode(conv, (note,) if differs else ())
 
 
 def _ends_in_bias(node: Node) -> bool:

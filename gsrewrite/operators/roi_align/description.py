@@ -61,5 +61,6 @@ class RoiAlign(Description):
         )
 
     def __str__(self) -> str:
-        kind = "rotated " * bool(self.turns) + "multi-level " * (len(self.maps) > 1)
+        kind = "rotated " if self.turns else ""
+        kind += "multi-level " if len(self.maps) > 1 else ""
         return f"{kind}RoiAlign {self.bins[0]}x{self.bins[1]}, {self.pooling}"

@@ -77,7 +77,7 @@ def multi_level(node: Node, rotated: bool) -> ParsedNode:
         enlarges=real("roi_scale_factor", node.attribute("roi_scale_factor", -1)),
     )
     note = "its output_height and output_width are followed as written; mmdeploy swaps them"
-    notes = (note,) * (align.bins[0] != align.bins[1])
+    notes = (note,) if align.bins[0] != align.bins[1] else ()
     if rotated:
         return ParsedNode(replace(align, turns=-1 if _flag(node, "clockwise", 0) else 1), notes)
     return ParsedNode(
