@@ -11,9 +11,9 @@ from onnx import NodeProto, TensorProto, helper, numpy_helper
 from gsrewrite.emit.graph import Value
 from gsrewrite.emit.legalize import Legalizer
 from gsrewrite.emit.profile import Profile
+from gsrewrite.model.metadata import MARK
 from gsrewrite.model.tensors import BOOL, INT64, Tensor
 
-MARK = "/gsrewrite/"  # in the name of every new node
 COORDINATES_MARK = "/gsrewrite/coords/"  # in the names of those that never see a pixel
 
 # Before these opsets, the inputs after the first were attributes.

@@ -1,6 +1,6 @@
 """Find the samplers and the other custom nodes of a model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from onnx import ModelProto, NodeProto
 
@@ -9,6 +9,7 @@ from gsrewrite.errors import Misfit, Refusal
 from gsrewrite.model import walk
 from gsrewrite.model.functions import key_of
 from gsrewrite.model.inference import Reader, infer
+from gsrewrite.model.metadata import Replacements, find_replacements
 from gsrewrite.model.nodes import Node, qualified
 from gsrewrite.model.scopes import Inferred, Scope
 from gsrewrite.model.tensors import Tensor
@@ -22,6 +23,7 @@ class Survey:
     inferred: Inferred
     sites: list[Site]
     custom_nodes: tuple[CustomNode, ...]
+    replacements: Replacements
 
     def descriptions(self) -> dict[Scope, dict[int, Description]]:
         """The samplers that could be read, by scope and index, in execution order."""
@@ -59,7 +61,9 @@ def survey(model: ModelProto, read: Reader, assume_rank: int | None = None) -> S
                     others.append(_custom_node(scope, proto))
             except Misfit as misfit:
                 others.append(_custom_node(scope, proto, str(misfit)))
-    return Survey(inferred, sites, tuple(others))
+    earlier = find_replacements(model, inferred.scopes)
+    sites = [replace(x, prepared=earlier.nodes.get(x.scope, {}).get(x.index, False)) for x in sites]
+    return Survey(inferred, sites, tuple(others), earlier)
 
 
 def _site(scope: Scope, index: int, assume_rank: int | None) -> Site | None:

@@ -10,7 +10,7 @@ from gsrewrite.model import opset, walk
 from gsrewrite.model.editing.declarations import refresh_declarations
 from gsrewrite.model.editing.splice import Edit, splice
 from gsrewrite.model.inference import Reader
-from gsrewrite.model.metadata import recorded_regions
+from gsrewrite.model.metadata import Replacements, recorded_regions
 from gsrewrite.operators.base import Site
 from gsrewrite.passes import summary
 from gsrewrite.passes.build import Outcome, build, record
@@ -55,7 +55,7 @@ def rewrite(
                 notes.append(f"corrected {stale} declared shapes that the inputs do not bear out")
             splice(model, found.inferred, edits + downgrades)
     if edits:
-        _record(model, options, plans)
+        _record(model, options, plans, found.replacements)
     return replace(report, nodes_after=summary.count(model), notes=(*report.notes, *notes))
 
 
@@ -63,13 +63,17 @@ def check(model: ModelProto, options: Options, read: Reader) -> Report:
     return summary.checked(model, survey(model, read), options)
 
 
-def _record(model: ModelProto, options: Options, plans: list[Plan]) -> None:
+def _record(model: ModelProto, options: Options, plans: list[Plan], earlier: Replacements) -> None:
     """The regions of an earlier rewrite stay on the list."""
     entries = {entry.key: entry for entry in model.metadata_props}
     regions = [record(each, region) for each in plans for region in each.regions]
+    workarounds = options.target.profile.workarounds  # those that every region has had
+    if earlier.nodes:
+        workarounds &= earlier.workarounds
     facts = {
         "gsrewrite.version": __version__,
         "gsrewrite.target": options.target.name,
+        "gsrewrite.workarounds": " ".join(sorted(workarounds)),
         "gsrewrite.regions": json.dumps(recorded_regions(model) + regions),
     }
     for key, value in facts.items():

@@ -42,7 +42,7 @@ def checked(model: ModelProto, found: Survey, options: Options) -> Report:
         name = walk.label(scope.body.node[index])
         return (scope, index) in samplers or is_named(name, options.keep)
 
-    blocking = blockers.find(options.target, found.inferred.scopes, {}, is_exempt)
+    blocking = blockers.find(options.target, found.inferred.scopes, found.replacements, is_exempt)
     ok = runs and known and not lost.quantized and not blocking
     return replace(report, ok=ok, blockers=blocking, notes=tuple(notes))
 
@@ -59,6 +59,10 @@ def rewritten(
         lines = [printable(f"{place(s)}: {s.reason}") for s in samplers if s.action == "refused"]
         message = "these samplers cannot be replaced:\n  " + "\n  ".join(lines)
         raise RewriteError(message, replace(report, samplers=tuple(samplers)))
+    replaced = any(outcome.action in ("replaced", "fused") for outcome in outcomes.values())
+    if replaced and options.target.profile.finite_inputs:
+        note = f"target {report.target} takes finite inputs only: no NaN or Inf in pixels or grids"
+        report = replace(report, notes=(*report.notes, note))
     # Samplers that are fused share one block of nodes.
     native = [
         site

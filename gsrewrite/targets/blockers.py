@@ -6,12 +6,15 @@ only to what the user has described.
 
 import functools
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Set
+from collections.abc import Callable, Iterable, Iterator, Set
 from dataclasses import replace
 
+import numpy as np
 from onnx import NodeProto
 
+from gsrewrite.emit.workarounds import WORKAROUNDS
 from gsrewrite.model import walk
+from gsrewrite.model.metadata import Replacements
 from gsrewrite.model.nodes import Node
 from gsrewrite.model.scopes import Scope
 from gsrewrite.model.tensors import BFLOAT16, FLOAT16, FLOAT32, UNKNOWN, Tensor, type_name
@@ -26,25 +29,30 @@ Fault = tuple[Verdict, str]  # the reason follows the target's name in a message
 def find(
     target: Target,
     scopes: Iterable[Scope],
-    new_nodes: Mapping[Scope, Set[int]],
+    earlier: Replacements,
     is_exempt: Callable[[Scope, int], bool],
 ) -> tuple[Blocker, ...]:
     """One blocker for each operator and reason."""
     found: dict[Blocker, list[str]] = {}
+    if earlier.lost and earlier.target != target.name:
+        reason = f"it was written for target {earlier.target}, and its nodes cannot be found"
+        lost = Blocker(op="Region", kind="replacement", verdict="unproven", reason=reason, nodes=())
+        found[lost] = earlier.lost
+    # A target that stands for many runtimes has the workarounds of all, and a file needs only some.
+    skipped = target.profile.workarounds - earlier.workarounds if target.products else frozenset()
     for scope in (scope for scope in scopes if scope.called):
-        new = new_nodes.get(scope, frozenset())
-        if target.described and scope.opset > (target.newest_opset or scope.opset):
+        new = earlier.nodes.get(scope, {})
+        if (target.described or new) and scope.opset > (target.newest_opset or scope.opset):
             reason = f"target {target.name} stops at opset {target.newest_opset}"
             opset = Blocker(op=f"opset {scope.opset}", verdict="rejected", reason=reason, nodes=())
             found[opset] = []
-        read_inside = {name for index in new for name in scope.body.node[index].input}
         for index in scope.order if target.described else sorted(new):
             proto = scope.body.node[index]
-            if is_exempt(scope, index):
+            if not any(proto.output) or is_exempt(scope, index):
                 continue
             node = _inferred(scope, proto)
             if index in new:
-                kind, faults = "replacement", _of_new_node(target, node, read_inside)
+                kind, faults = "replacement", _of_new_node(target, node, skipped)
             else:
                 kind, faults = "model", _of_own_node(target, scope, node)
             if fault := next(faults, None):
@@ -67,7 +75,7 @@ def _of_own_node(target: Target, scope: Scope, node: Node) -> Iterator[Fault]:
         yield "unproven", "takes no dynamic shapes, and this result is not known to be static"
 
 
-def _of_new_node(target: Target, node: Node, read_inside: Set[str]) -> Iterator[Fault]:
+def _of_new_node(target: Target, node: Node, skipped: Set[str]) -> Iterator[Fault]:
     profile = target.profile
     yield from _removed(target, node)
     if node.domain or node.op_type not in _written_operators():
@@ -75,7 +83,7 @@ def _of_new_node(target: Target, node: Node, read_inside: Set[str]) -> Iterator[
     operand = _operand(node).dtype
     dtype = FLOAT32 if operand in (UNKNOWN, FLOAT16, BFLOAT16) else operand
     if node.opset > profile.last_opsets.get(node.op_type, node.opset):
-        yield "wrong", f"gets it wrong after opset {profile.last_opsets[node.op_type]}"
+        yield "unproven", f"is not known to run it after opset {profile.last_opsets[node.op_type]}"
     if not any(
         node.opset >= operators.get((node.op_type, each), math.inf)
         for operators in (profile.operators, target.also_runs)
@@ -85,12 +93,16 @@ def _of_new_node(target: Target, node: Node, read_inside: Set[str]) -> Iterator[
     tensors = [tensor for tensor in (*node.inputs, *node.outputs) if tensor]
     if profile.static_shapes and any(map(_is_dynamic, tensors)):
         yield "rejected", "takes no dynamic shapes"
-    # The ends of a replacement are the model's own tensors, whatever their rank.
-    yield from _too_many_axes(target, [x for x in node.outputs if x.name in read_inside])
+    if node.op_type not in ("Cast", "Reshape"):  # which meet the model's own tensors, of any rank
+        yield from _too_many_axes(target, list(node.outputs))
     if _largest_table(node) > 2**profile.index_bits:
         yield "wrong", f"holds an index only up to 2^{profile.index_bits}"
     if max(_static_size(x.shape or ()) for x in tensors) > profile.max_elements:
         yield "unproven", f"is not known to take more than {profile.max_elements:,} elements"
+    for name in sorted(skipped):
+        rule, is_exposed = WORKAROUNDS[name], _EXPOSED.get(name, lambda _: True)
+        if node.op_type in rule.op_types and not rule.optional and is_exposed(node):
+            yield "unproven", f"needs the workaround {name}, which the file does not record"
 
 
 def _removed(target: Target, node: Node) -> Iterator[Fault]:
@@ -143,6 +155,23 @@ def _static_size(shape: Iterable[object]) -> int:
 
 def _is_dynamic(tensor: Tensor) -> bool:
     return tensor.shape is None or not all(isinstance(size, int) for size in tensor.shape)
+
+
+def _has_inexact_constant(node: Node) -> bool:
+    arrays = (x.stored() for x in node.inputs if x and x.dtype == FLOAT32)
+    with np.errstate(over="ignore"):
+        return any(x is not None and (x.astype(np.float16) != x).any() for x in arrays)
+
+
+# Which nodes a workaround is for, where that is not every node of its operators.
+_EXPOSED: dict[str, Callable[[Node], bool]] = {
+    "constants_exact_in_float16": _has_inexact_constant,
+    "expand_dynamic_column": lambda node: _is_dynamic(node.outputs[0]),
+    "gather_from_column": lambda node: _operand(node).rank == 1,
+    "measure_by_size": lambda node: _operand(node).onnx_shape_unreliable,
+    "restate_static_sizes": lambda node: _is_dynamic(node.outputs[0]),
+    "transpose_four_axes": lambda node: (_operand(node).rank or 5) > 4,
+}
 
 
 @functools.cache

@@ -87,11 +87,11 @@ class Gap:
 
 @dataclass(frozen=True)
 class OperatorBug:
-    """A plain operator that old versions get wrong from some opset on. New nodes avoid it there."""
+    """A plain operator that some versions lack or get wrong from an opset on."""
 
     op: str
     from_opset: int
-    before: Version  # the first version that is free of it
+    before: Version | None = None  # the first version that is free of it
 
     @property
     def versions(self) -> Span:

@@ -54,9 +54,14 @@ def judge(target: Target, site: Site) -> Judgement:
         dynamic=parsed.description.traits.dynamic
         or not all(isinstance(size, int) for shape in shapes for size in shape),
         omits_input=any(a is None and b is not None for a, b in pairwise(node.inputs)),
+        prepared=bool(site.prepared),
         attributes=node.attributes,
     )
     found = judge_traits(target, replace(traits, types={UNKNOWN}) if parsed.guessed else traits)
+    may_be_prepared = site.prepared is None and found.verdict == "wrong"
+    if may_be_prepared and judge_traits(target, replace(traits, prepared=True)).runs:
+        reason = "it is right only if a rewrite has prepared its grid, and the file does not say"
+        return Judgement("unproven", reason)
     if found.runs and traits.op_type in _STANDARD and not parsed.standard:
         return Judgement("unproven", "its mode name, rank or attributes are not those of its opset")
     largest = max(math.prod(n for n in shape if isinstance(n, int)) for shape in shapes)

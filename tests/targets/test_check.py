@@ -67,7 +67,7 @@ def test_only_what_the_target_runs_passes_and_is_kept(target, model, verdict):
     assert "GridSample" not in op_types(gsrewrite.rewrite(model, target=target))
 
 
-@pytest.mark.parametrize(("name", "hints"), [("linear 16", 1), ("linear 20", 0)])
+@pytest.mark.parametrize(("name", "hints"), [("linear 16", 1), ("cubic 20", 0)])
 def test_the_report_says_when_the_flag_would_apply(name, hints, tmp_path):
     onnx.save(MODELS[name], path := tmp_path / "model.onnx")
     report = gsrewrite.rewrite_file(path, tmp_path / "out.onnx", target="tensorrt")
@@ -90,10 +90,10 @@ def test_a_custom_sampler_becomes_the_standard_node(mode, target, opset):
 
 @pytest.mark.parametrize("opset", [13, 20], ids=["before the node", "misread"])
 def test_a_custom_sampler_is_replaced_where_the_standard_node_will_not_do(opset):
-    model = custom_model("grid_sampler", opset=opset)
+    model = custom_model("grid_sampler", opset=opset, interpolation_mode=2)
     result = gsrewrite.rewrite(model, target="tensorrt", keep_native=True)
     assert not op_types(result) & {"GridSample", "grid_sampler"}
-    np.testing.assert_allclose(run(result, FEEDS), run(MODELS["linear 16"], FEEDS), atol=1e-5)
+    np.testing.assert_allclose(run(result, FEEDS), run(MODELS["cubic 16"], FEEDS), atol=1e-5)
 
 
 @pytest.mark.parametrize(("dtype", "native"), [(np.float32, True), (np.float16, False)])
@@ -114,6 +114,12 @@ def test_the_other_opsets_mode_name_is_corrected():
     result = gsrewrite.rewrite(model, target="onnxruntime", keep_native=True)
     assert op_types(result) == {"GridSample"}
     np.testing.assert_allclose(run(result, FEEDS), run(MODELS["linear 16"], FEEDS), atol=1e-6)
+
+
+def test_tensorrt_keeps_a_linear_node_of_opset_20_without_its_mode():
+    result = gsrewrite.rewrite(MODELS["linear 20"], target="tensorrt@10.13", keep_native=True)
+    (node,) = all_nodes(result)
+    assert (node.op_type, "mode" in [each.name for each in node.attribute]) == ("GridSample", False)
 
 
 def test_a_lower_opset_lets_tensorrt_keep_a_linear_node():

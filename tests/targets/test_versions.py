@@ -56,7 +56,7 @@ def test_a_version_that_is_none_is_refused(text, words):
 def test_the_version_decides_the_verdict_and_what_is_kept(model, target, verdict):
     assert first(model, target).native == verdict
     kept = gsrewrite.rewrite(model, target=target, keep_native=True)
-    assert ("GridSample" in op_types(kept)) == (verdict == "runs")
+    assert (kept == model) == (verdict == "runs")
     assert gsrewrite.check(kept, target=target).ok
 
 
