@@ -56,8 +56,14 @@ def checked(report: Report, path: str, way_out: Remedy) -> Iterator[str]:
             equal[node.op, f": {node.advice}"].append(node)
     for (_, fault), (first, *rest) in equal.items():
         yield f"  {place(first)}{_and_more(rest)}{fault}"
+    replaced: dict[str, list[str]] = defaultdict(list)  # the user never chose these nodes' names
     for blocker in report.blockers:
-        yield f"  {_nodes(blocker)}: {blocker.reason}"
+        if blocker.kind == "replacement":
+            replaced[blocker.reason].append(blocker.op)
+        else:
+            yield f"  {_nodes(blocker)}: {blocker.reason}"
+    for reason, ops in replaced.items():
+        yield f"  {', '.join(ops)} in a replacement: {reason}"
     if report.load:
         yield from (f"  {line}" for line in _loaded(report.load))
     if way_out.command:
@@ -90,9 +96,6 @@ def _loaded(loading: Loading) -> Iterator[str]:
 
 
 def _nodes(blocker: Blocker) -> str:
-    if blocker.kind == "replacement" and blocker.nodes:
-        first, *rest = blocker.nodes
-        return f"{blocker.op} in a replacement ('{first}'{_and_more(rest)})"
     return f"{blocker.op} ({some(blocker.nodes)})" if blocker.nodes else blocker.op
 
 

@@ -89,7 +89,7 @@ def _of_new_node(target: Target, node: Node, skipped: Set[str]) -> Iterator[Faul
         for operators in (profile.operators, target.also_runs)
         for each in (operand, dtype)
     ):
-        yield "unproven", f"is not known to run it on {type_name(dtype)}"
+        yield "unproven", f"is not known to run that on {type_name(dtype)}"
     tensors = [tensor for tensor in (*node.inputs, *node.outputs) if tensor]
     if profile.static_shapes and any(map(_is_dynamic, tensors)):
         yield "rejected", "takes no dynamic shapes"

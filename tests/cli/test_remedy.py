@@ -65,6 +65,14 @@ def test_the_fix_repeats_a_described_target(command):
     assert command(f"check in.rewritten.onnx {options}")[0] == 0
 
 
+def test_a_file_for_another_target_is_sent_back_to_its_original(command):
+    command("in.onnx out.onnx")
+    status, out, _ = command("check out.onnx --target ncnn")
+    assert (status, "Fix:" in out, len(out.splitlines()) < 10) == (1, False, True)
+    assert re.search(r"Gather.* in a replacement: target ncnn", out)
+    assert "gsrewrite ORIGINAL OUT --target ncnn" in out
+
+
 def test_no_fix_is_offered_for_a_node_that_is_no_sampler(command):
     save_nodes("erf.onnx", make_node("Erf", ["x"], ["y"], "mine"))
     status, out, _ = command("check erf.onnx --without erf")
