@@ -28,8 +28,10 @@ class Labelled:
         """The axes before this one, itself, and those after it."""
         return "".join(self.sizes).partition(letter)
 
-    def stride(self, letter: str) -> Size:
-        return self[self.around(letter)[2]]
+    def along(self, letter: str) -> Value:
+        """With this axis as axis 1. ONNX Runtime would take a last axis of 1 for a slow Transpose."""
+        before, _, after = self.around(letter)
+        return self.arrange(before, letter) if self[after] == 1 else self.arrange(before, letter, after)
 
     def cast(self, dtype: int) -> "Labelled":
         return Labelled(self.value.cast(dtype), self.sizes)
@@ -71,13 +73,13 @@ class Labelled:
         """Cut along an axis. A tensor without that axis is the same in every chunk."""
         if len(sizes) == 1 or letter not in self.sizes:
             return [self] * len(sizes)
-        parts = self.arrange(*self.around(letter)).split(1, sizes)
+        parts = self.along(letter).split(1, sizes)
         return [Labelled(x, {**self.sizes, letter: size}) for x, size in zip(parts, sizes)]
 
     def slice(self, letter: str, start: Size, size: Size) -> "Labelled":
         if start == 0 and size == self[letter]:
             return self
-        part = self.arrange(*self.around(letter)).slice(1, start, start + size)
+        part = self.along(letter).slice(1, start, start + size)
         return Labelled(part, {**self.sizes, letter: size})
 
     def sum(self, letters: str) -> "Labelled":
@@ -98,7 +100,7 @@ def join(parts: Sequence[Labelled], letter: str, total: Size) -> Labelled:
     first = parts[0]
     if len(parts) == 1:
         return first
-    joined = first.value.builder.concat([x.arrange(*first.around(letter)) for x in parts], 1)
+    joined = first.value.builder.concat([x.along(letter) for x in parts], 1)
     return Labelled(joined, {**first.sizes, letter: total})
 
 

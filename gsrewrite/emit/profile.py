@@ -11,14 +11,17 @@ class Tuning:
     """The order in which forms are tried. Each of them computes the same."""
 
     rows_from: int = 16  # from this many channels on, gather rows of a channels-last copy
+    rows_reads: float = 1 / 3  # and only if at least so many reads fall on the average pixel
     weigh_rows_from: int = 16  # from this many channels on, weigh the rows as they lie
     matmul_from: int | None = None  # from this many elements per point on, weigh them by MatMul
     pack_up_to: int = 0  # with at most this many channels, gather a point's corners as one row
+    by_corner: bool = False  # whether a chain of Muls and Adds over the corners becomes one pass
+    cache: int = 0  # elements of X from which on small images are read one at a time
     margin: bool = False  # whether a copy of X with zeros around it beats a mask
     fuses_from: int | None = None  # from this head size on, an attention block is one operation
     pyramids: bool = False  # whether fewer nodes are worth a copy of a pyramid's levels
     tile: int = 2**23  # elements that are gathered at once: a bound on memory, or a CPU's cache
-    most_tiles: int = 6  # of one sampler
+    most_tiles: int = 8  # of one sampler; three times as many where they share their indices
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Constant folding, and the removal of nodes that do nothing. The inputs here are Values."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -42,6 +43,8 @@ def simplified(op_type: str, inputs: list[Any], attributes: Mapping[str, Any], s
     if op_type == "Reshape" and (inner := x.operands("Reshape")):
         spelt_out = not any(size in (0, -1) for size in (*inner[1].entries, *others[0].entries))
         return inner[0].apply(op_type, *others, **attributes) if spelt_out else None
+    if op_type == "Reshape" and (parts := x.operands("Concat")):
+        return _joined_in_shape(parts, x, shape)
     if op_type == "Concat" and (parts := _flattened(inputs, attributes["axis"])):
         return x.builder.concat(parts, attributes["axis"])
     if op_type in ELEMENTWISE and (scalars := _with_scalars(inputs, shape)):
@@ -72,6 +75,21 @@ def _is_idle(
         case "Transpose":
             return list(attributes["perm"]) == sorted(attributes["perm"])
     return False
+
+
+def _joined_in_shape(parts: list[Any], whole: Any, shape: Shape) -> Any:
+    """A Reshape of a Concat merges into the Reshapes of its parts, if it keeps the parts apart."""
+    if not elements(shape) or not elements(whole.shape) or not all(x.operands("Reshape") for x in parts):
+        return None
+    outer = math.prod(whole.shape[: whole.producer.attrs["axis"]])
+    axis = max((a for a in range(len(shape)) if math.prod(shape[:a]) == outer), default=None)
+    if axis is None:
+        return None
+    unit = math.prod(shape) // shape[axis]
+    if any(math.prod(x.shape) % unit for x in parts):
+        return None
+    shapes = ((*shape[:axis], math.prod(x.shape) // unit, *shape[axis + 1 :]) for x in parts)
+    return whole.builder.concat([x.reshape(*each) for x, each in zip(parts, shapes)], axis)
 
 
 def _flattened(parts: list[Any], axis: int) -> list[Any]:

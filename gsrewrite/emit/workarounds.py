@@ -106,6 +106,15 @@ def gather_elements(table: Value, index: Value, axis: int) -> Value | None:
     return found.reshape(*before, *shape, *table.shape[axis + 1 :])
 
 
+@workaround("Mul", "ONNX Runtime 1.32 on the CPU", optional=True)
+def repeat_by_matmul(rows: Value, weights: Value) -> Value | None:
+    """It broadcasts slowly along a short last axis, so a MatMul by ones repeats the weights."""
+    width = rows.shape[-1] if rows.holds_pixels and rows.dtype in FLOATS else None
+    if not isinstance(width, int) or not 1 < width <= 64 or weights.shape != (*rows.shape[:-1], 1):
+        return None
+    return rows * (weights @ np.ones((1, width)))
+
+
 @workaround("ReduceSum", "ONNX Runtime 1.32 on the CPU", optional=True)
 def sum_as_matmul(x: Value, axes: Value, keepdims: int) -> Value | None:
     """Its MatMul by a row of ones is faster than its ReduceSum."""
@@ -308,8 +317,8 @@ def distinct_gather_tables(table: Value, index: Value, axis: int) -> Value | Non
         return None
     rows, ones = divmod(place, max(5 - rank, 1))
     before, after = table.sizes[:axis], table.sizes[axis + 1 :]
-    length = table.size(axis) + rows
     if rows:
         table = b.concat([table, b.zeros([*before, rows, *after], table.dtype)], axis)
-    found = table.reshape(*before, length, *after, *[1] * ones).gather(index.reshape(-1), axis)
+    # With a -1 this Reshape stays apart from the last, which ONNX Runtime would merge slowly.
+    found = table.reshape(*before, -1, *after, *[1] * ones).gather(index.reshape(-1), axis)
     return found.reshape(*before, *index.sizes, *after)

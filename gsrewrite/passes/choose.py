@@ -45,7 +45,7 @@ def _indexed(s: Sampling, profile: Profile, opset: int) -> Iterator[Form]:
     forms: list[Gather | Window] = [_window(s, profile, masks)] if s.window else []
     if not s.window or len(s.levels) == 1:
         points = point_by_point(s) if s.window else s
-        plainest = Gather(outside=_outside(points, masks=True), float16=profile.may_run_float16)
+        plainest = Gather(outside=_outside(points, masks=True))
         forms += [_gather(points, profile, masks), _within_bound(points, profile, plainest)]
     for form in forms:
         length = _table_length(s, form)
@@ -53,7 +53,7 @@ def _indexed(s: Sampling, profile: Profile, opset: int) -> Iterator[Form]:
         types = [INT64] if may_pass else [INT32, INT64]
         if 0 < length <= 2**24:  # float32 holds every whole number up to here
             types.append(FLOAT32)
-        yield from (replace(form, index_type=each) for each in types)
+        yield from (replace(form, index_type=each, float16=profile.may_run_float16) for each in types)
 
 
 def _gather(s: Sampling, profile: Profile, masks: bool) -> Gather:
@@ -65,7 +65,9 @@ def _gather(s: Sampling, profile: Profile, masks: bool) -> Gather:
     if rows and not 0 < channels < tuning.weigh_rows_from:
         by_matmul = s.terms != 1 or reads * channels >= (tuning.matmul_from or math.inf)
         weigh = "matmul" if by_matmul and (s.mode != "nearest" or s.weights) else "rows"
-    form = Gather(rows, _outside(s, masks), weigh=weigh, float16=profile.may_run_float16)
+    copied = weigh != "planes" and not s.image.order.endswith("c")  # so a zero entry is cheap
+    form = Gather(rows, _outside(s, masks and not copied), weigh=weigh)
+    form = replace(form, by_corner=tuning.by_corner and s.mode == "linear" and weigh != "matmul")
 
     # A copy of X pays only if more is read from it than it holds.
     pixels = static_product(sum(level.pixels for level in s.levels))
@@ -76,6 +78,9 @@ def _gather(s: Sampling, profile: Profile, masks: bool) -> Gather:
             padded = replace(padded, rows=True, packed=s.rank)
         if _image_length(s, padded) <= _index_bound(profile):
             form = padded
+    images = static_product(s.image["nh"])
+    if form.outside == "mask" and channels == 1 and 8 * pixels < tuning.cache < images * pixels:
+        return _within_bound(s, profile, replace(form, by_image=not any(1 in x.sizes for x in s.levels)))
     return _within_bound(s, profile, _tiled(s, profile, form, reads))
 
 
@@ -84,13 +89,14 @@ def _window(s: Sampling, profile: Profile, masks: bool) -> Window:
     rows = _reads_rows(s, reads, profile) and s.image["c"] != 1
     # The levels of a pyramid are copied into one table anyway, and so are rows.
     outside = _outside(s, masks and not rows)
-    form = Window(rows, outside, float16=profile.may_run_float16)
+    form = Window(rows, outside)
     return _within_bound(s, profile, _tiled(s, profile, form, reads * len(s.levels)))
 
 
 def _reads_rows(s: Sampling, reads: int, profile: Profile) -> bool:
     """A channels-last copy pays only if it is small beside what is read from it."""
-    few_reads = 0 < 3 * reads * static_product(s.coordinates["p"]) < static_product(s.image["s"])
+    enough = profile.tuning.rows_reads * static_product(s.image["s"])
+    few_reads = 0 < reads * static_product(s.coordinates["p"]) < enough
     many_channels = static_product(s.image["c"]) >= profile.tuning.rows_from
     return s.image.order.endswith("c") or (many_channels and not few_reads)
 
@@ -105,7 +111,8 @@ def _tiled(s: Sampling, profile: Profile, form: F, reads: int) -> F:
     at, tuning = s.coordinates, profile.tuning
     points = (static_product(at["nh"]) or 1) * (static_product(at["p"]) or s.usual_points)
     wanted = math.ceil(points * reads * (static_product(s.image["c"]) + 2) / tuning.tile)
-    return replace(form, tiles=max(min(wanted, tuning.most_tiles), 1))
+    cheap = isinstance(form, Gather) and form.weigh != "planes" and not form.by_corner
+    return replace(form, tiles=max(min(wanted, tuning.most_tiles * (3 if cheap else 1)), 1))
 
 
 def _index_bound(profile: Profile) -> int:

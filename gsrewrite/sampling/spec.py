@@ -79,7 +79,7 @@ class Sampling:
     window: tuple[tuple[int, ...], ...] = ()
     merge: Merge | None = None
     usual_points: int = 0  # where their number is dynamic, how many to expect
-    columns: Size | None = None  # the points lie in rows of so many
+    columns: Size | None = None  # the result is an image (C, rows, columns) of so many
 
     @property
     def builder(self) -> Builder:

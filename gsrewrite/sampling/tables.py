@@ -76,7 +76,7 @@ def _pack(image: Labelled, moves: Sequence[Size]) -> Labelled:
         rest = "".join(sizes).replace("c", "")
         stacked = b.concat([copy.arrange(rest, "c") for copy in copies], 1)
         return Labelled(stacked, {**{x: sizes[x] for x in rest}, "q": count, "c": sizes["c"]})
-    stacked = b.concat([copy.arrange(*image.around("s")) for copy in copies], 0)
+    stacked = b.concat([copy.along("s") for copy in copies], 0)
     return Labelled(stacked, {"q": count, **sizes})
 
 

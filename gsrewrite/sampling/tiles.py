@@ -16,15 +16,18 @@ def in_tiles(
     The images (i) are cut into groups, and each group into the same runs of points (p).
     """
     images, points = s.coordinates["nh"], s.coordinates["p"]
-    unit = s.merge.count if s.merge else 1
+    merged = s.merge.count if s.merge else 1
     groups = even_parts(images, min(count, static_product(images)))
-    runs = [unit * run for run in even_parts(points // unit, count // len(groups))]
+    count //= len(groups)
+    whole_rows = 0 < count * static_product(s.columns) <= static_product(points)
+    unit = s.columns if s.columns and whole_rows else merged
+    runs = [unit * run for run in even_parts(points // unit, count)] if count > 1 else [points]
 
     def cut(tensors: Sequence[Labelled | None], letter: str, sizes: list[Size]) -> zip:  # type: ignore[type-arg]
         return zip(*(x.chunks(letter, sizes) if x else [None] * len(sizes) for x in tensors))
 
     results = [
-        join([work(*tile) for tile in cut(group, "p", runs)], "p", points // unit)
+        join([work(*tile) for tile in cut(group, "p", runs)], "p", points // merged)
         for group in cut(tensors, "i", groups)
     ]
     return join(results, "i", images)

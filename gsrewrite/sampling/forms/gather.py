@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
-from gsrewrite.emit.graph import Operand, Value, add, number
+from gsrewrite.emit.graph import Operand, Value, add, number, static_product
 from gsrewrite.emit.layout import Labelled, combine, join, label
 from gsrewrite.model.tensors import FLOAT32, INT32
 from gsrewrite.sampling import float16, formula, tables
@@ -63,6 +63,8 @@ class Corners(NamedTuple):
 @dataclass(frozen=True)
 class Gather(Indexed):
     packed: int = 0  # a row holds the taps of so many axes, which needs a margin
+    by_corner: bool = False  # each corner has a Gather of its own, and the sum is a chain of Adds
+    by_image: bool = False  # all corners of one image are read together, while it is in the cache
     # The pixels are weighed with the points last, with the channels last, or by a MatMul per point.
     weigh: Literal["planes", "rows", "matmul"] = "planes"
 
@@ -76,9 +78,9 @@ class Gather(Indexed):
     def _sample(self, s: Sampling, tiles: int) -> Labelled:
         table = self._table(s)
         inputs = [
-            s.coordinates.relabel(r="r", g="g", i="nh", p="p"),
+            images_merged(s.coordinates),
             tables.first_indices(table, self.index_type),
-            s.weights and s.weights.relabel(g="g", i="nh", p="p"),
+            s.weights and images_merged(s.weights),
         ]
 
         def blend(*corners: Labelled | None) -> Labelled:
@@ -167,21 +169,33 @@ class Gather(Indexed):
         return add(along_axes(shares, range(s.rank))), start, weight
 
     def _blend(self, s: Sampling, table: Table, found: Corners) -> Labelled:
-        pixels, weight = self.read(table, found.indices).cast(s.dtype), found.weight
-        if weight is None:
-            result = pixels.sum("kg")
-        elif self.weigh == "matmul":
-            rows = weight.cast(s.dtype).arrange("ip", "", "kgq") @ pixels.arrange("ip", "kgq", "c")
-            result = label(rows, i=pixels["i"], p=pixels["p"], c=pixels["c"])
-        else:
-            order = "".join(pixels.sizes)
-            if self.weigh == "planes" and table.row:
-                order = "kgqcip"
-            result = combine(operator.mul, pixels, weight.cast(s.dtype), order).sum("kgq")
-        result = result.ordered("".join(result.sizes) + "c" * ("c" not in result.sizes))
+        sizes = [1] * static_product(found.indices["k"]) if self.by_corner else [found.indices["k"]]
+        weights = found.weight.chunks("k", sizes) if found.weight else [None] * len(sizes)
+        sums = [self._sum(s, table, *each) for each in zip(found.indices.chunks("k", sizes), weights)]
+        result = Labelled(add(each.value for each in sums), sums[0].sizes)
         if found.coverage:  # a weight of 0 would turn an infinite edge pixel into NaN
-            result = combine(Value.where, result, found.coverage, "".join(result.sizes))
-        return s.merge.apply(result) if s.merge else result
+            result = combine(Value.where, result, found.coverage, "".join(sums[0].sizes))
+        if s.merge:
+            return s.merge.apply(result)
+        return result if s.columns is None else result.ordered("icp")  # while it is in the cache
+
+    def _sum(self, s: Sampling, table: Table, indices: Labelled, weight: Labelled | None) -> Labelled:
+        pixels = self.read(table, indices.ordered("ikgp") if self.by_image else indices).cast(s.dtype)
+        if self.by_image or (self.weigh == "planes" and table.row):
+            pixels = pixels.ordered("kgqcip")
+        if weight is None:
+            return pixels.sum("kg")
+        if self.weigh == "matmul":
+            rows = weight.cast(s.dtype).arrange("ip", "", "kgq") @ pixels.arrange("ip", "kgq", "c")
+            return label(rows, i=pixels["i"], p=pixels["p"], c=pixels["c"])
+        return combine(operator.mul, pixels, weight.cast(s.dtype), "".join(pixels.sizes)).sum("kgq")
+
+
+def images_merged(x: Labelled) -> Labelled:
+    """With one axis i for the batch and the heads, and otherwise as it lies if that is possible."""
+    letters = "".join(x.sizes).replace("h", "").replace("n", "i")
+    letters = letters if "i" in letters and x["h"] == 1 else "rgip"
+    return x.relabel(**{letter: "nh" if letter == "i" else letter for letter in letters})
 
 
 def along_axes(x: Value, wanted: Sequence[int]) -> list[Value]:

@@ -12,7 +12,7 @@ import numpy as np
 from gsrewrite.emit.graph import Value
 from gsrewrite.emit.layout import Labelled, combine, label
 from gsrewrite.sampling import formula, tables
-from gsrewrite.sampling.forms.gather import Indexed, along_axes
+from gsrewrite.sampling.forms.gather import Indexed, along_axes, images_merged
 from gsrewrite.sampling.spec import WINDOW_AXES, Sampling
 from gsrewrite.sampling.tables import Table
 from gsrewrite.sampling.tiles import in_tiles
@@ -29,7 +29,7 @@ class Window(Indexed):
     def _sample(self, s: Sampling, tiles: int) -> Labelled:
         table = tables.as_rows(tables.plain(s)) if self.rows else tables.plain(s)
         table = tables.with_zero_entry(table, s.dtype) if self.outside == "zero entry" else table
-        at = s.coordinates.relabel(r="r", i="nh", p="p")
+        at = images_merged(s.coordinates)
         first = tables.first_indices(table, self.index_type)
         return in_tiles(s, tiles, lambda *tile: self._tile(s, table, *tile), [at, first])
 
