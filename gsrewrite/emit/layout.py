@@ -31,7 +31,11 @@ class Labelled:
     def along(self, letter: str) -> Value:
         """With this axis as axis 1. ONNX Runtime would take a last axis of 1 for a slow Transpose."""
         before, _, after = self.around(letter)
-        return self.arrange(before, letter) if self[after] == 1 else self.arrange(before, letter, after)
+        return (
+            self.arrange(before, letter)
+            if self[after] == 1
+            else self.arrange(before, letter, after)
+        )
 
     def cast(self, dtype: int) -> "Labelled":
         return Labelled(self.value.cast(dtype), self.sizes)

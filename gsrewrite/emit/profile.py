@@ -15,7 +15,7 @@ class Tuning:
     weigh_rows_from: int = 16  # from this many channels on, weigh the rows as they lie
     matmul_from: int | None = None  # from this many elements per point on, weigh them by MatMul
     pack_up_to: int = 0  # with at most this many channels, gather a point's corners as one row
-    by_corner: bool = False  # whether a chain of Muls and Adds over the corners becomes one pass
+    by_corner_from: int | None = None  # from this many channels on, each corner has its own Gather
     cache: int = 0  # elements of X from which on small images are read one at a time
     margin: bool = False  # whether a copy of X with zeros around it beats a mask
     fuses_from: int | None = None  # from this head size on, an attention block is one operation

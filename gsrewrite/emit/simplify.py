@@ -79,7 +79,11 @@ def _is_idle(
 
 def _joined_in_shape(parts: list[Any], whole: Any, shape: Shape) -> Any:
     """A Reshape of a Concat merges into the Reshapes of its parts, if it keeps the parts apart."""
-    if not elements(shape) or not elements(whole.shape) or not all(x.operands("Reshape") for x in parts):
+    if (
+        not elements(shape)
+        or not elements(whole.shape)
+        or not all(x.operands("Reshape") for x in parts)
+    ):
         return None
     outer = math.prod(whole.shape[: whole.producer.attrs["axis"]])
     axis = max((a for a in range(len(shape)) if math.prod(shape[:a]) == outer), default=None)

@@ -53,7 +53,9 @@ def _indexed(s: Sampling, profile: Profile, opset: int) -> Iterator[Form]:
         types = [INT64] if may_pass else [INT32, INT64]
         if 0 < length <= 2**24:  # float32 holds every whole number up to here
             types.append(FLOAT32)
-        yield from (replace(form, index_type=each, float16=profile.may_run_float16) for each in types)
+        yield from (
+            replace(form, index_type=each, float16=profile.may_run_float16) for each in types
+        )
 
 
 def _gather(s: Sampling, profile: Profile, masks: bool) -> Gather:
@@ -67,7 +69,8 @@ def _gather(s: Sampling, profile: Profile, masks: bool) -> Gather:
         weigh = "matmul" if by_matmul and (s.mode != "nearest" or s.weights) else "rows"
     copied = weigh != "planes" and not s.image.order.endswith("c")  # so a zero entry is cheap
     form = Gather(rows, _outside(s, masks and not copied), weigh=weigh)
-    form = replace(form, by_corner=tuning.by_corner and s.mode == "linear" and weigh != "matmul")
+    if s.mode == "linear" and weigh != "matmul" and channels >= (tuning.by_corner_from or math.inf):
+        form = replace(form, by_corner=True)
 
     # A copy of X pays only if more is read from it than it holds.
     pixels = static_product(sum(level.pixels for level in s.levels))
@@ -75,12 +78,14 @@ def _gather(s: Sampling, profile: Profile, masks: bool) -> Gather:
     if tuning.margin and s.padding == "zeros" and dense and all(1 not in x.sizes for x in s.levels):
         padded = replace(form, outside="margin")
         if s.mode == "linear" and 0 < channels <= tuning.pack_up_to and weigh != "rows":
-            padded = replace(padded, rows=True, packed=s.rank)
+            padded = replace(padded, rows=True, packed=2 if s.rank == 2 else 1)
         if _image_length(s, padded) <= _index_bound(profile):
             form = padded
     images = static_product(s.image["nh"])
     if form.outside == "mask" and channels == 1 and 8 * pixels < tuning.cache < images * pixels:
-        return _within_bound(s, profile, replace(form, by_image=not any(1 in x.sizes for x in s.levels)))
+        return _within_bound(
+            s, profile, replace(form, by_image=not any(1 in x.sizes for x in s.levels))
+        )
     return _within_bound(s, profile, _tiled(s, profile, form, reads))
 
 

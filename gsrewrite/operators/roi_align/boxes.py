@@ -34,6 +34,7 @@ def by_level(b: Builder, align: RoiAlign, dtype: int) -> Iterator[Boxes]:
     columns = b.coordinates(align.boxes).cast(dtype).split(1, [1] * (align.boxes.static(1) or 0))
     if align.indices is None:
         index, *columns = columns
+        index = index.floor()
     else:
         index = b.coordinates(align.indices).cast(dtype).reshape(count, 1)
     first, second = columns[:2], columns[2:4]  # corners, or the centre and the sides

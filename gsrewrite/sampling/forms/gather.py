@@ -171,7 +171,9 @@ class Gather(Indexed):
     def _blend(self, s: Sampling, table: Table, found: Corners) -> Labelled:
         sizes = [1] * static_product(found.indices["k"]) if self.by_corner else [found.indices["k"]]
         weights = found.weight.chunks("k", sizes) if found.weight else [None] * len(sizes)
-        sums = [self._sum(s, table, *each) for each in zip(found.indices.chunks("k", sizes), weights)]
+        sums = [
+            self._sum(s, table, *each) for each in zip(found.indices.chunks("k", sizes), weights)
+        ]
         result = Labelled(add(each.value for each in sums), sums[0].sizes)
         if found.coverage:  # a weight of 0 would turn an infinite edge pixel into NaN
             result = combine(Value.where, result, found.coverage, "".join(sums[0].sizes))
@@ -179,8 +181,12 @@ class Gather(Indexed):
             return s.merge.apply(result)
         return result if s.columns is None else result.ordered("icp")  # while it is in the cache
 
-    def _sum(self, s: Sampling, table: Table, indices: Labelled, weight: Labelled | None) -> Labelled:
-        pixels = self.read(table, indices.ordered("ikgp") if self.by_image else indices).cast(s.dtype)
+    def _sum(
+        self, s: Sampling, table: Table, indices: Labelled, weight: Labelled | None
+    ) -> Labelled:
+        pixels = self.read(table, indices.ordered("ikgp") if self.by_image else indices).cast(
+            s.dtype
+        )
         if self.by_image or (self.weigh == "planes" and table.row):
             pixels = pixels.ordered("kgqcip")
         if weight is None:
