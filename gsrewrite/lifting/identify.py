@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gsrewrite.lifting.lazy import FAILURES
-from gsrewrite.lifting.structure import Candidate, Cut, candidates
+from gsrewrite.lifting.structure import Cut, candidates
 from gsrewrite.lifting.trial import Map, Trial, draw, pixel, positions_to_probe, spread, trials
 from gsrewrite.model.scopes import Scope
 from gsrewrite.model.tensors import Array
@@ -27,7 +27,6 @@ _PROBES = 4096  # elements of the result
 _FIRST_PROBES = 256  # of them, which rule most hypotheses out
 _MOST_CUTS = 256  # that are tried for one candidate
 _ORDERS = "ncp", "npc", "cnp"  # of the result's batch, channels and points
-_MARGINS = 0, 1, 2  # that the image may be padded by
 _PADDINGS: tuple[Padding, ...] = "zeros", "border"
 
 
@@ -38,17 +37,23 @@ class _Miss(NamedTuple):
 
 def find_sites(scope: Scope, exempt: Container[int]) -> list[Site]:
     """The samplers that were written out by hand. One that is slightly off is left unparsed."""
-    sites = (_identify(candidate) for candidate in candidates(scope, exempt))
-    return [site for site in sites if site]
+    sites: dict[int, Site] = {}
+    for gathers, cuts in candidates(scope, exempt):
+        # A sampler that reads an earlier one's result must not reach back into it.
+        if site := _identify([cut for cut in cuts if cut.nodes.isdisjoint(sites)], gathers):
+            sites[site.index] = site
+    return list(sites.values())
 
 
-def _identify(candidate: Candidate) -> Site | None:
+def _identify(cuts: list[Cut], gathers: int) -> Site | None:
     """Prefer a GridSample, and otherwise the first cut that is a sampler."""
     found, misses = list[Site](), list[tuple[float, Site]]()
-    for cut in sorted(candidate.cuts, key=_has_standard_ranks, reverse=True)[:_MOST_CUTS]:
+    for cut in sorted(cuts, key=_has_standard_ranks, reverse=True)[:_MOST_CUTS]:
         if found and not _has_standard_ranks(cut):
             break
-        site = Site(cut.scope, cut.scope.producers[cut.result.name], None, nodes=cut.nodes)
+        site = Site(
+            cut.scope, cut.scope.producers[cut.result.name], None, "", cut.nodes, cut.gather
+        )
         standing, nearest = _test(cut)
         misses.append((nearest.score, replace(site, refusal=nearest.reason)))
         for description in standing:
@@ -58,7 +63,7 @@ def _identify(candidate: Candidate) -> Site | None:
     if found:
         return found[0]
     score, near_miss = max(misses, key=lambda miss: miss[0], default=(0, None))
-    return near_miss if score > 0.5 or candidate.gathers >= 4 else None
+    return near_miss if score > 0.5 or gathers >= 4 else None
 
 
 def _test(cut: Cut) -> tuple[list[GridSample | Lookup], _Miss]:
@@ -83,13 +88,14 @@ def _hypotheses(
     cut, flat = trial.cut, spread(shape, _PROBES)
     for layout in _layouts(trial, math.prod(shape) / math.prod(trial.points)):
         maps, sizes = trial.measure(), layout.split(trial.shape(cut.image))[2]
-        named = named_sizes(layout, trial.shape(cut.image), trial.points)
+        batched = layout.split(trial.shape(cut.image))[0] == trial.points[0]
+        named = named_sizes(layout, trial.shape(cut.image), trial.points, batched)
         if named["ncp"] != math.prod(shape):
             continue
         pools = [(positions_to_probe(sizes) - shift) / (scale or 1) for scale, shift in maps]
         actual = trial.run(pools)(cut.result.name).at(flat)
         for order, components, margin, padding in itertools.product(
-            _ORDERS, itertools.permutations(range(cut.rank)), _MARGINS, _PADDINGS
+            _ORDERS, itertools.permutations(range(cut.rank)), _margins(cut), _PADDINGS
         ):
             chosen = [(maps[k][0], maps[k][1] - margin) for k in components]
             for count in _FIRST_PROBES, _PROBES:
@@ -109,6 +115,7 @@ def _hypotheses(
                     layout,
                     cut.coordinates,
                     cut.grid_axis,
+                    batched,
                     components,
                     rounded,
                     padding,
@@ -120,6 +127,16 @@ def _hypotheses(
                         yield GridSample(cut.image, cut.coordinates[0], "linear", padding, aligned)
                     yield replace(lookup, maps=(), aligned=aligned)
                 yield lookup
+
+
+def _margins(cut: Cut) -> tuple[int, ...]:
+    """The pixels of padding that the rounded positions count, and the image lacks.
+
+    It is the other way round where the exporter has folded a Pad, or a Concat stands for one.
+    """
+    index = cut.scope.producers.get(cut.image.name)
+    plain = index is not None and cut.scope.body.node[index].op_type not in ("Concat", "Constant")
+    return (0, 1, 2) if plain else (0, 1, 2, -1)
 
 
 def _layouts(trial: Trial, channels: float) -> Iterator[Pixels]:

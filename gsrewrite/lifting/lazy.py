@@ -15,7 +15,7 @@ from onnx import numpy_helper
 from onnx.helper import tensor_dtype_to_np_dtype
 
 from gsrewrite.model.nodes import Node
-from gsrewrite.model.tensors import INT32, INT64, Array
+from gsrewrite.model.tensors import FLOAT32, FLOAT64, FLOATS, INT32, INT64, Array
 
 FAILURES = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 _MOST_ELEMENTS = 2**22  # in an array of indices
@@ -104,9 +104,9 @@ def _cast(node: Node, x: Lazy, like: Lazy | None = None) -> Lazy:
     source, *other = (tensor.dtype for tensor in node.inputs if tensor)
     target = node.attribute("to", *other)
     steps = [source, target] if source and target in (INT32, INT64) else [target]
+    if target in (source, FLOAT32):
+        steps = [FLOAT64] if target in FLOATS else []
     types = [tensor_dtype_to_np_dtype(step) for step in steps]
-    if types == [np.float32]:
-        types = [np.dtype(np.float64)]
     return _elementwise(lambda a: widened(reduce(np.ndarray.astype, types, a)), node, x)
 
 
@@ -246,7 +246,7 @@ def _pad(node: Node, x: Lazy, *inputs: Lazy | None) -> Lazy:
 def _reduce(function: Any, node: Node, x: Lazy, axes: Lazy | None = None) -> Lazy:
     for axis in (chosen := _option(node, "axes", axes) or range(len(x.shape))):
         if x.shape[axis] > 8:
-            raise ValueError("they sum more than the corners")
+            raise ValueError("they reduce a long axis")
         slices = [_take(x, axis, _steps(k, 1, 1)) for k in range(x.shape[axis])]
         x = _elementwise(lambda *terms: reduce(function, terms), node, *slices)
     if node.attribute("noop_with_empty_axes") and isinstance(chosen, range):
@@ -289,6 +289,7 @@ ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "Or": np.logical_or,
     "Reciprocal": np.reciprocal,
     "Relu": partial(np.maximum, 0),
+    "Sign": np.sign,
     "Sub": np.subtract,
     "Sum": lambda *terms: sum(terms),
     "Where": np.where,
@@ -308,6 +309,8 @@ RULES: dict[str, Callable[..., Lazy | list[Lazy]]] = {
     "Mod": lambda node, *x: _elementwise(np.fmod if node.attribute("fmod") else np.mod, node, *x),
     "Pad": _pad,
     "Range": _range,
+    "ReduceMax": partial(_reduce, np.maximum),
+    "ReduceMin": partial(_reduce, np.minimum),
     "ReduceProd": partial(_reduce, np.multiply),
     "ReduceSum": partial(_reduce, np.add),
     "Reshape": _reshape,

@@ -9,7 +9,6 @@ from collections import defaultdict
 from collections.abc import Container, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 from onnx import NodeProto
 
@@ -35,6 +34,7 @@ class Cut:
 
     scope: Scope
     nodes: frozenset[int]
+    gather: str  # the operator that reads the image
     image: Tensor
     coordinates: tuple[Tensor, ...]  # a plane for each axis, or one grid
     grid_axis: int | None  # where the one grid keeps the coordinates
@@ -45,11 +45,6 @@ class Cut:
     def rank(self) -> int:
         grid, axis = self.coordinates[0], self.grid_axis
         return len(self.coordinates) if axis is None else grid.static(axis) or 0
-
-
-class Candidate(NamedTuple):
-    gathers: int
-    cuts: list[Cut]  # grids before planes, and of each kind those with the most nodes first
 
 
 @dataclass(frozen=True)
@@ -104,7 +99,8 @@ class Flow:
         return frozenset(self.scope.producers[name] for name in found)
 
 
-def candidates(scope: Scope, exempt: Container[int]) -> Iterator[Candidate]:
+def candidates(scope: Scope, exempt: Container[int]) -> Iterator[tuple[int, list[Cut]]]:
+    """The number of gathers and the cuts of each: grids before planes, and large before small."""
     flow, groups = Flow(scope), defaultdict[Hashable, dict[int, list[str]]](dict)
     for index in scope.order:
         node = scope.body.node[index]
@@ -118,7 +114,7 @@ def candidates(scope: Scope, exempt: Container[int]) -> Iterator[Candidate]:
                 groups[_image_chain(flow, table.name)[-1], keys][index] = positions
     for group in groups.values():
         if len(group) in (1, 2, 4, 8) and (cuts := list(_cuts(flow, group))):
-            yield Candidate(len(group), cuts)
+            yield len(group), cuts
 
 
 def _is_fixed(tensor: Tensor) -> bool:
@@ -233,7 +229,9 @@ def _cuts(flow: Flow, group: dict[int, list[str]]) -> Iterator[Cut]:
     ):
         nodes = flow.region(result.name, {tensor.name for tensor in (image, *coordinates)})
         if nodes and image.dtype == result.dtype and image not in coordinates:
-            yield Cut(flow.scope, nodes, image, coordinates, axis, positions, result)
+            yield Cut(
+                flow.scope, nodes, gathers[0].op_type, image, coordinates, axis, positions, result
+            )
 
 
 def _is_clamped_by_gsrewrite(flow: Flow, position: str) -> bool:
@@ -275,6 +273,12 @@ def _last_computed(flow: Flow, chain: list[Tensor]) -> Tensor:
     return next((t for t in chain[::-1] if flow.node(t.name).op_type in _ARITHMETIC), chain[0])
 
 
+def _continues(flow: Flow, node: NodeProto, result: str) -> bool:
+    """Whether the node is the result's only reader, and could be replaced with it."""
+    plain = len(node.output) == 1 and node.op_type != "If"
+    return plain and result in node.input and flow.scope.readers[result] == 1
+
+
 def _results(flow: Flow, gathers: list[NodeProto], inputs: set[str]) -> list[str]:
     """The sum of all corners, and the first few tensors that mask or rearrange it."""
     corners = {node.output[0]: {node.output[0]} for node in gathers}
@@ -288,7 +292,7 @@ def _results(flow: Flow, gathers: list[NodeProto], inputs: set[str]) -> list[str
                 continue
             if node.op_type == "ReduceSum" or (node.op_type in _SUMS and len(terms) > 1):
                 results = [name]
-            elif results:
+            elif results and _continues(flow, node, results[-1]):
                 results.append(name)
         for reader in flow.readers[name]:
             if reader.op_type in _LINEAR and not _is_lookup(flow, reader):

@@ -84,6 +84,7 @@ class Site:
     parsed: ParsedNode | None
     refusal: str = ""  # why it could not be parsed
     nodes: frozenset[int] = frozenset()  # of a sampler that was written out by hand
+    gather: str = ""  # the operator by which that reads its image
     prepared: bool | None = False  # as in NodeTraits; None if a rewrite left no record of it
 
     @property

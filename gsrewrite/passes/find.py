@@ -6,6 +6,7 @@ from onnx import ModelProto, NodeProto
 
 from gsrewrite import operators
 from gsrewrite.errors import Misfit, Refusal
+from gsrewrite.lifting.identify import find_sites
 from gsrewrite.model import walk
 from gsrewrite.model.functions import key_of
 from gsrewrite.model.inference import Reader, infer
@@ -64,6 +65,17 @@ def survey(model: ModelProto, read: Reader, assume_rank: int | None = None) -> S
     earlier = find_replacements(model, inferred.scopes)
     sites = [replace(x, prepared=earlier.nodes.get(x.scope, {}).get(x.index, False)) for x in sites]
     return Survey(inferred, sites, tuple(others), earlier)
+
+
+def with_hand_written(found: Survey) -> Survey:
+    """Add the samplers that were written out by hand. Verification does without them."""
+    sites = []
+    for scope in sorted(found.inferred.scopes, key=lambda scope: len(scope.path)):
+        own = found.replacements.nodes.get(scope, {})
+        lifted = find_sites(scope, own) if scope.called else []
+        here = {site.index: site for site in (*found.sites, *lifted) if site.scope is scope}
+        sites += [here[index] for index in scope.order if index in here]
+    return replace(found, sites=sites)
 
 
 def _site(scope: Scope, index: int, assume_rank: int | None) -> Site | None:

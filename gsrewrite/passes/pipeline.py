@@ -14,7 +14,7 @@ from gsrewrite.model.metadata import Replacements, recorded_regions
 from gsrewrite.operators.base import Site
 from gsrewrite.passes import summary
 from gsrewrite.passes.build import Outcome, build, record
-from gsrewrite.passes.find import survey
+from gsrewrite.passes.find import survey, with_hand_written
 from gsrewrite.passes.options import Options, Progress, silent
 from gsrewrite.passes.plan import Plan, plan
 from gsrewrite.report import Report
@@ -28,7 +28,8 @@ def rewrite(
     if options.opset is not None:
         opset.check_request(model, options.opset)
     options = options.for_model(model)
-    found, unique = survey(model, read, options.assume_rank), walk.namer(model)
+    found = with_hand_written(survey(model, read, options.assume_rank))
+    unique = walk.namer(model)
 
     plans: list[Plan] = []
     edits: list[Edit] = []
@@ -60,7 +61,7 @@ def rewrite(
 
 
 def check(model: ModelProto, options: Options, read: Reader) -> Report:
-    return summary.checked(model, survey(model, read), options)
+    return summary.checked(model, with_hand_written(survey(model, read)), options)
 
 
 def _record(model: ModelProto, options: Options, plans: list[Plan], earlier: Replacements) -> None:

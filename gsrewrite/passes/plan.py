@@ -61,6 +61,7 @@ def plan(
         for site in readable
         if (wants_native or _native_first(site)) and (action := keeping(options, site))
     }
+    by_hand = {site.index: site for site in sites if site.nodes}
     built: dict[Match, Region] = {}
 
     def region(match: Match, action: str) -> Region:
@@ -69,7 +70,10 @@ def plan(
             native = wants_native and not risky
             job = Job(match.description, target, opset, native, converts=action == "converted")
             output = scope.body.node[match.root].output[0]
-            built[match] = Region(action, match, output, job, job.first_legal())
+            inner = match.inner.union(*(by_hand[i].nodes for i in match.samplers if i in by_hand))
+            built[match] = Region(
+                action, replace(match, inner=inner), output, job, job.first_legal()
+            )
         return built[match]
 
     def objection(match: Match) -> str | None:
@@ -91,14 +95,17 @@ def plan(
     found = patterns.find_matches(scope, samplers, objection, target.profile.tuning.pyramids)
     order = {index: place for place, index in enumerate(scope.order)}
     regions, refusals = [], {}
+    notes = {index: note for index, note in found.misses.items() if index not in staying}
     for match in progress(sorted(found.matches, key=lambda each: order[each.root]), "Rewriting"):
         action = match.action if match.bypassed else staying.get(match.root, match.action)
         try:
             if action != "kept":
                 regions.append(region(match, action))
         except Refusal as refusal:
-            refusals[match.root] = str(refusal)
-    notes = {index: note for index, note in found.misses.items() if index not in staying}
+            if match.root in by_hand and verdicts.judge(target, by_hand[match.root]).runs:
+                notes[match.root] = f"it stays as it is, since {refusal}"
+            else:
+                refusals[match.root] = str(refusal)
     return Plan(scope, regions, refusals, notes)
 
 
@@ -108,6 +115,8 @@ def keeping(options: Options, site: Site) -> str | None:
         return None
     opset = options.opset_of(site.scope)
     sampler = site.parsed.description
+    if site.nodes:  # it was written out by hand, so there is no node to keep
+        return "converted" if _converts(options.target, sampler, opset) else None
     lowers = _native_first(site) and opset >= sampler.first_opset  # as any other node does
     as_it_is = verdicts.judge(options.target, site).runs and (opset == site.scope.opset or lowers)
     if as_it_is and not domain_of(site.proto.domain):
@@ -118,7 +127,9 @@ def keeping(options: Options, site: Site) -> str | None:
 
 
 def _native_first(site: Site) -> bool:
-    return bool(site.parsed and operators.operator_of(site.parsed.description).native_first)
+    if site.parsed is None or site.nodes:
+        return False
+    return operators.operator_of(site.parsed.description).native_first
 
 
 def _gain(target: Target, block: Description) -> str | None:

@@ -37,6 +37,8 @@ def checked(model: ModelProto, found: Survey, options: Options) -> Report:
         if names:
             notes.append(f"the coordinate nodes {some(names)} {harm}")
     samplers = {(site.scope, site.index) for site in found.sites}
+    kept = (site for site in found.sites if is_named(walk.label(site.proto), options.keep))
+    samplers |= {(site.scope, index) for site in kept for index in site.nodes}
 
     def is_exempt(scope: Scope, index: int) -> bool:
         name = walk.label(scope.body.node[index])
@@ -123,15 +125,20 @@ def _sampler(site: Site, options: Options, outcome: Outcome, risk: str | None) -
     action = outcome.action
     if is_named(name, options.keep):
         action = "kept"
-    elif parsed is None:
+    elif parsed is None and not site.nodes:
         action = "refused"
     notes = parsed.notes + parsed.description.warnings if parsed else ()
+    op, kind = qualified(site.proto), str(parsed.description) if parsed else "unknown"
+    if site.nodes:
+        op, kind = site.gather, f"hand-written {kind if parsed else 'near miss'}"
+    if site.nodes and not parsed:
+        notes = (f"{site.refusal}; a rewrite leaves it as it is",)
     stays = action in ("found", "kept", "converted")
     return Sampler(
         name=name,
-        op=qualified(site.proto),
+        op=op,
         scope=" > ".join(site.scope.path),
-        kind=str(parsed.description) if parsed else "unknown",
+        kind=kind,
         action=action,
         native=judgement.verdict,
         reason=outcome.reason or judgement.reason,

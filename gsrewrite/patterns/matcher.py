@@ -53,9 +53,9 @@ class Matcher:
         return self.scope.node(self.scope.body.node[index])
 
     def peek(self, tensor: Tensor | None) -> str | None:
-        """The standard operator that writes the tensor."""
+        """The standard operator that writes the tensor, unless it is a sampler's result."""
         index = self.scope.producers.get(tensor.name) if tensor else None
-        proto = None if index is None else self.scope.body.node[index]
+        proto = None if index is None or index in self.samplers else self.scope.body.node[index]
         return None if proto is None or proto.domain not in ("", "ai.onnx") else proto.op_type
 
     def producer(self, tensor: Tensor) -> Node:

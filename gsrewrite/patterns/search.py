@@ -9,6 +9,7 @@ from typing import Any
 from gsrewrite import operators
 from gsrewrite.model import walk
 from gsrewrite.model.scopes import Scope
+from gsrewrite.operators import lookup
 from gsrewrite.operators.base import Description
 from gsrewrite.operators.unknown import is_custom
 from gsrewrite.patterns import attention, grids, pyramid, warp, window
@@ -19,9 +20,10 @@ from gsrewrite.patterns.matcher import Match, Matcher, Mismatch
 PATTERNS = (attention, pyramid, window, warp)
 
 
-# By the type of a pattern's description.
+# By the type of a description that no single node has.
 LOWERINGS: dict[type, Callable[..., Any]] = {
     attention.AttentionBlock: attention.lower,
+    lookup.Lookup: lookup.lower,
     pyramid.Pyramid: grids.lower_pyramid,
     warp.Warp: grids.lower_warp,
 }

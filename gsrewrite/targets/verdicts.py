@@ -41,6 +41,8 @@ class _Fault:
 
 
 def judge(target: Target, site: Site) -> Judgement:
+    if site.nodes:
+        return _judge_operators(target, site)
     if site.parsed is None:
         return Judgement("unproven", site.refusal)
     proto, parsed = site.proto, site.parsed
@@ -69,6 +71,30 @@ def judge(target: Target, site: Site) -> Judgement:
         what = f"a tensor of {largest:,} elements, since its kernels count in int32"
         return Judgement("unproven", f"target {target.name} {_WORDS['unproven']} {what}")
     return found
+
+
+def _judge_operators(target: Target, site: Site) -> Judgement:
+    """A hand-written sampler runs if its operators do.
+
+    A target lists only what a replacement may use, so no more than the gather and Floor must be on
+    the list. A target that stands for several runtimes has spares that some of them get wrong.
+    """
+    spare = target.profile.spare if target.products else {}
+    known = {op_type for op_type, _ in (*target.profile.operators, *spare)}
+    faults: dict[Verdict, set[str]] = {verdict: set() for verdict in _WORDS}
+    for node in (site.scope.body.node[index] for index in site.nodes):
+        operand = site.scope.tensors.get(node.input[1 if node.op_type == "Where" else 0])
+        if target.lacks(node.op_type, operand.dtype if operand else UNKNOWN):
+            faults["rejected"].add(node.op_type)
+        elif node.op_type in target.profile.on_cpu:
+            faults["cpu"].add(node.op_type)
+        elif node.op_type in {site.gather, "Floor"} - known:
+            faults["unproven"].add(node.op_type)
+    for verdict, op_types in faults.items():
+        if op_types:
+            what = ", ".join(sorted(op_types))
+            return Judgement(verdict, f"target {target.name} {_WORDS[verdict]} its {what}")
+    return Judgement("runs")
 
 
 def as_written(traits: NodeTraits) -> NodeTraits:

@@ -62,7 +62,7 @@ def test_one_odd_entry_in_a_large_constant_is_not_passed_over():
     planes = [(g.input("grid") * scale).to("Gather", k, axis=3) for k in range(2)]
     y = by_hand.sample(g, g.input("image"), planes, (2, 3, 6, 8), (300, 400), Spelling())
     (site,) = sites(g.model(y, 4))
-    assert "grid" not in site.parsed.description.tensor_names
+    assert "grid" not in [tensor.name for tensor in site.parsed.description.coordinates]
 
 
 def test_a_huge_sampler_is_probed_without_its_tensors():
