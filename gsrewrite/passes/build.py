@@ -46,6 +46,11 @@ def build(
         for region, root in zip(regions, roots)
     ]
     exported = export(outputs, job.target.profile, job.opset, unique, initializers)
+    # Constants become nodes only now, so the legalizer has not seen them.
+    if lacking := job.target.without & {node.op_type for each in exported for node in each.nodes}:
+        reason = f"it needs {', '.join(sorted(lacking))}, which target {job.target.name} lacks"
+        samplers = (index for region in regions for index in region.match.samplers)
+        return [], dict.fromkeys(samplers, Outcome("refused", reason=reason))
     validate(
         [node for each in exported for node in each.nodes],
         [tensor for each in exported for tensor in each.initializers],

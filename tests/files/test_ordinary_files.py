@@ -222,6 +222,6 @@ def test_a_model_that_outgrows_protobuf_gets_external_data(in_place, tmp_path, m
     assert result.exit_code == 0, result.output
     assert destination.stat().st_size <= read.LARGEST_PROTOBUF
     assert_rewritten(destination)
-    *moved, kept = onnx.load(destination).graph.initializer[1:]
+    *moved, kept = onnx.load(destination).graph.initializer[-3:]
     assert [numpy_helper.to_array(tensor).tolist() for tensor in moved] == [numbers.tolist()] * 2
     assert kept == brain

@@ -109,6 +109,11 @@ def test_without_takes_a_native_sampler_away(without):
     np.testing.assert_allclose(run(result, FEEDS), run(LINEAR, FEEDS), atol=1e-5)
 
 
+def test_a_replacement_that_needs_constant_nodes_is_refused_without_them():
+    with pytest.raises(gsrewrite.RewriteError, match="it needs Constant"):
+        gsrewrite.rewrite(LINEAR, without=["constant"])
+
+
 def test_a_base_keeps_its_version(file):
     model = sampler_model(X, GRID, "cubic")
     assert gsrewrite.check(model, target=file('base = "tensorrt@11.2"')).ok
