@@ -29,7 +29,7 @@ class Labelled:
         return "".join(self.sizes).partition(letter)
 
     def along(self, letter: str) -> Value:
-        """With this axis as axis 1. ONNX Runtime would take a last axis of 1 for a slow Transpose."""
+        """With this axis as axis 1. A last axis of 1 would slow ONNX Runtime's Transposes."""
         before, _, after = self.around(letter)
         return (
             self.arrange(before, letter)

@@ -5,7 +5,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from gsrewrite.emit.graph import Builder, Value
+from gsrewrite.emit.graph import Builder, Value, static_product
+from gsrewrite.emit.layout import label
 from gsrewrite.emit.semantics import ELEMENTWISE, is_static, shapes_of
 
 
@@ -85,6 +86,31 @@ def transposed(x: Value, perm: Sequence[int]) -> Value:
             x = x.reshape(*map(product, (placed, passed, moved, rest))).transpose(0, 2, 1, 3)
         order = placed + moved + passed + rest
     return x.reshape(*(sizes[axis] for axis in perm))
+
+
+def transposed_in_two_steps(x: Value, perm: Sequence[int]) -> Value | None:
+    """One step swaps the last axis with its neighbours, and the other moves whole rows."""
+    order = [axis for axis in perm if x.shape[axis] != 1]
+    axes, sizes = sorted(order), x.sizes
+    if not order or order[-1] == axes[-1]:
+        return None
+
+    def step(x: Value, before: list[int], after: list[int]) -> Value:
+        shaped = label(x, **{chr(65 + axis): sizes[axis] for axis in before})
+        return shaped.arrange(*(chr(65 + axis) for axis in after))
+
+    def length(axis: int) -> float:
+        return static_product(sizes[axis]) or math.inf
+
+    # The rows are moved while the longer of the two last axes is last.
+    if length(order[-1]) >= length(axes[-1]):
+        place = axes.index(order[-1])
+        between = axes[:place] + axes[place + 1 :] + [order[-1]]
+    else:
+        between = [axis for axis in order if axis != axes[-1]] + [axes[-1]]
+    if between in (axes, order):
+        return None
+    return step(step(x, axes, between), between, order).reshape(*(sizes[axis] for axis in perm))
 
 
 def transposed_into(x: Value, shape: Sequence[Any]) -> Value | None:

@@ -15,7 +15,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from gsrewrite.emit import ranks
-from gsrewrite.emit.graph import LARGEST_INLINED, Builder, Size, Value, multiply
+from gsrewrite.emit.graph import LARGEST_INLINED, Builder, Size, Value, multiply, static_product
 from gsrewrite.emit.semantics import is_static
 from gsrewrite.emit.substitutes import R, Rule, reduce_by_halves, sum_by_matmul
 from gsrewrite.errors import Refusal
@@ -104,6 +104,13 @@ def gather_elements(table: Value, index: Value, axis: int) -> Value | None:
     spread = index.reshape(1, count) if rows == 1 else index.reshape(1, count).expand(rows, count)
     found = table.reshape(rows, table.size(axis)).apply("GatherElements", spread, axis=1)
     return found.reshape(*before, *shape, *table.shape[axis + 1 :])
+
+
+@workaround("Transpose", "ONNX Runtime 1.32 on the CPU", optional=True)
+def transpose_in_two_steps(x: Value, perm: tuple[int, ...]) -> Value | None:
+    """Its Transpose is ten times slower if it changes the last axis and reorders others too."""
+    large = not 0 < static_product(*x.shape) < 2**15
+    return ranks.transposed_in_two_steps(x, perm) if large and is_static(x.shape[1:]) else None
 
 
 @workaround("Mul", "ONNX Runtime 1.32 on the CPU", optional=True)

@@ -22,6 +22,7 @@ from gsrewrite.targets import Target, verdicts
 
 MOST_RAMP_WORK = 2**31  # multiplications: points × pixels × channels
 _MOST_GROUPS = 64
+_SHORT_ROW = 16  # channels
 F = TypeVar("F", Gather, Window)
 
 
@@ -77,7 +78,9 @@ def _gather(s: Sampling, profile: Profile, masks: bool) -> Gather:
     dense = 0 < pixels <= reads * static_product(s.coordinates["p"])
     if tuning.margin and s.padding == "zeros" and dense and all(1 not in x.sizes for x in s.levels):
         padded = replace(form, outside="margin")
-        if s.mode == "linear" and 0 < channels <= tuning.pack_up_to and weigh != "rows":
+        # So does one that holds each pixel once for every corner, if the rows are short.
+        reused = weigh == "matmul" and 8 * pixels <= reads * static_product(s.coordinates["p"])
+        if s.mode == "linear" and 0 < channels <= (_SHORT_ROW if reused else tuning.pack_up_to):
             padded = replace(padded, rows=True, packed=2 if s.rank == 2 else 1)
         if _image_length(s, padded) <= _index_bound(profile):
             form = padded
@@ -95,7 +98,9 @@ def _window(s: Sampling, profile: Profile, masks: bool) -> Window:
     # The levels of a pyramid are copied into one table anyway, and so are rows.
     outside = _outside(s, masks and not rows)
     form = Window(rows, outside)
-    return _within_bound(s, profile, _tiled(s, profile, form, reads * len(s.levels)))
+    if len(s.levels) == 1:  # a pyramid's table is larger than all that is read from it
+        form = _tiled(s, profile, form, 2 * reads)
+    return _within_bound(s, profile, form)
 
 
 def _reads_rows(s: Sampling, reads: int, profile: Profile) -> bool:
