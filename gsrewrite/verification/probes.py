@@ -174,8 +174,8 @@ def _draw_inputs(probe: Probe, reference: Reference, layout: Feeds) -> int:
 
     settled = {name for name in probe.feeds if name not in probe.pixels}
     targets = [name for name in model.main.producers if name in settled]
-    if not samplers:  # in a hand-written one, Floor reads the positions in pixels
-        targets = sorted({node.input[0] for node in model.graph.node if node.op_type == "Floor"})
+    if not samplers:  # a hand-written one rounds the positions in pixels
+        targets = sorted(set(regions.rounded(model.main, model.main.order)))
     sources = regions.values_behind(model.main, targets)
     floats = [name for name, like in layout.items() if like.dtype.kind == "f"]
     free = [name for name in floats if name in sources - settled]

@@ -15,7 +15,7 @@ from onnx import NodeProto, ValueInfoProto, numpy_helper
 from gsrewrite.files.read import Source
 from gsrewrite.model import walk
 from gsrewrite.model.scopes import Scope
-from gsrewrite.model.tensors import INTEGERS, Array, Feeds
+from gsrewrite.model.tensors import FLOATS, INTEGERS, Array, Feeds
 from gsrewrite.operators import operator_of
 from gsrewrite.operators.base import Description
 from gsrewrite.operators.interpolation import as_type
@@ -38,6 +38,7 @@ _PLAIN = {
     *("Floor", "Ceil", "Round", "Min", "Max", "Clip", "Relu", "ThresholdedRelu"),
     *("ReduceSum", "ReduceProd", "Xor"),
     *("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "And", "Or", "Not", "Where"),
+    *("ReduceMin", "ReduceMax", "Sign", "Xor"),
 }
 
 
@@ -114,7 +115,7 @@ def _regions(
             continue
         nodes = _behind(scope, output, shared)
         op_types = {body[index].op_type for index in nodes - samplers.keys()}
-        by_hand = op_types & _GATHERS and "Floor" in op_types
+        by_hand = op_types & _GATHERS and rounded(scope, nodes)
         if not (by_hand or nodes & samplers.keys()):
             continue
         if not all(_is_plain(body[index]) for index in nodes - samplers.keys()):
@@ -133,6 +134,17 @@ def _is_plain(node: NodeProto) -> bool:
     """Exporters also write an If, around a Squeeze of a dynamic axis."""
     inner = (each for _, graph in walk.subgraphs(node) for each in graph.node)
     return node.op_type in _PLAIN or (node.op_type == "If" and all(map(_is_plain, inner)))
+
+
+def rounded(scope: Scope, nodes: Iterable[int]) -> list[str]:
+    """The floats that these nodes round down: by Floor, or else by a Cast to integers."""
+    protos = [scope.body.node[index] for index in sorted(nodes)]
+    casts = [(x.input[0], x.output[0]) for x in protos if x.op_type == "Cast"]
+    return [x.input[0] for x in protos if x.op_type == "Floor"] or [
+        source
+        for source, result in casts
+        if tensor_in(scope, source).dtype in FLOATS and tensor_in(scope, result).dtype in INTEGERS
+    ]
 
 
 def _behind(scope: Scope, name: str, stop: set[str]) -> set[int]:
