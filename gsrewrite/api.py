@@ -26,6 +26,9 @@ def rewrite(
     atol: float | None = ...,
     rtol: float | None = ...,
     require_runtime: bool = ...,
+    tune: bool = ...,
+    inputs: Given | Sequence[Given] | None = ...,
+    shapes: Shapes | None = ...,
 ) -> ModelProto: ...
 @overload
 def rewrite(
@@ -40,6 +43,9 @@ def rewrite(
     atol: float | None = ...,
     rtol: float | None = ...,
     require_runtime: bool = ...,
+    tune: bool = ...,
+    inputs: Given | Sequence[Given] | None = ...,
+    shapes: Shapes | None = ...,
 ) -> gs.Graph: ...
 def rewrite(
     model: workflows.Model,
@@ -53,6 +59,9 @@ def rewrite(
     atol: float | None = None,
     rtol: float | None = None,
     require_runtime: bool = False,
+    tune: bool = False,
+    inputs: Given | Sequence[Given] | None = None,
+    shapes: Shapes | None = None,
 ) -> Any:
     """Replace every sampler with plain operators, or raise RewriteError and change nothing.
 
@@ -64,13 +73,16 @@ def rewrite(
 
     `keep_native` leaves the nodes that the target is known to run correctly, and `keep` those whose
     names match one of its globs. `opset` lowers the model's opset. `assume_rank` is the rank of a
-    sampled tensor whose rank cannot be found. With `opset`, `atol`, `rtol` or `require_runtime`,
-    the result must pass `verify` on random inputs.
+    sampled tensor whose rank cannot be found.
+
+    `tune` times the ways to compute each sampler on the target's installed runtime, and takes the
+    fastest, which may be the original nodes. With `tune`, `opset`, `inputs`, `shapes`, `atol`,
+    `rtol` or `require_runtime`, the result must pass `verify`, which describes the last five.
     """
     options = workflows.options(target, keep_native, opset, assume_rank, keep, without)
-    request = Request(atol=atol, rtol=rtol, require_runtime=require_runtime).if_any()
+    request = Request(inputs, shapes or {}, atol, rtol, require_runtime).if_any()
     source = workflows.source_of(model)
-    result = workflows.rewrite_in_memory(source, options, request)
+    result = workflows.rewrite_in_memory(source, options, request, tune)
     if not isinstance(model, gs.Graph):
         return result
     surgeon.adopt(model, source.model, result)
@@ -90,14 +102,17 @@ def rewrite_file(
     atol: float | None = None,
     rtol: float | None = None,
     require_runtime: bool = False,
+    tune: bool = False,
+    inputs: Given | Sequence[Given] | None = None,
+    shapes: Shapes | None = None,
 ) -> Report:
     """As `rewrite`, from file to file. External weights are streamed, never loaded.
 
     The destination may be the source. It changes only if everything succeeds.
     """
     options = workflows.options(target, keep_native, opset, assume_rank, keep, without)
-    request = Request(atol=atol, rtol=rtol, require_runtime=require_runtime).if_any()
-    return workflows.rewrite_file(source, destination, options, request)
+    request = Request(inputs, shapes or {}, atol, rtol, require_runtime).if_any()
+    return workflows.rewrite_file(source, destination, options, request, tune=tune)
 
 
 def check(

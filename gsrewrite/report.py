@@ -80,6 +80,32 @@ class Loading:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Trial:
+    method: str
+    nodes: int  # for a region, the new ones
+    milliseconds: float | None = None  # the median; None if it was not timed
+    reason: str = ""  # why it cannot be chosen
+    chosen: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class TunedRegion:
+    name: str  # of its last node
+    count: int  # of the equal regions that it stands for
+    trials: tuple[Trial, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tuned:
+    ran: str  # the runtime
+    regions: tuple[TunedRegion, ...]
+    models: tuple[Trial, ...]
+    milliseconds_before: float | None  # None if the runtime cannot run the original
+    milliseconds_after: float | None
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
 class Report:
     ok: bool
     target: str
@@ -93,6 +119,7 @@ class Report:
     bytes_after: int | None = None
     verification: Verification | None = None
     load: Loading | None = None
+    tuning: Tuned | None = None
 
     def __bool__(self) -> bool:
         return self.ok

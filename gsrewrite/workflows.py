@@ -9,7 +9,7 @@ from typing import TypeAlias
 import onnx_graphsurgeon as gs
 from onnx import ModelProto
 
-from gsrewrite import limits
+from gsrewrite import limits, tuning
 from gsrewrite.errors import InputError, RewriteError
 from gsrewrite.files.read import PathLike, Source, open_model
 from gsrewrite.files.write import check_destination, writing
@@ -65,10 +65,13 @@ def source_of(model: Model) -> Source:
     return Source(model)
 
 
-def rewrite_in_memory(original: Source, options: Options, request: Request | None) -> ModelProto:
-    """Verify if there is a request for it, or if the opset is lowered."""
+def rewrite_in_memory(
+    original: Source, options: Options, request: Request | None, tune: bool = False
+) -> ModelProto:
+    """Verify if there is a request for it, after tuning, or if the opset is lowered."""
     result = original.copy()
-    report = pipeline.rewrite(result.model, options, result.content)
+    request = request or (Request() if tune else None)
+    report = _rewrite(result, options, request if tune else None)
     if request or options.opset is not None or _opset(result) < _opset(original):
         _gate(report, original, replace(result, path=None), options, request)
     return result.load_weights() if result.path else result.model
@@ -80,14 +83,16 @@ def rewrite_file(
     options: Options,
     request: Request | None = None,
     progress: Progress = silent,
+    tune: bool = False,
 ) -> Report:
-    """Verify if there is a request for it, or if the opset is lowered."""
+    """Verify if there is a request for it, after tuning, or if the opset is lowered."""
     if not all(isinstance(each, str | os.PathLike) for each in (path, destination)):
         raise InputError("rewrite_file takes two paths; for a model in memory, call rewrite")
     source = open_model(path)
     check_destination(source, destination)
     size, opset = source.size, _opset(source)
-    report = pipeline.rewrite(source.model, options, source.content, progress)
+    request = request or (Request() if tune else None)
+    report = _rewrite(source, options, request if tune else None, progress)
     lowered = options.opset is not None or _opset(source) < opset  # a target may do so unasked
     unchanged = not lowered and all(s.action == "kept" for s in report.samplers)
     progress((), "Writing")
@@ -117,6 +122,15 @@ def verify(
     progress: Progress = silent,
 ) -> Verification:
     return checks.verify(source_of(original), source_of(rewritten), options, request, progress)
+
+
+def _rewrite(
+    source: Source, options: Options, tune_on: Request | None, progress: Progress = silent
+) -> Report:
+    tuned = None
+    if tune_on:
+        options, tuned = tuning.tune(source, options, tune_on, progress)
+    return replace(pipeline.rewrite(source.model, options, source.content, progress), tuning=tuned)
 
 
 def _opset(source: Source) -> int:

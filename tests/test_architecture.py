@@ -18,6 +18,7 @@ LAYERS = [
     "lifting patterns targets",
     "passes",
     "verification",
+    "tuning",
     "workflows",
     "api cli",
     "pytorch",

@@ -155,6 +155,7 @@ class _Main(_Command):
 @flags.target
 @flags.without
 @click.option("--keep-native", is_flag=True, help="Leave the nodes that the target runs correctly.")
+@click.option("--tune", is_flag=True, help="Take what is fastest on this device. Always verifies.")
 @flags.keep
 @click.option("--opset", type=int, metavar="N", help="Lower the opset to N. Always verifies.")
 @flags.assume_rank
@@ -173,6 +174,7 @@ def main(
     target: str,
     without: Sequence[str],
     keep_native: bool,
+    tune: bool,
     keep: Sequence[str],
     opset: int | None,
     assume_rank: int | None,
@@ -188,6 +190,7 @@ def main(
       gsrewrite in.onnx out.onnx --target tensorrt
       gsrewrite in.onnx out.onnx --without Floor,Split:int32
       gsrewrite in.onnx out.onnx --verify --shape image=1x3x640x640
+      gsrewrite in.onnx out.onnx --target openvino --tune --inputs real.npz
       gsrewrite check model.onnx --target tensorrt    fail if a sampler would not run
       gsrewrite verify in.onnx out.onnx --time        compare two models
       gsrewrite targets                               list the targets
@@ -199,7 +202,7 @@ def main(
     with _failing_clearly(as_json), console.status_line(quiet) as progress:
         options = workflows.options(target, keep_native, opset, assume_rank, keep, without)
         request = Request(**asked) if verify else Request(**asked).if_any()
-        report = workflows.rewrite_file(source, destination, options, request, progress)
+        report = workflows.rewrite_file(source, destination, options, request, progress, tune)
     # OUT is written, so the exit code is 0 whatever becomes of the report.
     if as_json:
         console.dump(report.to_dict())

@@ -85,7 +85,8 @@ def status_line(quiet: bool = False) -> Iterator[Progress]:
 
     def count(items: Sequence[Any], label: str) -> Iterator[Any]:
         for number, item in enumerate(items, 1):
-            show(f"{label} {number}/{len(items)}")
+            done = "#" * (10 * (number - 1) // len(items))
+            show(f"{label} {number}/{len(items)} [{done:10}]")
             yield item
 
     def progress(items: Sequence[Any], label: str) -> Iterator[Any]:

@@ -49,7 +49,7 @@ inputs = click.option(
     "--inputs",
     multiple=True,
     metavar="PATH",
-    help="Verify on this .npz, .npy or test_data_set folder, not on random inputs.",
+    help="Use this .npz, .npy or test_data_set folder, not random inputs.",
 )
 shapes = click.option(
     "--shape",

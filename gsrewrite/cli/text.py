@@ -16,6 +16,8 @@ from gsrewrite.report import (
     Loading,
     Report,
     Sampler,
+    Trial,
+    Tuned,
     Verification,
     place,
     some,
@@ -37,10 +39,33 @@ def rewritten(report: Report, destination: str) -> Iterator[str]:
     else:
         yield "No samplers found, so there is nothing to replace."
     yield from _remarks(report, report.custom_nodes)
+    if report.tuning is not None:
+        yield ""
+        yield from _tuned(report.tuning)
     if report.verification is not None:
         yield ""
         yield from verified(report.verification)
     yield f"Wrote {destination} for target {report.target}."
+
+
+def _tuned(tuned: Tuned) -> Iterator[str]:
+    def rows(title: str, trials: Sequence[Trial]) -> Iterator[tuple[str, ...]]:
+        for trial in trials:
+            result = "chosen" if trial.chosen else trial.reason
+            yield title, trial.method, f"{trial.nodes:,}", _time(trial.milliseconds), result
+            title = ""
+
+    groups = [(f"'{x.name}'{_and_more(range(x.count - 1))}", x.trials) for x in tuned.regions]
+    groups.append(("The whole model", tuned.models))
+    lines = [row for group in groups for row in rows(*group)]
+    yield from _table(("Timed", "Candidate", "Nodes", "Time", "Result"), lines)
+    times = map(_time, (tuned.milliseconds_before, tuned.milliseconds_after))
+    yield f"Latency  {' -> '.join(times)} on {tuned.ran}"
+    yield from (f"Note: {note}." for note in tuned.notes)
+
+
+def _time(milliseconds: float | None) -> str:
+    return "-" if milliseconds is None else f"{milliseconds:.3f} ms"
 
 
 def checked(report: Report, path: str, way_out: Remedy) -> Iterator[str]:
@@ -124,7 +149,7 @@ def compared(result: Verification) -> Iterator[str]:
         yield from _table(("Compared", "Ran on", "Against", "Error", "Tolerance", "Result"), rows)
     if result.milliseconds_after is not None:
         times = result.milliseconds_before, result.milliseconds_after
-        yield "Latency  " + " -> ".join("-" if ms is None else f"{ms:.3f} ms" for ms in times)
+        yield "Latency  " + " -> ".join(map(_time, times))
     yield from (f"Note: {note}." for note in result.notes)
 
 

@@ -6,12 +6,12 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from gsrewrite.emit.graph import static_product
-from gsrewrite.emit.profile import Profile
+from gsrewrite.emit.profile import Profile, Tuning
 from gsrewrite.model.tensors import FLOAT32, INT32, INT64
 from gsrewrite.operators.base import NodeTraits
 from gsrewrite.sampling.float16 import EXACT
 from gsrewrite.sampling.forms import Form, point_by_point
-from gsrewrite.sampling.forms.gather import Gather
+from gsrewrite.sampling.forms.gather import Gather, Indexed
 from gsrewrite.sampling.forms.native import Native
 from gsrewrite.sampling.forms.ramps import Ramps, tiles_of
 from gsrewrite.sampling.forms.whole_images import TILE
@@ -25,11 +25,26 @@ _MOST_GROUPS = 64
 _SHORT_ROW = 16  # channels
 F = TypeVar("F", Gather, Window)
 
+_NEVER = 2**31
+_MOST_TILES = 24
+_ROWS = {"rows_from": 1, "rows_reads": 0, "weigh_rows_from": 1}
+# Changes to a plain Tuning, each of which wins on some runtime.
+_LAYOUTS: list[dict[str, Any]] = [
+    {"rows_from": _NEVER, "margin": False},
+    {"rows_from": _NEVER},
+    {"rows_from": _NEVER, "by_corner_from": 1},
+    {"rows_from": _NEVER, "pack_up_to": 4},
+    _ROWS,
+    {**_ROWS, "weigh_rows_from": _NEVER},
+    {**_ROWS, "by_corner_from": 1},
+    {**_ROWS, "matmul_from": 32},
+]
+
 
 def candidates(s: Sampling, target: Target, opset: int, native: bool) -> list[Form]:
     """With `native`, the target's own GridSample may be used."""
     profile = target.profile
-    indexed = [*_indexed(s, profile, opset)]
+    indexed: list[Form] = [*_indexed(s, profile, opset)]
     if s.window and len(s.levels) > 1:
         return indexed
     points = point_by_point(s) if s.window else s
@@ -40,7 +55,32 @@ def candidates(s: Sampling, target: Target, opset: int, native: bool) -> list[Fo
     return list(dict.fromkeys(ordered + indexed + ramps))
 
 
-def _indexed(s: Sampling, profile: Profile, opset: int) -> Iterator[Form]:
+def alternatives(s: Sampling, target: Target, opset: int, native: bool, usual: Form) -> list[Form]:
+    """What to time against the usual form. Other tunings propose them, so all rules still hold."""
+    profile = target.profile
+    index_type = usual.index_type if isinstance(usual, Indexed) else INT32
+    whole = candidates(s, target, opset, native)
+    found: list[Form] = [form for form in whole if isinstance(form, Native)]
+    if profile.finite_inputs:
+        found += [form for form in whole if isinstance(form, Ramps)]
+    plain = Tuning(margin=True, tile=profile.tuning.tile, most_tiles=profile.tuning.most_tiles)
+    for layout in _LAYOUTS:
+        forms = _indexed(s, replace(profile, tuning=replace(plain, **layout)), opset)
+        found += [form for form in forms if form.index_type == index_type][:1]
+    return [form for form in dict.fromkeys(found) if form != usual]
+
+
+def tilings(s: Sampling, form: Form) -> list[Form]:
+    """The form with fewer tiles and with more. A dynamic size may be too small for more."""
+    if not isinstance(form, Gather | Window):
+        return []
+    counts = {math.ceil(form.tiles / 8), math.ceil(form.tiles / 2)}
+    if _is_static(s):
+        counts |= {min(form.tiles * factor, _MOST_TILES) for factor in (3, 8)}
+    return [replace(form, tiles=count) for count in sorted(counts - {form.tiles})]
+
+
+def _indexed(s: Sampling, profile: Profile, opset: int) -> Iterator[Gather | Window]:
     """The fastest form, and then the one that needs the fewest operators, in each type of index."""
     masks = all(profile.allows(op, FLOAT32, opset) for op in ("Where", "Greater"))
     forms: list[Gather | Window] = [_window(s, profile, masks)] if s.window else []

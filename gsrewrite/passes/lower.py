@@ -40,10 +40,10 @@ class Job:
     native: bool = False  # it may be built on the target's own GridSample
     converts: bool = False  # it is a GridSample, and is to become the standard node
 
-    def first_legal(self) -> Replacement:
+    def first_legal(self, preferred: Form | None = None) -> Replacement:
         """Raises Refusal, with the way out, if no form can be legalized."""
         failures: list[Refusal] = []
-        for form in self.forms():
+        for form in [preferred, *self.forms()] if preferred else self.forms():
             try:
                 return self.build(form)
             except Refusal as refusal:

@@ -11,10 +11,12 @@ from gsrewrite.model.scopes import Scope
 from gsrewrite.model.tensors import FLOAT32
 from gsrewrite.operators.base import Description, Site
 from gsrewrite.operators.grid_sample import GridSample
+from gsrewrite.passes.choose import alternatives
 from gsrewrite.passes.lower import Job, Replacement
-from gsrewrite.passes.options import Options, Progress, is_named, silent
+from gsrewrite.passes.options import ORIGINAL, Options, Progress, is_named, silent
 from gsrewrite.patterns.attention import AttentionBlock
 from gsrewrite.patterns.matcher import Match
+from gsrewrite.sampling.forms import Form
 from gsrewrite.targets import Target, verdicts
 
 _OFTEN_LACKING = {"Gather", "GatherND", "ReduceSum", "ScatterElements", "ScatterND"}
@@ -63,6 +65,8 @@ def plan(
     }
     by_hand = {site.index: site for site in sites if site.nodes}
     built: dict[Match, Region] = {}
+    choices = options.choices or {}
+    may_stay = keepable(scope, sites, options) if choices else set()
 
     def region(match: Match, action: str) -> Region:
         if match not in built:
@@ -71,9 +75,9 @@ def plan(
             job = Job(match.description, target, opset, native, converts=action == "converted")
             output = scope.body.node[match.root].output[0]
             inner = match.inner.union(*(by_hand[i].nodes for i in match.samplers if i in by_hand))
-            built[match] = Region(
-                action, replace(match, inner=inner), output, job, job.first_legal()
-            )
+            choice = choices.get((scope.path, output), ORIGINAL)
+            replacement = job.first_legal(None if choice == ORIGINAL else choice)
+            built[match] = Region(action, replace(match, inner=inner), output, job, replacement)
         return built[match]
 
     def objection(match: Match) -> str | None:
@@ -98,6 +102,9 @@ def plan(
     notes = {index: note for index, note in found.misses.items() if index not in staying}
     for match in progress(sorted(found.matches, key=lambda each: order[each.root]), "Rewriting"):
         action = match.action if match.bypassed else staying.get(match.root, match.action)
+        choice = choices.get((scope.path, scope.body.node[match.root].output[0]))
+        if choice == ORIGINAL and may_stay.issuperset(match.samplers):
+            continue
         try:
             if action != "kept":
                 regions.append(region(match, action))
@@ -124,6 +131,35 @@ def keeping(options: Options, site: Site) -> str | None:
     if _converts(options.target, sampler, opset):
         return "converted"
     return "kept" if as_it_is else None
+
+
+def keepable(scope: Scope, sites: Sequence[Site], options: Options) -> set[int]:
+    """The samplers whose original nodes the target is known to run correctly."""
+
+    def runs(site: Site) -> bool:
+        if site.nodes:
+            same_opset = options.opset_of(scope) == scope.opset
+            return same_opset and verdicts.judge(options.target, site).runs
+        return keeping(options, site) == "kept"
+
+    return {site.index for site in sites if runs(site)} - _miscompiled(scope, sites, options.target)
+
+
+def other_forms(region: Region, scope: Scope, sites: Sequence[Site], target: Target) -> list[Form]:
+    """The forms that are worth timing against the one that the region has."""
+    job, form = region.job, region.replacement.form
+    if form is None or (s := job.sampling()) is None:
+        return []
+    risky = verdicts.attention_warning(target) and _is_attention(job.description)
+    native = not risky and _miscompiled(scope, sites, target).isdisjoint(region.match.samplers)
+    return alternatives(s, target, job.opset, native, form)
+
+
+def _miscompiled(scope: Scope, sites: Sequence[Site], target: Target) -> set[int]:
+    """The samplers inside attention, if the target is reported to get those wrong."""
+    if not verdicts.attention_warning(target):
+        return set()
+    return patterns.in_attention(scope, {x.index: x.parsed.description for x in sites if x.parsed})
 
 
 def _native_first(site: Site) -> bool:

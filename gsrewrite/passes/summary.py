@@ -71,7 +71,8 @@ def rewritten(
         for site in found.sites
         if outcomes[site].action in ("replaced", "fused") and keeping(options, site)
     ]
-    if not native or options.keep_native or options.target.prefers_native:
+    tuned = options.choices is not None
+    if not native or tuned or options.keep_native or options.target.prefers_native:
         return report
     blocks = {
         (site.scope, outcomes[site].block or site.index): outcomes[site].nodes for site in native
@@ -80,6 +81,8 @@ def rewritten(
         f"{report.target} runs {len(native)} of these natively: --keep-native would leave that to "
         f"it, and save the {sum(blocks.values()):,} nodes that replace them"
     )
+    if options.target.runtime:
+        hint += "; --tune times both on your device, and takes the faster"
     return replace(report, notes=(*report.notes, hint))
 
 

@@ -51,6 +51,7 @@ class Session:
     version: str = ""  # of the product that the target's version names, such as "10.13.2"
     fell_back: bool = False  # the device is absent, so the CPU stands in for all of it
     half: bool = False  # it computes in float16, whatever the model says
+    simulated: bool = False  # its times say nothing about the real device
     device_error: str = ""  # why it fell back, or was only built
     bind: Callable[[Mapping[str, Any]], Callable[[], object]] | None = None  # see `bound`
     clock: Callable[[], float] = time.perf_counter  # times a run, less any trip to another process

@@ -81,6 +81,8 @@ def load(job: Job, provider: Provider = CPU) -> Session:
     def create(severity: int) -> Any:
         options = ort.SessionOptions()
         options.log_severity_level, options.intra_op_num_threads = severity, job.threads
+        # Idle threads would go on spinning, and slow the session that is timed next.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
         native = ort.InferenceSession(str(job.path), options, providers=device.choose(options))
         native.disable_fallback()
         return native
@@ -130,6 +132,7 @@ def load(job: Job, provider: Provider = CPU) -> Session:
         on_cpu,
         device.version or ort.__version__,
         half=provider.half,
+        simulated=device.simulated,
         bind=bind if provider.memory else None,
     )
 
@@ -198,6 +201,7 @@ class _Device:
     title: str
     choose: Callable[[Any], list[Any] | None]  # edits the options, or returns the providers
     version: str = ""
+    simulated: bool = False
 
 
 def _built_in(ort: Any, provider: Provider) -> _Device:
@@ -246,5 +250,8 @@ def _plugged_in(ort: Any, provider: Provider) -> _Device:
     )
     title = f"{provider.title} on {'a software device' if emulated else name}"
     return _Device(
-        title, lambda options: options.add_provider_for_devices([device], settings), version
+        title,
+        lambda options: options.add_provider_for_devices([device], settings),
+        version,
+        simulated=emulated and provider == QNN,
     )

@@ -43,7 +43,8 @@ def load(job: Job) -> Session:
             )
         return list(outputs)
 
-    return Session(f"RKNN-Toolkit2 {version}, RK3588 simulator", run, on_cpu, version, half=True)
+    where = f"RKNN-Toolkit2 {version}, RK3588 simulator"
+    return Session(where, run, on_cpu, version, half=True, simulated=True)
 
 
 def read_log(log: str, failed: bool = False) -> tuple[str, ...]:

@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Real
 
+import numpy as np
+
 from gsrewrite.errors import InputError
 from gsrewrite.files.read import PathLike
 from gsrewrite.runtimes.runner import Values
@@ -30,4 +32,5 @@ class Request:
     def if_any(self) -> "Request | None":
         """On a rewrite, each of these options asks for a verification."""
         bounded = self.atol is not None or self.rtol is not None
-        return self if self.inputs or self.shapes or bounded or self.require_runtime else None
+        fed = isinstance(self.inputs, np.ndarray) or self.inputs  # an array is refused later
+        return self if fed or self.shapes or bounded or self.require_runtime else None
