@@ -226,9 +226,10 @@ class Builder:
             return known
         return self.coordinates(vector).cast(INT64).reshape(-1).gather(self.vector([index]))
 
-    def constant(self, content: Any, dtype: int) -> Value:
+    def constant(self, content: Any, dtype: int, owner: str = "") -> Value:
+        """Equal constants are one tensor, unless their owners differ."""
         array = np.array(content, tensor_dtype_to_np_dtype(dtype), order="C")
-        name = f"{dtype}{array.shape}{hashlib.sha256(array.tobytes()).hexdigest()}"
+        name = f"{dtype}{array.shape}{hashlib.sha256(array.tobytes()).hexdigest()}{owner}"
         return self._values.get(name) or Value(self, gs.Constant(name, array), dtype, array.shape)
 
     def value(self, operand: Operand, dtype: int) -> Value:

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -65,7 +66,7 @@ class Legalizer(Builder):
                 try:
                     with self._within(each):
                         if outputs := self._apply(each.rule, op, inputs, attributes):
-                            return outputs
+                            return list(map(_with_shape, outputs, shapes))
                 except Unsupported:
                     if not each.optional:
                         raise
@@ -80,7 +81,7 @@ class Legalizer(Builder):
             try:
                 with self._within(lacking):
                     if outputs := self._apply(rule, op, inputs, attributes):
-                        return outputs
+                        return list(map(_with_shape, outputs, shapes))
             except Unsupported as error:
                 missed |= error.lacking
         raise Unsupported(missed)
@@ -101,6 +102,11 @@ class Legalizer(Builder):
         arguments: list[Any] = inputs or [self]
         outputs = rule(*arguments, **attributes, **extra)
         return [outputs] if isinstance(outputs, Value) else outputs or []
+
+
+def _with_shape(x: Value, shape: Shape) -> Value:
+    """A rule keeps a node's shape, so its sizes need not be measured again."""
+    return replace(x, shape=shape) if None in x.shape else x
 
 
 @cache

@@ -17,7 +17,7 @@ import numpy as np
 from gsrewrite.emit import ranks
 from gsrewrite.emit.graph import LARGEST_INLINED, Builder, Size, Value, multiply, static_product
 from gsrewrite.emit.semantics import is_static
-from gsrewrite.emit.substitutes import R, Rule, reduce_by_halves, sum_by_matmul
+from gsrewrite.emit.substitutes import R, Rule, expand_by_mul, reduce_by_halves, sum_by_matmul
 from gsrewrite.errors import Refusal
 from gsrewrite.model.tensors import FLOAT32, FLOATS, INT32, INT64, Array, Tensor
 
@@ -217,6 +217,33 @@ def fold_constant_pixels(b: Builder, tensor: Tensor, holds_pixels: bool | None) 
     return b.inlined(tensor, LARGEST_INLINED) if holds_pixels else None
 
 
+@workaround("Select", "OpenCV 4.14")
+def no_constant_mask(x: Value, condition: Value) -> Value | None:
+    """It reads no boolean constant, so the condition is compared with zeros made from x."""
+    if condition.array is None or x.dtype not in FLOATS:
+        return None
+    return (condition > (x > math.inf).cast(condition.dtype)).apply("Where", x, 0)
+
+
+@workaround("Concat", "OpenCV 4.14", whole_scope=True)
+def unshared_concat_constants(*parts: Value, axis: int) -> Value | None:
+    """It rejects a constant that two Concats read, or one Concat twice."""
+    b, others = parts[0].builder, str([x.tensor.name for x in parts if x.array is None])
+    if parts[0].dtype == INT64:  # a shape, which it works out by itself
+        return None
+    own = (
+        x if x.array is None else b.constant(x.array, x.dtype, owner=f"{others}{place}")
+        for place, x in enumerate(parts)
+    )
+    return b.concat(list(own), axis)
+
+
+@workaround("Expand", "OpenCV 4.14")
+def expand_as_mul(x: Value, shape: Value) -> Value | None:
+    """Its Expand fails on some shapes that end in 1."""
+    return expand_by_mul(x, shape) if x.shape[-1:] == shape.entries[-1:] == (1,) else None
+
+
 @workaround("Gather", "OpenCV 4.14")
 def gather_from_column(table: Value, index: Value, axis: int) -> Value | None:
     """It has no tensors of rank 1, and misreads a single row in memory that it has reused."""
@@ -323,9 +350,14 @@ def distinct_gather_tables(table: Value, index: Value, axis: int) -> Value | Non
     if not (place := rivals.setdefault((table.tensor.name, index.tensor.name), len(rivals))):
         return None
     rows, ones = divmod(place, max(5 - rank, 1))
-    before, after = table.sizes[:axis], table.sizes[axis + 1 :]
     if rows:
-        table = b.concat([table, b.zeros([*before, rows, *after], table.dtype)], axis)
-    # With a -1 this Reshape stays apart from the last, which ONNX Runtime would merge slowly.
-    found = table.reshape(*before, -1, *after, *[1] * ones).gather(index.reshape(-1), axis)
-    return found.reshape(*before, *index.sizes, *after)
+        shape = [rows if each == axis else table.size(each) for each in range(rank)]
+        table = b.concat([table, b.zeros(shape, table.dtype)], axis)
+    if not ones:
+        return table.gather(index, axis)
+    # A 0 copies a size. Such a Reshape stays apart from the last, which ONNX Runtime merges slowly.
+    taller = table.reshape(*[0] * rank, *[1] * ones)
+    shape = [*table.shape[:axis], *index.shape, *table.shape[axis + 1 :]]
+    if is_static(shape):
+        return taller.gather(index.reshape(multiply(index.shape)), axis).reshape(*shape)
+    return taller.gather(index, axis).reshape(*[0] * len(shape))

@@ -57,7 +57,7 @@ NAMES: dict[str, Parser] = dict.fromkeys(["RotateTRT", "RotateTRT2", "RotatePlug
 def lower(b: Builder, rotate: Rotate, sample: Sample) -> Value:
     dtype = real_type(b, rotate.image)
     channels, height, width = (b.size((rotate.image, axis)) for axis in range(3))
-    angle = b.coordinates(rotate.angle).cast(FLOAT32).reshape(1, 1, 1) * (-math.pi / 180)
+    angle = b.coordinates(rotate.angle).cast(FLOAT32) * np.full((1, 1, 1), -math.pi / 180)
     cos, sin = angle.apply("Cos").cast(dtype), angle.apply("Sin").cast(dtype)
     cx, cy = (b.coordinates(rotate.centre).cast(dtype) - 0.5).reshape(2, 1, 1).split(0, [1, 1])
     dx = b.arange(width, dtype).reshape(1, 1, width) - cx
