@@ -51,7 +51,7 @@ def export(
     initializers: bool,
 ) -> list[Exported]:
     """Constants are nodes. With `initializers`, a Conv's weights are not, as onnx2torch needs."""
-    merged = Legalizer(profile, opset, whole_scope=True)
+    merged = Legalizer(profile.with_operators(profile.spare), opset, whole_scope=True)
     results = [merged.copy(output.value) for output in outputs]
     order = {id(node): place for place, node in enumerate(merged.finish(*results))}
     names: ChainMap[str, str] = ChainMap()

@@ -190,6 +190,7 @@ class Builder:
         self.graph = gs.Graph()
         self.widest = widest  # the widest float type to compute in
         self.fold_limit = fold_limit
+        self.max_rank: int | None = None  # no simplification goes beyond it
         self._values: dict[str, Value] = {}  # all that a node reads or writes, by name
         self._made: dict[Hashable, list[Value]] = {}
         self._serial = itertools.count()
@@ -318,8 +319,8 @@ class Builder:
         self.graph.outputs = [result.tensor for result in results]
         return list(self.graph.cleanup().nodes)
 
-    def copy(self, result: Value, make: Callable[..., list[Value]] | None = None) -> Value:
-        """Build here what another builder's graph computes. `make` stands in for `node`."""
+    def copy(self, result: Value) -> Value:
+        """Build here what another builder's graph computes."""
         source, copies = result.builder, dict[str, Value]()
 
         def copied(x: Value) -> Value:
@@ -327,7 +328,7 @@ class Builder:
 
         for node in source.finish(result):
             inputs = list(map(copied, source.inputs_of(node)))
-            outputs = (make or self.node)(node.op, inputs, **node.attrs)
+            outputs = self.node(node.op, inputs, **node.attrs)
             copies.update(zip((tensor.name for tensor in node.outputs), outputs))
         return copied(result)
 

@@ -7,9 +7,9 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
+from gsrewrite.emit import ranks
 from gsrewrite.emit.graph import FOLD_LIMIT, Builder, Value
 from gsrewrite.emit.profile import Profile
-from gsrewrite.emit.ranks import within_rank
 from gsrewrite.emit.semantics import PSEUDO_OPS, Shape, elements, is_static
 from gsrewrite.emit.substitutes import FINITE_ONLY, SUBSTITUTES, Rule
 from gsrewrite.emit.workarounds import WORKAROUNDS
@@ -18,22 +18,21 @@ from gsrewrite.model.tensors import BOOL
 
 GATHERS = ("Gather", "GatherElements", "GatherND")
 NEEDS_STATIC_SHAPES = (
-    "it has dynamic sizes, which target {} does not take; export with static shapes"
+    "its sizes are known only at run time, which target {} does not allow; export with static "
+    "shapes, and with any sizes that it reads as constants"
 )
 
 
 class Unsupported(Refusal):
     """The target lacks an operator, and something that each of its substitutes needs."""
 
-    def __init__(self, lacking: set[tuple[str, int]]) -> None:
-        super().__init__(", ".join(sorted({op_type for op_type, _ in lacking})))
-        self.lacking = lacking  # (operator, operand type)
+    def __init__(self, pairs: set[tuple[str, int]]) -> None:
+        super().__init__(", ".join(sorted({op_type for op_type, _ in pairs})))
+        self.lacking = pairs  # (operator, operand type)
 
 
 def legalize(result: Value, profile: Profile, opset: int) -> Value:
     """A copy of the graph that the target runs. Raises Refusal if there is none."""
-    if profile.max_rank is not None:
-        result = within_rank(result, profile.max_rank)
     legal = Legalizer(profile, opset).copy(result)
     legal = legal.cast(result.dtype)
     check(legal, profile, opset)
@@ -46,6 +45,7 @@ class Legalizer(Builder):
     def __init__(self, profile: Profile, opset: int, whole_scope: bool = False) -> None:
         super().__init__(fold_limit=max(FOLD_LIMIT, profile.fold_limit))
         self._profile, self._opset = profile, opset
+        self.max_rank = profile.max_rank
         self._workarounds = [
             each
             for name, each in WORKAROUNDS.items()
@@ -61,6 +61,8 @@ class Legalizer(Builder):
         dtype: int,
         shapes: list[Shape],
     ) -> list[Value]:
+        if self.max_rank and (outputs := ranks.lowered(op, inputs, attributes, self.max_rank)):
+            return outputs
         for each in self._workarounds:
             if op in each.op_types and each not in self._active:
                 try:
@@ -70,16 +72,16 @@ class Legalizer(Builder):
                 except Unsupported:
                     if not each.optional:
                         raise
-        lacking = _lacking(op, inputs, attributes, self._profile, self._opset)
-        if lacking is None:
+        missing = lacking(op, inputs, attributes, self._profile, self._opset)
+        if missing is None:
             return super().add(op, inputs, attributes, dtype, shapes)
 
-        missed = set() if op in PSEUDO_OPS else {lacking}
-        for rule in () if lacking in self._active else SUBSTITUTES[op]:
+        missed = set() if op in PSEUDO_OPS else {missing}
+        for rule in () if missing in self._active else SUBSTITUTES[op]:
             if rule in FINITE_ONLY and not self._profile.finite_inputs:
                 continue
             try:
-                with self._within(lacking):
+                with self._within(missing):
                     if outputs := self._apply(rule, op, inputs, attributes):
                         return list(map(_with_shape, outputs, shapes))
             except Unsupported as error:
@@ -114,7 +116,7 @@ def _takes_op_type(rule: Rule) -> bool:
     return "op_type" in inspect.signature(rule).parameters
 
 
-def _lacking(
+def lacking(
     op: str, inputs: list[Value], attributes: dict[str, Any], profile: Profile, opset: int
 ) -> tuple[str, int] | None:
     """The allow-list: the operator and type that the target would need for this node, or None."""
@@ -136,8 +138,8 @@ def check(result: Value, profile: Profile, opset: int) -> None:
     b, name = result.builder, profile.name
     for node in b.finish(result):
         inputs, outputs = b.inputs_of(node), b.outputs_of(node)
-        if lacking := _lacking(node.op, inputs, node.attrs, profile, opset):
-            raise Unsupported({lacking})
+        if missing := lacking(node.op, inputs, node.attrs, profile, opset):
+            raise Unsupported({missing})
         if profile.static_shapes and not all(is_static(x.shape) for x in outputs):
             raise Refusal(NEEDS_STATIC_SHAPES.format(name))
         if (entries := table_length(node.op, inputs, node.attrs) or 0) > 2**profile.index_bits:
@@ -150,12 +152,15 @@ def check(result: Value, profile: Profile, opset: int) -> None:
                 f"it has a tensor with {largest:,} entries to index, and the kernels of target "
                 f"{name} count in int32; export with a smaller batch or image"
             )
-        # The model's own tensors keep their rank, and so do the Casts and Reshapes next to them.
-        at_an_end = node.op in ("Input", "Cast", "Reshape", "GridSample")
-        if not at_an_end and (rank := len(outputs[0].shape)) > (profile.max_rank or rank):
+        # The model's own tensors keep their rank, and so do the nodes that take them in or out.
+        at_an_end = node.op in ("Input", "Cast", "Reshape", "Shape", "Size", "GridSample")
+        rank = max(len(x.shape) for x in (*inputs, *outputs))
+        if not at_an_end and rank > (profile.max_rank or rank):
+            static = all(is_static(x.shape) for x in outputs)
             raise Refusal(
-                f"it needs a {node.op} of rank {rank}, and target {name} ends at rank "
-                f"{profile.max_rank}; export with static shapes, or raise max_rank"
+                f"its {node.op} would have {rank} axes, and target {name} takes at most "
+                f"{profile.max_rank}; {'' if static else 'export with static shapes, or '}"
+                "raise max_rank"
             )
 
 

@@ -1,7 +1,7 @@
 """What the new nodes must keep to on a target, and what is fast there."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 Operators = Mapping[tuple[str, int], int]  # (operator, operand type) -> first opset
 
@@ -47,6 +47,9 @@ class Profile:
     def max_elements(self) -> int:
         """Kernels that take int32 indices also count a tensor's elements in int32."""
         return 1 << max(self.index_bits, 31)
+
+    def with_operators(self, more: Operators) -> "Profile":
+        return replace(self, operators={**more, **self.operators})
 
     def allows(self, op_type: str, dtype: int, opset: int) -> bool:
         if opset > self.last_opsets.get(op_type, opset):

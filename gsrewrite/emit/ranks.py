@@ -5,68 +5,116 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from gsrewrite.emit.graph import Builder, Value, static_product
+from gsrewrite.emit.graph import Value, static_product
 from gsrewrite.emit.layout import label
-from gsrewrite.emit.semantics import ELEMENTWISE, is_static, shapes_of
+from gsrewrite.emit.semantics import ELEMENTWISE, Shape, is_static, shapes_of
 
 
-def within_rank(result: Value, most: int) -> Value:
-    """A copy of the graph with no tensor of more axes, as far as that is possible.
+def lowered(
+    op_type: str, inputs: list[Value], attributes: dict[str, Any], most: int
+) -> list[Value]:
+    """The node's outputs, from nodes of at most so many axes. Empty if there is no need or no way.
 
     The Reshapes that lead from one node back to the high rank, and on to the next, merge.
     """
-    b = Builder()
-
-    def make(op_type: str, inputs: list[Value], **attributes: Any) -> list[Value]:
-        if inputs and op_type != "Reshape":
-            results = shapes_of(op_type, inputs, attributes)
-            shapes = [*results, *(x.shape for x in inputs)]
-            too_high = max(map(len, shapes)) > most and all(map(is_static, shapes))
-            if too_high and (outputs := _lowered(op_type, inputs, attributes, results[0])):
-                return [x.reshape(*shape) for x, shape in zip(outputs, results)]
-        return b.node(op_type, inputs, **attributes)
-
-    return b.copy(result, make)
+    if not inputs or op_type == "Reshape" or most < 3:
+        return []
+    results = shapes_of(op_type, inputs, attributes)
+    shapes = [*results, *(x.shape for x in inputs)]
+    if max(map(len, shapes)) <= most or not all(map(is_static, shapes)):
+        return []
+    outputs = _lowered(op_type, inputs, attributes, results[0], most)
+    return [x.reshape(*shape) for x, shape in zip(outputs, results)]
 
 
 def _lowered(
-    op_type: str, inputs: list[Value], attributes: dict[str, Any], shape: Sequence[int]
+    op_type: str, inputs: list[Value], attributes: dict[str, Any], shape: Shape, most: int
 ) -> list[Value]:
-    x, *others = inputs
+    (x, *others), b = inputs, inputs[0].builder
     if op_type in ELEMENTWISE:
-        return x.builder.node(op_type, _merged(inputs, shape), **attributes)
-    if op_type == "Transpose":
-        return [transposed(x, attributes["perm"])]
-    if op_type == "Gather" and not attributes["axis"]:
-        return [x.reshape(x.shape[0], math.prod(x.shape[1:])).gather(others[0].reshape(-1))]
-    if op_type not in ("Concat", "ReduceMax", "ReduceSum", "Slice", "Split"):
-        return []
-    axis = attributes["axis"] if "axis" in attributes else others[-1].entries[0]
+        return b.node(op_type, _merged(inputs, shape, most), **attributes)
+    match op_type:
+        case "Concat":
+            return [b.concat([_around(each, attributes["axis"]) for each in inputs], 1)]
+        case "Expand":
+            return [_expanded(x, shape)]
+        case "Gather":
+            axis, index = attributes["axis"], others[0].reshape(math.prod(others[0].shape))
+            if axis:
+                return [_around(x, axis).gather(index, 1)]
+            return [x.reshape(x.shape[0], math.prod(x.shape[1:])).gather(index)]
+        case "MatMul":
+            left, right = (_in_one_batch(each, shape[:-2]) for each in inputs)
+            return [left @ right]
+        case "Pad":
+            pads, rank = others[0].entries, len(shape)
+            for axis in range(rank):
+                padded = _around(x, axis).apply(
+                    "Pad", b.vector([0, pads[axis], 0, 0, pads[rank + axis], 0])
+                )
+                x = padded.reshape(*shape[: axis + 1], *x.shape[axis + 1 :])
+            return [x]
+        case "ReduceMax" | "ReduceSum" | "Slice":
+            axis = others[-1].entries[0]
+            return [_around(x, axis).apply(op_type, *others[:-1], b.vector([1]), **attributes)]
+        case "Softmax":  # along the last axis
+            return [x.reshape(math.prod(shape[:-1]), shape[-1]).apply(op_type, axis=1)]
+        case "Split":
+            return _around(x, attributes["axis"]).split(1, others[0].entries)
+        case "Transpose":
+            return [transposed(x, attributes["perm"], most)]
+    return []
 
-    def around(x: Value) -> Value:
-        return x.reshape(math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :]))
 
-    if op_type == "Concat":
-        return [x.builder.concat(list(map(around, inputs)), 1)]
-    if op_type == "Split":
-        return around(x).split(1, others[0].entries)
-    return [around(x).apply(op_type, *others[:-1], x.builder.vector([1]), **attributes)]
+def _around(x: Value, axis: int) -> Value:
+    return x.reshape(math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :]))
 
 
-def _merged(operands: list[Value], shape: Sequence[int]) -> list[Value]:
-    """Neighbouring axes become one where the same operands broadcast along them."""
-    padded = [(1,) * (len(shape) - len(x.shape)) + x.shape for x in operands]
+def _padded(shape: Shape, rank: int) -> Shape:
+    return (1,) * (rank - len(shape)) + shape
+
+
+def _expanded(x: Value, shape: Shape) -> Value:
+    """One axis at a time."""
+    sizes = list(_padded(x.shape, len(shape)))
+    for axis, size in enumerate(shape):
+        x = _around(x.reshape(*sizes), axis).expand(1, size, 1)
+        sizes[axis] = size
+    return x.reshape(*sizes)
+
+
+def _in_one_batch(x: Value, batch: Shape) -> Value:
+    """A MatMul's operand as a stack of matrices: only one, or one for each of the batch."""
+    matrix = x.shape[-2:]
+    if math.prod(x.shape[:-2]) == 1:
+        return x.reshape(1, *matrix)
+    return _expanded(x, (*batch, *matrix)).reshape(math.prod(batch), *matrix)
+
+
+def _merged(operands: list[Value], shape: Shape, most: int) -> list[Value]:
+    """Neighbouring axes become one where the same operands broadcast along them.
+
+    If too many are left, the operands are expanded along the first few, which then become one.
+    """
+    padded = [_padded(x.shape, len(shape)) for x in operands]
     long = (axis for axis, size in enumerate(shape) if size != 1)
     groups = itertools.groupby(long, lambda axis: [sizes[axis] == 1 for sizes in padded])
     runs = [list(axes) for _, axes in groups] or [[]]
+    if len(runs) > most:
+        cut = runs[1 - most][0]
+        expanded = [
+            x if math.prod(sizes[:cut]) == 1 else _expanded(x, shape[:cut] + sizes[cut:])
+            for x, sizes in zip(operands, padded)
+        ]
+        return _merged(expanded, shape, most)
     return [
         x.reshape(*(math.prod(sizes[axis] for axis in run) for run in runs)) if x.shape else x
         for x, sizes in zip(operands, padded)
     ]
 
 
-def transposed(x: Value, perm: Sequence[int]) -> Value:
-    """Bring one run of axes forward at a time, each by a Transpose of four axes."""
+def transposed(x: Value, perm: Sequence[int], most: int = 4) -> Value:
+    """Bring one run of axes forward at a time, by a Transpose of four axes or by two of three."""
     sizes, order = x.sizes, list(range(len(perm)))
 
     def product(axes: Sequence[int]) -> Any:
@@ -76,15 +124,19 @@ def transposed(x: Value, perm: Sequence[int]) -> Value:
         start = stop = order.index(axis)
         while stop < len(order) and order[stop] == perm[place + stop - start]:
             stop += 1
-        placed, passed, moved, rest = (
+        done, passed, moved, rest = (
             order[:place],
             order[place:start],
             order[start:stop],
             order[stop:],
         )
-        if product(passed) != 1 and product(moved) != 1:
-            x = x.reshape(*map(product, (placed, passed, moved, rest))).transpose(0, 2, 1, 3)
-        order = placed + moved + passed + rest
+        a, b, c, d = map(product, (done, passed, moved, rest))
+        if b != 1 and c != 1 and most > 3:
+            x = x.reshape(a, b, c, d).transpose(0, 2, 1, 3)
+        elif b != 1 and c != 1:
+            x = x.reshape(a, b, c * d).transpose(0, 2, 1)
+            x = x if d == 1 else x.reshape(a * c, d, b).transpose(0, 2, 1)
+        order = done + moved + passed + rest
     return x.reshape(*(sizes[axis] for axis in perm))
 
 

@@ -44,7 +44,8 @@ def simplified(op_type: str, inputs: list[Any], attributes: Mapping[str, Any], s
         spelt_out = not any(size in (0, -1) for size in (*inner[1].entries, *others[0].entries))
         return inner[0].apply(op_type, *others, **attributes) if spelt_out else None
     if op_type == "Reshape" and (parts := x.operands("Concat")):
-        return _joined_in_shape(parts, x, shape)
+        too_high = len(shape) > (x.builder.max_rank or len(shape))
+        return None if too_high else _joined_in_shape(parts, x, shape)
     if op_type == "Concat" and (parts := _flattened(inputs, attributes["axis"])):
         return x.builder.concat(parts, attributes["axis"])
     if op_type in ELEMENTWISE and (scalars := _with_scalars(inputs, shape)):

@@ -349,7 +349,7 @@ def distinct_gather_tables(table: Value, index: Value, axis: int) -> Value | Non
     rivals = _GATHERS.setdefault(b, {}).setdefault(kind, {})
     if not (place := rivals.setdefault((table.tensor.name, index.tensor.name), len(rivals))):
         return None
-    rows, ones = divmod(place, max(5 - rank, 1))
+    rows, ones = divmod(place, max(min(b.max_rank or 4, 4) + 1 - rank, 1))
     if rows:
         shape = [rows if each == axis else table.size(each) for each in range(rank)]
         table = b.concat([table, b.zeros(shape, table.dtype)], axis)

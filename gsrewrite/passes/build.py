@@ -6,7 +6,7 @@ from typing import Any
 
 from gsrewrite.emit.export import Output, export
 from gsrewrite.emit.graph import Value
-from gsrewrite.emit.legalize import table_length
+from gsrewrite.emit.legalize import Unsupported, table_length
 from gsrewrite.emit.semantics import elements, is_static
 from gsrewrite.model import walk
 from gsrewrite.model.editing.splice import Edit
@@ -45,10 +45,13 @@ def build(
         Output(region.replacement.result, region.output, walk.label(root))
         for region, root in zip(regions, roots)
     ]
-    exported = export(outputs, job.target.profile, job.opset, unique, initializers)
-    # Constants become nodes only now, so the legalizer has not seen them.
-    if lacking := job.target.without & {node.op_type for each in exported for node in each.nodes}:
-        reason = f"it needs {', '.join(sorted(lacking))}, which target {job.target.name} lacks"
+    try:
+        exported = export(outputs, job.target.profile, job.opset, unique, initializers)
+        # Constants become nodes only now, so the legalizer has not seen them.
+        if lacking := job.target.without & {x.op_type for each in exported for x in each.nodes}:
+            raise Unsupported({(op_type, 0) for op_type in lacking})
+    except Unsupported as error:
+        reason = f"it needs {error}, which target {job.target.name} lacks"
         samplers = (index for region in regions for index in region.match.samplers)
         return [], dict.fromkeys(samplers, Outcome("refused", reason=reason))
     validate(

@@ -1,6 +1,6 @@
 """From what a region computes to a graph that the target runs: lower, then legalize."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,18 +10,20 @@ import numpy as np
 from gsrewrite import operators, patterns
 from gsrewrite.emit.graph import Builder, Value
 from gsrewrite.emit.layout import Labelled
-from gsrewrite.emit.legalize import NEEDS_STATIC_SHAPES, Unsupported, legalize
-from gsrewrite.emit.profile import Profile
+from gsrewrite.emit.legalize import NEEDS_STATIC_SHAPES, Unsupported, lacking, legalize
 from gsrewrite.emit.semantics import is_static
 from gsrewrite.errors import Refusal
-from gsrewrite.model.tensors import FLOAT32, FLOAT64, NUMBERS, type_name
+from gsrewrite.model.tensors import FLOAT32, FLOAT64, INT32, INT64, type_name
 from gsrewrite.operators.base import Description
 from gsrewrite.operators.grid_sample import standard_node
 from gsrewrite.passes.choose import candidates, objection_to_ramps
 from gsrewrite.sampling import forms
 from gsrewrite.sampling.forms import Form
 from gsrewrite.sampling.spec import Sample, Sampling
-from gsrewrite.targets import Target
+from gsrewrite.targets import TARGETS, Target
+
+_GENERIC = TARGETS["generic"]
+_KNOWN = {**_GENERIC.also_runs, **_GENERIC.profile.operators}  # what a refusal may ask for
 
 
 @dataclass(frozen=True)
@@ -42,13 +44,19 @@ class Job:
 
     def first_legal(self, preferred: Form | None = None) -> Replacement:
         """Raises Refusal, with the way out, if no form can be legalized."""
+        found = self._search()
+        if isinstance(found, list):
+            raise Refusal(self._explanation(found))
+        return found
+
+    def _search(self) -> Replacement | list[Refusal]:
         failures: list[Refusal] = []
         for form in [preferred, *self.forms()] if preferred else self.forms():
             try:
                 return self.build(form)
             except Refusal as refusal:
                 failures.append(refusal)
-        raise Refusal(self._explanation(failures))
+        return failures
 
     def forms(self) -> list[Form | None]:
         s = self.sampling()
@@ -66,16 +74,16 @@ class Job:
             self._lower(stop)
         return next(iter(asked), None)
 
-    def build(self, form: Form | None, profile: Profile | None = None) -> Replacement:
+    def build(self, form: Form | None) -> Replacement:
         """The target's spare operators are used only where its usual ones do not suffice."""
         lowered = self._lower(partial(forms.sample, form))  # type: ignore[arg-type]
-        profile = profile or self.target.profile
+        profile = self.target.profile
         try:
             return Replacement(form, legalize(lowered, profile, self.opset))
         except Unsupported:
             if not profile.spare:
                 raise
-        everything = replace(profile, operators={**profile.spare, **profile.operators})
+        everything = profile.with_operators(profile.spare)
         return Replacement(form, legalize(lowered, everything, self.opset))
 
     def _lower(self, sample: Sample) -> Value:
@@ -94,55 +102,70 @@ class Job:
         return lower(b, self.description, sample)
 
     def _explanation(self, failures: list[Refusal]) -> str:
-        name, s = self.target.name, self.sampling()
+        name, profile, s = self.target.name, self.target.profile, self.sampling()
         if limits := [each for each in failures if not isinstance(each, Unsupported)]:
             return str(limits[0])
-        lacking = {
-            pair for each in failures if isinstance(each, Unsupported) for pair in each.lacking
+        needed = {
+            op for each in failures if isinstance(each, Unsupported) for op, _ in each.lacking
         }
-        needed = {op_type for op_type, _ in lacking}
-        if self.target.profile.static_shapes and needed & {"Shape", "Range"}:
-            return NEEDS_STATIC_SHAPES.format(name)
         if "Loop" in needed:
             return (
                 f"with sampling_ratio 0 it needs a Loop, which target {name} lacks; export with a "
                 "fixed sampling_ratio, or choose another --target"
             )
+        dynamic = self._has_dynamic_sizes()
+        if dynamic and profile.static_shapes:
+            return NEEDS_STATIC_SHAPES.format(name)
         reason = f"target {name} has no exact form for it at opset {self.opset}"
-        if enough := list(self._enough(lacking)):
-            some = enough[0] if len(enough) == 1 else f"any one of {', '.join(enough)}"
-            reason += f"; {some} would be enough"
-        else:
-            reason += f"; it lacks several of {', '.join(sorted(needed))}"
-        if (
-            s
-            and (against := objection_to_ramps(s, self.target.profile))
-            and needed & {"Gather", "Cast"}
-        ):
+        reason += f"; {self._what_is_enough(needed)}"
+        if s and needed & {"Gather", "Cast"} and (against := objection_to_ramps(s, profile)):
+            reason += f". The gather-free form {against}"
+            change = "with static shapes" if dynamic else "with a smaller image or fewer points"
             return (
-                f"{reason}. The gather-free form {against}. Export with a smaller static image or "
-                "fewer points, leave the sampler to the CPU with --keep, or choose another --target"
+                f"{reason}. Export {change}, leave the sampler to the CPU with --keep, or choose "
+                "another --target"
             )
-        static = (
-            "with static shapes" if needed & {"Shape", "Range"} else "with other types or options"
+        if dynamic:
+            return f"{reason}. Export with static shapes, or choose another --target"
+        return f"{reason}. Leave the sampler as it is with --keep, or choose another --target"
+
+    def _has_dynamic_sizes(self) -> bool:
+        """Whether the lowering reads any size at run time, from a shape or from a tensor."""
+        result = self._lower(partial(forms.sample, self.forms()[0]))  # type: ignore[arg-type]
+        b = result.builder
+        return any(
+            node.op == "SizeToNumber" or not is_static(b.outputs_of(node)[0].shape)
+            for node in b.finish(result)
         )
-        return f"{reason}. Export {static}, or choose another --target"
 
-    def _enough(self, lacking: set[tuple[str, int]]) -> Iterator[str]:
-        """The operators that would each, by itself, let some form be legalized."""
-        profile, options = self.target.profile, self.forms()
-        for op_type in sorted({op_type for op_type, _ in lacking}):
-            richer = _with(profile, ((op_type, dtype) for dtype in NUMBERS))
-            if any(self._builds(form, richer) for form in options):
-                types = sorted(type_name(dtype) for op, dtype in lacking if op == op_type and dtype)
-                has_others = any(op == op_type for op, _ in profile.operators)
-                yield f"{op_type} on {' and '.join(types)}" if has_others and types else op_type
+    def _what_is_enough(self, needed: set[str]) -> str:
+        """Each claim is tried. `needed` has the operators at which the forms stopped."""
+        enough = [op_type for op_type in sorted(needed) if self._built_with({op_type})]
+        if len(enough) > 1:
+            return f"any one of {', '.join(map(self._named, enough))} would be enough"
+        if enough:
+            return f"{self._named(enough[0])} would be enough"
+        if found := self._built_with({op_type for op_type, _ in _KNOWN}):
+            b, profile = found.result.builder, self.target.profile
+            has = profile.with_operators(profile.spare)
+            uses = (lacking(x.op, b.inputs_of(x), x.attrs, has, self.opset) for x in b.graph.nodes)
+            if (together := {pair[0] for pair in uses if pair}) and self._built_with(together):
+                return f"it would take {', '.join(map(self._named, sorted(together)))} together"
+        return f"it lacks {', '.join(sorted(needed))} for the types or the opset of this model"
 
-    def _builds(self, form: Form | None, profile: Profile) -> bool:
-        with suppress(Refusal):
-            return bool(self.build(form, profile))
-        return False
+    def _built_with(self, op_types: set[str]) -> Replacement | None:
+        """What would be built if the target had these operators too."""
+        more = {pair: opset for pair, opset in _KNOWN.items() if pair[0] in op_types}
+        profile = self.target.profile
+        own = {pair: opset for pair, opset in more.items() if pair in _GENERIC.profile.operators}
+        richer = replace(profile.with_operators(own), spare={**more, **profile.spare})
+        found = replace(self, target=replace(self.target, profile=richer))._search()
+        return None if isinstance(found, list) else found
 
-
-def _with(profile: Profile, operators: Iterable[tuple[str, int]]) -> Profile:
-    return replace(profile, operators={**dict.fromkeys(operators, 0), **profile.operators})
+    def _named(self, op_type: str) -> str:
+        """With its types, if the target has it for others."""
+        profile = self.target.profile
+        has = {dtype for op, dtype in (*profile.operators, *profile.spare) if op == op_type}
+        missing = {dtype for op, dtype in _KNOWN if op == op_type} - has
+        types = [type_name(x) for x in (FLOAT32, INT32, INT64) if x in missing]
+        return f"{op_type} on {' and '.join(types)}" if has and types else op_type

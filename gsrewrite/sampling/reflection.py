@@ -4,6 +4,7 @@ from gsrewrite.emit.graph import Operand, Value
 from gsrewrite.sampling.spec import Axes, Sampling, unnormalize
 
 _MIRRORS = (2047, 729, 243, 81, 27, 9, 3, 1)  # each odd, and a third of the range that it folds
+_FARTHEST = 6140  # within the first mirror's range, and exact in float16
 
 
 def reflect(s: Sampling, coordinates: Value, axes: Axes) -> tuple[Value, Axes]:
@@ -27,10 +28,10 @@ def reflect_position(position: Value, size: Operand, aligned: bool) -> Value:
 def reflect_grid(grid: Value, by_clip: bool = False) -> Value:
     """Into [-1, 1]. No step rounds, so float16 loses nothing either.
 
-    For a device without Floor it is done by Clip alone, which gives an edge beyond ±6141.
+    For a device without Floor it is done by Clip alone, which stops at ±6140.
     """
     mirrors = _MIRRORS if by_clip else (1,)
-    grid = grid.clip(-3 * mirrors[0], 3 * mirrors[0]) if by_clip else _wrap(grid, 4)
+    grid = grid.clip(-_FARTHEST, _FARTHEST) if by_clip else _wrap(grid, 4)
     for edge in mirrors:
         inside = grid.clip(-edge, edge)
         grid = inside - (grid - inside)
