@@ -48,7 +48,7 @@ class Legalizer(Builder):
         self.max_rank = profile.max_rank
         self._workarounds = [
             each
-            for name, each in WORKAROUNDS.items()
+            for name, each in sorted(WORKAROUNDS.items(), key=lambda item: item[1].innermost)
             if name in profile.workarounds and each.whole_scope == whole_scope
         ]
         self._active: set[object] = set()  # the rules that are running, and what they replace
@@ -61,7 +61,8 @@ class Legalizer(Builder):
         dtype: int,
         shapes: list[Shape],
     ) -> list[Value]:
-        if self.max_rank and (outputs := ranks.lowered(op, inputs, attributes, self.max_rank)):
+        most = None if _shields_dequantized(op, inputs) else self.max_rank
+        if most and (outputs := ranks.lowered(op, inputs, attributes, most)):
             return outputs
         for each in self._workarounds:
             if op in each.op_types and each not in self._active:
@@ -116,6 +117,14 @@ def _takes_op_type(rule: Rule) -> bool:
     return "op_type" in inspect.signature(rule).parameters
 
 
+def _shields_dequantized(op: str, inputs: list[Value]) -> bool:
+    """Such a node of `keep_dequantized_in_float` is of no use behind a Reshape."""
+    source = inputs[0].producer if op in ("Cast", "Max") else None
+    if source is None or source.op != "Input":
+        return False
+    return source.attrs["tensor"].quantization_scale is not None
+
+
 def lacking(
     op: str, inputs: list[Value], attributes: dict[str, Any], profile: Profile, opset: int
 ) -> tuple[str, int] | None:
@@ -155,6 +164,7 @@ def check(result: Value, profile: Profile, opset: int) -> None:
         # The model's own tensors keep their rank, and so do the nodes that take them in or out.
         at_an_end = node.op in ("Input", "Cast", "Reshape", "Shape", "Size", "GridSample")
         rank = max(len(x.shape) for x in (*inputs, *outputs))
+        at_an_end |= _shields_dequantized(node.op, inputs)
         if not at_an_end and rank > (profile.max_rank or rank):
             static = all(is_static(x.shape) for x in outputs)
             raise Refusal(

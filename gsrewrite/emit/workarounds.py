@@ -29,6 +29,7 @@ class Workaround:
     rule: Rule
     optional: bool = False  # it is left out if the target lacks what it needs
     whole_scope: bool = False  # it sees the new nodes of all regions of a scope together
+    innermost: bool = False  # no other rule's nodes come between its own and the node
 
     @property
     def symptom(self) -> str:
@@ -57,7 +58,7 @@ def _has_unreliable_shapes(b: Builder) -> bool:
 # ONNX Runtime
 
 
-@workaround("Input", "ONNX Runtime 1.19 to 1.32, with any execution provider")
+@workaround("Input", "ONNX Runtime 1.19 to 1.32, with any execution provider", innermost=True)
 def keep_dequantized_in_float(
     b: Builder, tensor: Tensor, holds_pixels: bool | None
 ) -> Value | None:

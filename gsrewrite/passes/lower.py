@@ -44,12 +44,12 @@ class Job:
 
     def first_legal(self, preferred: Form | None = None) -> Replacement:
         """Raises Refusal, with the way out, if no form can be legalized."""
-        found = self._search()
+        found = self._search(preferred)
         if isinstance(found, list):
             raise Refusal(self._explanation(found))
         return found
 
-    def _search(self) -> Replacement | list[Refusal]:
+    def _search(self, preferred: Form | None = None) -> Replacement | list[Refusal]:
         failures: list[Refusal] = []
         for form in [preferred, *self.forms()] if preferred else self.forms():
             try:

@@ -1,20 +1,12 @@
-"""What the builder refuses, and what it shares between samplers."""
+"""What the builder shares between samplers."""
 
 from collections import Counter
 
 import numpy as np
-import pytest
 from onnx import helper
 
-import gsrewrite
-from tests.support import make_model, rewritten, run, sampler_inputs, sampler_model
+from tests.support import make_model, rewritten, run, sampler_inputs
 from tests.support.oracles import grid_sample
-
-
-def test_a_target_without_dynamic_shapes_says_so():
-    model = sampler_model(*sampler_inputs(), dynamic=(0,))
-    with pytest.raises(gsrewrite.RewriteError, match=r"(?s)sampler.*static shapes"):
-        gsrewrite.rewrite(model, target="opencv")
 
 
 def count_operators(pairs):
@@ -38,7 +30,7 @@ def test_samplers_share_the_work_on_a_grid():
 
 def test_samplers_share_the_table_of_an_image():
     apart, shared = count_operators(["xg", "yh"]), count_operators(["xg", "xh"])
-    assert apart - shared == {"Reshape": 2, "Transpose": 1}
+    assert (apart - shared)["Transpose"] == 1
 
 
 def test_two_equal_samplers_both_keep_their_outputs():

@@ -52,6 +52,19 @@ def test_a_function_that_is_called_twice_keeps_the_sign():
     assert_gives(gsrewrite.rewrite(model), feeds, expected)
 
 
+@pytest.mark.parametrize(("target", "batch"), [("generic", "n"), ("nnapi", 2)])
+def test_no_reshape_comes_before_what_keeps_the_sign(target, batch):
+    """Other rules restate a dynamic shape, and lower the rank."""
+    x, grid = sampler_inputs((2, 3, 4, 5, 7), (3, 4, 6))
+    feeds = {"x": (x * 30).round().astype(np.int8), "grid": grid}
+    nodes = [make_node("DequantizeLinear", ["x", "step"], ["image"]), sampler("image")]
+    inputs = {name: (each.dtype, [batch, *each.shape[1:]]) for name, each in feeds.items()}
+    outputs = {"y": (np.float32, [None] * 5)}
+    model = make_model(nodes, inputs, outputs, opset=20, constants={"step": STEP})
+    expected = grid_sample(feeds["x"] * STEP, grid, "linear", "zeros", False)
+    assert_gives(rewritten(model, target), feeds, expected)
+
+
 def test_dequantized_pixels_of_a_dynamic_shape_are_not_named_as_coordinates():
     x, grid = sampler_inputs()
     nodes = [

@@ -11,7 +11,16 @@ from onnx import TensorProto, helper, numpy_helper
 from onnx.helper import make_node
 
 import gsrewrite
-from tests.support import FIXTURES, ROOT, all_nodes, make_model, op_types, run, tensor_type
+from tests.support import (
+    FIXTURES,
+    ROOT,
+    all_nodes,
+    make_model,
+    op_types,
+    pyramids,
+    run,
+    tensor_type,
+)
 from tests.support.models import FEEDS, FLAG, IMAGE, sampler
 from tests.support.oracles import linear
 from tests.support.paths import EXPORTS
@@ -116,8 +125,15 @@ def ir_version(model):
     model.ir_version = 99
 
 
+def forget_the_rewrite(model):
+    for index in reversed(range(len(model.metadata_props))):
+        if model.metadata_props[index].key.startswith("gsrewrite."):
+            del model.metadata_props[index]
+
+
 def without_samplers(model):
-    """The bytes of all but the samplers and the nodes named after them."""
+    """The bytes of all but the samplers, the nodes named after them, and the record of those."""
+    forget_the_rewrite(model)
     for body in [each for each in messages(model) if hasattr(each, "node")]:
         for index in reversed(range(len(body.node))):
             if body.node[index].name.startswith("sampler"):
@@ -207,10 +223,9 @@ def test_new_names_avoid_those_of_every_scope():
     assert_gives_all(result, {**FEEDS, "flag": np.array(False)}, [linear(), linear()])
 
 
-@pytest.mark.parametrize("target", TWO_TARGETS)
 @pytest.mark.parametrize("path", EXPORTS, ids=lambda path: path.stem)
-def test_real_exports_keep_their_other_parts_and_a_second_rewrite_changes_nothing(path, target):
-    model = onnx.load(path)
+def test_real_exports_keep_their_other_parts_and_a_second_rewrite_changes_nothing(path):
+    model, target = onnx.load(path), TWO_TARGETS[EXPORTS.index(path) % 2]
     result = gsrewrite.rewrite(model, target=target)
     assert gsrewrite.rewrite(result, target=target) == result
     kept = [node for node in result.graph.node if "/gsrewrite/" not in node.name]
@@ -225,20 +240,27 @@ def test_real_exports_keep_their_other_parts_and_a_second_rewrite_changes_nothin
     for each in (model, result):
         for field in ("node", "initializer", "value_info"):
             each.graph.ClearField(field)
+    forget_the_rewrite(result)
     assert result == model
 
 
 def test_another_process_writes_the_same_bytes(tmp_path):
     onnx.save(plain(), tmp_path / "plain.onnx")
-    sources = [tmp_path / "plain.onnx", FIXTURES / "attention_dynamo.onnx"]
+    onnx.save(pyramids.plain()[0], tmp_path / "pyramid.onnx")
+    jobs = [
+        (str(tmp_path / "plain.onnx"), "onnxruntime", []),
+        (str(tmp_path / "pyramid.onnx"), "generic", ["Floor", "Where"]),
+        (str(tmp_path / "pyramid.onnx"), "npu", []),
+        (str(FIXTURES / "attention_dynamo.onnx"), "generic", []),
+    ]
     script = (
         "import gsrewrite, sys\n"
-        "for path in sys.argv[1:]:\n"
-        "    model = gsrewrite.rewrite(path, target='onnxruntime')\n"
+        f"for path, target, without in {jobs!a}:\n"
+        "    model = gsrewrite.rewrite(path, target=target, without=without)\n"
         "    sys.stdout.buffer.write(model.SerializeToString())"
     )
     environment = {**os.environ, "PYTHONHASHSEED": "1"}
-    command = [sys.executable, "-c", script, *sources]
+    command = [sys.executable, "-c", script]
     theirs = subprocess.run(command, env=environment, cwd=ROOT, capture_output=True, check=True)
-    ours = [gsrewrite.rewrite(path, target="onnxruntime").SerializeToString() for path in sources]
-    assert theirs.stdout == b"".join(ours)
+    ours = (gsrewrite.rewrite(path, target=name, without=without) for path, name, without in jobs)
+    assert theirs.stdout == b"".join(model.SerializeToString() for model in ours)

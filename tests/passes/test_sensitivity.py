@@ -39,9 +39,9 @@ def test_quantizing_after_the_rewrite(target, tmp_path):
     model = gsrewrite.rewrite(sampler_model(X, GRID, opset=17), target=target)
     spared = quantized(model, tmp_path, nodes_to_exclude=gsrewrite.sensitive_nodes(model))
     assert error(spared) < 0.05
-    assert gsrewrite.check(spared).ok
+    assert gsrewrite.check(spared, target=target).ok
 
-    report = gsrewrite.check(quantized(model, tmp_path))
+    report = gsrewrite.check(quantized(model, tmp_path), target=target)
     assert not report.ok
     assert "were quantized" in report.notes[-1]
 

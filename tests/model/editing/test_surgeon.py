@@ -41,6 +41,7 @@ def test_the_other_nodes_and_tensors_stay_the_same_objects():
     assert gsrewrite.rewrite(graph) is graph
     assert graph.nodes[0] is first and graph.nodes[-1] is last
     after = graph.tensors(check_duplicates=True)
+    del tensors["grid"]  # a constant grid is folded into the new nodes
     assert all(after[name] is tensor for name, tensor in tensors.items())
     assert not old.inputs and not old.outputs
     assert len(tensors["sampled"].inputs) == 1
