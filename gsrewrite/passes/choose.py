@@ -70,10 +70,8 @@ def alternatives(s: Sampling, target: Target, opset: int, native: bool, usual: F
     return [form for form in dict.fromkeys(found) if form != usual]
 
 
-def tilings(s: Sampling, form: Form) -> list[Form]:
+def tilings(s: Sampling, form: Gather | Window) -> list[Form]:
     """The form with fewer tiles and with more. A dynamic size may be too small for more."""
-    if not isinstance(form, Gather | Window):
-        return []
     counts = {math.ceil(form.tiles / 8), math.ceil(form.tiles / 2)}
     if _is_static(s):
         counts |= {min(form.tiles * factor, _MOST_TILES) for factor in (3, 8)}

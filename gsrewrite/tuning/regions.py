@@ -18,6 +18,7 @@ from gsrewrite.passes.plan import Region
 from gsrewrite.report import Trial
 from gsrewrite.runtimes.runner import Runner, Values
 from gsrewrite.sampling.forms.gather import Gather
+from gsrewrite.sampling.forms.window import Window
 from gsrewrite.tuning.race import Candidate, race, winner
 from gsrewrite.verification.extract import declare, declare_as, tensor_in
 from gsrewrite.verification.regions import Reference, holds_sizes
@@ -28,7 +29,7 @@ _SECONDS = 0.1  # for each candidate
 def tune_region(
     runner: Runner, region: Region, reference: Reference, feeds: Feeds, choices: Sequence[Choice]
 ) -> tuple[Choice | None, list[Trial]]:
-    """Time the choices, and then the fastest form's tilings against the winner."""
+    """Time the choices, and then the tilings of the fastest form that has any."""
     sampling, judged = region.job.sampling(), list[tuple[np.ndarray, str]]()
     longest = max((size for x in feeds.values() for size in x.shape[2:]), default=1)
     if sampling is not None:
@@ -53,9 +54,8 @@ def tune_region(
         return dict(zip(legal, race(runner, list(legal.values()), feeds, _SECONDS, fault)))
 
     trials = heat(choices)
-    times = {
-        form: x.milliseconds or 0 for form, x in trials.items() if form != ORIGINAL and not x.reason
-    }
+    tileable = (form for form in trials if isinstance(form, Gather | Window))
+    times = {form: trials[form].milliseconds or 0 for form in tileable if not trials[form].reason}
     if sampling is not None and times:
         fastest = min(times, key=times.__getitem__)
         if tiled := [form for form in tilings(sampling, fastest) if form not in trials]:
