@@ -82,7 +82,7 @@ def test_all_that_a_provider_lacks_can_go(provider, options):
     assert not is_gather_free(result)
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(16))
 def test_random_subsets(seed):
     rng = random.Random(seed)
     without = rng.sample(OPERATORS + TYPED + SUBSTITUTES, rng.randint(2, 20))

@@ -19,7 +19,8 @@ from tests.support import (
 from tests.support.dialects import CASES, ONE_OF_EACH, cached_case
 from tests.support.dialects.case import Draw
 from tests.support.independent import torch_affine, torch_sample
-from tests.support.targets import WIDER_TARGETS
+from tests.support.models import in_turn
+from tests.support.targets import TWO_TARGETS, WIDER_TARGETS
 
 OPSETS = (11, 13, 18, "newest")
 
@@ -32,27 +33,37 @@ def check_case(name, target, opset, dynamic):
         assert_gives(model, each.feeds, each.expected)
 
 
-# Each node meets every target and every opset, static and dynamic; the pairing turns with the node.
-@pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
+@pytest.mark.parametrize(("name", "target", "opset"), in_turn(CASES, WIDER_TARGETS, OPSETS))
+def test_every_node_at_static_shapes(name, target, opset):
+    check_case(name, target, opset, dynamic=False)
+
+
+# Plain GridSample under another name is tried with dynamic shapes by its own tests.
+DYNAMIC = [name for name in CASES if not name.startswith("grid") or "bevformer" in name]
+
+
+@pytest.mark.parametrize(("name", "opset", "target"), in_turn(DYNAMIC, OPSETS, WIDER_TARGETS))
+def test_every_node_at_dynamic_shapes(name, opset, target):
+    check_case(name, target, opset, dynamic=True)
+
+
+STATIC_SIZES = [name for name in CASES if not name.startswith("affine")]
+
+
 @pytest.mark.parametrize(
-    ("name", "target", "opset"),
+    ("name", "opset", "target"), in_turn(STATIC_SIZES[::3], (9, 10), TWO_TARGETS)
+)
+def test_opsets_9_and_10_at_static_shapes(name, opset, target):
+    check_case(name, target, opset, dynamic=False)
+
+
+@pytest.mark.parametrize(
+    "name",
     [
-        (name, target, OPSETS[(row + column) % len(OPSETS)])
-        for row, name in enumerate(CASES)
-        for column, target in enumerate(WIDER_TARGETS)
+        *("roi-trt-max", "roi-mmcv", "roi-multi-rotated", "plugin-dcnv3-hollow", "plugin-dcnv4"),
+        *("plugin-bev-fed", "plugin-rotate-nearest", "plugin-sparse4d", "plugin-resampler"),
     ],
 )
-def test_every_node(name, target, opset, dynamic):
-    check_case(name, target, opset, dynamic)
-
-
-@pytest.mark.parametrize("name", [name for name in CASES if not name.startswith("affine")])
-def test_opsets_9_and_10_at_static_shapes(name):
-    for target, opset in (("generic", 9), ("onnxruntime", 10)):
-        check_case(name, target, opset, dynamic=False)
-
-
-@pytest.mark.parametrize("name", [name for name in CASES if name.startswith(("roi", "plugin"))])
 def test_the_gate_holds_each_replacement_to_its_reference(name):
     case = cached_case(name)
     model = case.model(other=cached_case(name, 1))
@@ -63,19 +74,16 @@ def test_the_gate_holds_each_replacement_to_its_reference(name):
     )
 
 
-@pytest.mark.parametrize("name", ONE_OF_EACH)
-def test_the_result_is_valid_at_every_opset(name):
-    for opset in range(11, NEWEST_OPSET + 1):
-        assert (
-            rewritten(cached_case(name).model(opset, cached_case(name, 1))).opset_import[0].version
-            == opset
-        )
+@pytest.mark.parametrize(("opset", "name"), in_turn(range(11, NEWEST_OPSET + 1), ONE_OF_EACH))
+def test_the_result_is_valid_at_every_opset(opset, name):
+    result = rewritten(cached_case(name).model(opset, cached_case(name, 1)))
+    assert result.opset_import[0].version == opset
 
 
-@pytest.mark.parametrize("target", WIDER_TARGETS)
-@pytest.mark.parametrize(
-    "name", [*ONE_OF_EACH, "grid-bevformer-2d", "affine-2d", "attention-nvidia", "conv-standard"]
-)
+HALVES = [*ONE_OF_EACH, "grid-bevformer-2d", "affine-2d", "attention-nvidia", "conv-standard"]
+
+
+@pytest.mark.parametrize(("name", "target"), in_turn(HALVES, WIDER_TARGETS))
 def test_float16(name, target):
     half = cached_case(name, 0, np.float16)
     model = rewritten(half.model(), target)
@@ -99,8 +107,7 @@ def test_options_may_come_from_constant_nodes(name):
         assert helper.TensorProto.BOOL not in {tensor.data_type for tensor in stored}
 
 
-@pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
-@pytest.mark.parametrize("target", WIDER_TARGETS)
+@pytest.mark.parametrize(("target", "dynamic"), in_turn(WIDER_TARGETS, (True, False)))
 def test_a_chain_of_custom_nodes(target, dynamic):
     """Convolution, a spatial transformer sized by its result, then a lookup: no shapes stored."""
     conv, draw = cached_case("conv-mmcv-modulated"), Draw()
@@ -148,7 +155,7 @@ def test_a_domain_stays_while_another_node_needs_it(name, attributes, op_type):
     assert result.opset_import == model.opset_import
 
 
-@pytest.mark.parametrize("target", WIDER_TARGETS)
+@pytest.mark.parametrize("target", TWO_TARGETS)
 @pytest.mark.parametrize("op_type", ["GridSample", "AffineGrid", "DeformConv", "RoiAlign"])
 def test_onnxs_backend_cases(op_type, target):
     # Importing the module records its cases: the package ships no data.

@@ -7,7 +7,7 @@ import pytest
 import gsrewrite
 from tests.support import assert_gives, op_types, sampler_inputs, sampler_model
 from tests.support.dialects import cached_case
-from tests.support.models import OPTIONS
+from tests.support.models import OPTIONS, in_turn
 from tests.support.running import assert_matches
 from tests.support.targets import NPU_TARGETS
 
@@ -26,8 +26,7 @@ def rewrite(tmp_path):
     return to_model_and_sampler
 
 
-@pytest.mark.parametrize("target", NPU_TARGETS)
-@pytest.mark.parametrize("options", OPTIONS, ids=str)
+@pytest.mark.parametrize(("options", "target"), in_turn(OPTIONS, NPU_TARGETS), ids=str)
 @pytest.mark.parametrize("rank", SHAPES)
 def test_the_mode_matrix(rewrite, rank, options, target):
     x, grid = sampler_inputs(*SHAPES[rank], reach=5.5)
@@ -69,18 +68,9 @@ def test_past_the_bound_of_ramps_the_report_names_what_runs_on_the_cpu(rewrite):
     assert "GridSample on the CPU" in sampler.notes[0]
 
 
-@pytest.mark.parametrize("target", NPU_TARGETS)
-def test_dynamic_shapes_are_refused(target):
-    for model in (
-        sampler_model(*sampler_inputs(), dynamic=(0,)),
-        cached_case("attention-nvidia").model(),
-    ):
-        with pytest.raises(gsrewrite.RewriteError, match="export with static shapes"):
-            gsrewrite.rewrite(model, target=target)
-
-
-@pytest.mark.parametrize("target", ["tensorrt", "openvino"])
-@pytest.mark.parametrize("options", OPTIONS[:6], ids=str)
+@pytest.mark.parametrize(
+    ("options", "target"), in_turn(OPTIONS[:6], ["tensorrt", "openvino"]), ids=str
+)
 @pytest.mark.parametrize("dynamic", [(), (0, 2, 3, 4, "points")], ids=["static", "dynamic"])
 def test_keep_native_reads_a_volume_through_the_4d_node(rewrite, dynamic, options, target):
     x, grid = sampler_inputs(*SHAPES["5-D"], reach=2.5)

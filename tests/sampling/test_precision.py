@@ -19,6 +19,7 @@ from tests.support import (
     sampler_inputs,
     sampler_model,
 )
+from tests.support.models import in_turn
 from tests.support.oracles import grid_sample
 from tests.support.targets import MAIN_TARGETS, TWO_TARGETS
 
@@ -111,12 +112,12 @@ def to_float16(model):
     return model
 
 
-@pytest.mark.parametrize("target", MAIN_TARGETS)
-@pytest.mark.parametrize("width", [1280, 2046, 2052, 4096, 70000])
+@pytest.mark.parametrize(
+    ("width", "target"), in_turn([1280, 2046, 2052, 4096, 70000], MAIN_TARGETS)
+)
 @pytest.mark.parametrize("padding", PADDINGS)
 @pytest.mark.parametrize("mode", MODES)
 def test_a_float16_copy_never_indexes_out_of_range(mode, padding, width, target):
-
     x, grid = sampler_inputs((1, 1, 2, width), (2, width), reach=1.01)
     grid[0, 0, :7] = np.array([1, -1, 1.01, np.nan, np.inf, -np.inf, 6e4])[:, None]
     model = rewritten(sampler_model(x, grid, mode, padding), target)

@@ -14,6 +14,17 @@ PADDINGS = ("zeros", "border", "reflection")
 OPTIONS = list(itertools.product(MODES, PADDINGS, [False, True]))
 
 
+def in_turn(rows, *columns):
+    """Each row once, with the next entry of each column: a small share of their product.
+
+    A column's turn slips after each round, so that it does not keep step with the others.
+    """
+    return [
+        (row, *(each[(i + k * (i // len(each))) % len(each)] for k, each in enumerate(columns, 1)))
+        for i, row in enumerate(rows)
+    ]
+
+
 def tensor_type(name, spec):
     """Declare a tensor from an example array, or from (dtype, shape) with symbolic sizes."""
     dtype, shape = (spec.dtype, spec.shape) if isinstance(spec, np.ndarray) else spec

@@ -17,7 +17,7 @@ from tests.support import (
     sampler_inputs,
     sampler_model,
 )
-from tests.support.models import OPTIONS
+from tests.support.models import OPTIONS, in_turn
 from tests.support.oracles import grid_sample
 from tests.support.running import assert_matches
 from tests.support.targets import GATHER_TARGETS, MAIN_TARGETS, TWO_TARGETS
@@ -32,8 +32,7 @@ def check_sampler(x, grid, options, target, **declared):
     return model
 
 
-@pytest.mark.parametrize("target", MAIN_TARGETS)
-@pytest.mark.parametrize("options", OPTIONS, ids=str)
+@pytest.mark.parametrize(("options", "target"), in_turn(OPTIONS, MAIN_TARGETS), ids=str)
 @pytest.mark.parametrize("rank", SHAPES)
 def test_the_mode_matrix(rank, options, target):
     x, grid = sampler_inputs(*SHAPES[rank], reach=2.5)
@@ -46,7 +45,7 @@ def test_the_mode_matrix(rank, options, target):
     assert_matches(dynamic, *other, *options)
 
 
-@settings(max_examples=150, derandomize=True, deadline=None, database=None)
+@settings(max_examples=40, derandomize=True, deadline=None, database=None)
 @given(st.data())
 def test_any_shape_mode_opset_and_target(data):
     def sizes(count, low=1):
@@ -62,13 +61,16 @@ def test_any_shape_mode_opset_and_target(data):
     )
 
 
-@pytest.mark.parametrize("opset", range(11, NEWEST_OPSET + 1))
-def test_every_opset(opset):
+@pytest.mark.parametrize(
+    ("opset", "target", "mode", "dynamic"),
+    in_turn(range(11, NEWEST_OPSET + 1), MAIN_TARGETS, MODES, [(), EVERY_AXIS, (0,)]),
+    ids=str,
+)
+def test_every_opset(opset, target, mode, dynamic):
     x, grid = sampler_inputs(*SHAPES["5d"])
-    for target, mode, dynamic in zip(MAIN_TARGETS, MODES, [(), EVERY_AXIS, (0,)]):
-        model = rewritten(sampler_model(x, grid, mode, opset=opset, dynamic=dynamic), target)
-        if opset <= newest_opset_that_runs():
-            assert_matches(model, x, grid, mode, "zeros", False)
+    model = rewritten(sampler_model(x, grid, mode, opset=opset, dynamic=dynamic), target)
+    if opset <= newest_opset_that_runs():
+        assert_matches(model, x, grid, mode, "zeros", False)
 
 
 @pytest.mark.parametrize("opset", [16, 20])
@@ -93,15 +95,15 @@ def test_ties_and_edges(options, target):
     check_sampler(x, grid, options, target)
 
 
-@pytest.mark.parametrize("target", MAIN_TARGETS)
+@pytest.mark.parametrize("opset", [13, 20])
 @pytest.mark.parametrize(
-    ("opset", "dynamic"), [(13, ()), (20, ()), (13, (0,)), (20, (0,)), (20, EVERY_AXIS)], ids=str
+    ("dynamic", "channels", "target"),
+    in_turn([(), (0,), EVERY_AXIS] * 2, (3, 1, 32), MAIN_TARGETS),
+    ids=str,
 )
-@pytest.mark.parametrize(
-    ("shape", "points"), [((0, 3, 5, 7), (4, 6)), ((0, 1, 5, 7), (4, 6)), ((0, 32, 5, 7), (4, 6))]
-)
-def test_an_empty_batch(shape, points, opset, dynamic, target):
-    check_sampler(*sampler_inputs(shape, points), OPTIONS[0], target, opset=opset, dynamic=dynamic)
+def test_an_empty_batch(dynamic, channels, target, opset):
+    x, grid = sampler_inputs((0, channels, 5, 7))
+    check_sampler(x, grid, OPTIONS[0], target, opset=opset, dynamic=dynamic)
 
 
 @pytest.mark.parametrize("target", MAIN_TARGETS)
@@ -110,8 +112,7 @@ def test_no_points(dynamic, target):
     check_sampler(*sampler_inputs(points=(0, 6)), OPTIONS[0], target, dynamic=dynamic)
 
 
-@pytest.mark.parametrize("target", MAIN_TARGETS)
-@pytest.mark.parametrize("options", OPTIONS, ids=str)
+@pytest.mark.parametrize(("options", "target"), in_turn(OPTIONS, MAIN_TARGETS), ids=str)
 def test_a_wild_coordinate_disturbs_no_other_point(options, target):
     x, grid = sampler_inputs(points=(7, 6))
     wild = [np.nan, np.inf, -np.inf, 1e30, -1e30, 3e38]

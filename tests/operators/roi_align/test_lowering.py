@@ -9,6 +9,7 @@ import gsrewrite
 from tests.support import assert_gives, make_model, op_types, rewritten, run
 from tests.support.dialects.case import Draw
 from tests.support.dialects.roi_align import CASES, LOOPS, standard
+from tests.support.models import in_turn
 from tests.support.targets import TWO_TARGETS
 
 STANDARD = {
@@ -39,8 +40,7 @@ def test_version_10_never_moves_by_half_a_pixel():
         assert_gives(rewritten(case.model(16)), case.feeds, case.expected)
 
 
-@pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
-@pytest.mark.parametrize("name", LOOPS)
+@pytest.mark.parametrize(("name", "dynamic"), in_turn(LOOPS, (True, False)))
 def test_the_count_is_taken_at_run_time(name, dynamic):
     cases = [LOOPS[name](Draw(variant)) for variant in range(1 + dynamic)]
     model = cases[0].model(other=cases[-1])
@@ -55,14 +55,13 @@ def test_a_target_without_loops_refuses_the_node_and_says_why():
         gsrewrite.rewrite(LOOPS["max"](Draw()).model(), target="opencv")
 
 
-@pytest.mark.parametrize("opset", [11, 17])
+@pytest.mark.parametrize(("opset", "target"), list(zip((11, 17), TWO_TARGETS)))
 @pytest.mark.parametrize("make", [CASES["trt"], CASES["trt-max"], CASES["multi"], LOOPS["rotated"]])
-def test_no_boxes(make, opset):
+def test_no_boxes(make, opset, target):
     case = make(Draw())
     feeds = {k: v[:0] if k in ("rois", "indices") else v for k, v in case.feeds.items()}
-    for target in TWO_TARGETS:
-        model = rewritten(case.model(opset, make(Draw(1))), target)
-        assert_gives(model, feeds, case.expected[:0])
+    model = rewritten(case.model(opset, make(Draw(1))), target)
+    assert_gives(model, feeds, case.expected[:0])
 
 
 @pytest.mark.parametrize("mode", ["avg", "max"])
@@ -90,7 +89,7 @@ def test_made_up_inputs_pick_an_image_that_is_there():
     assert gsrewrite.verify(model, rewritten(model)).diagnosis == ""
 
 
-@pytest.mark.parametrize("name", LOOPS)
+@pytest.mark.parametrize("name", ["max", "rotated"])
 def test_a_graphsurgeon_graph_takes_the_loop(name):
     case = LOOPS[name](Draw())
     graph = gsrewrite.rewrite(gs.import_onnx(case.model()))
