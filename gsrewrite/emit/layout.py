@@ -37,6 +37,17 @@ class Labelled:
             else self.arrange(before, letter, after)
         )
 
+    def axes(self) -> list[str] | None:
+        """The letters on each axis of the Value as it is, if its shape keeps them whole."""
+        axes, rest = [], self.order
+        for size in self.value.shape:
+            fits = (n for n in range(len(rest) + 1) if self[rest[:n]] == size)
+            if (count := next(fits, None)) is None:
+                return None
+            axes.append(rest[:count])
+            rest = rest[count:]
+        return axes
+
     def cast(self, dtype: int) -> "Labelled":
         return Labelled(self.value.cast(dtype), self.sizes)
 
@@ -92,7 +103,10 @@ class Labelled:
         if self[letters] == 1:
             return Labelled(self.value, rest)
         summed = "".join(filter(letters.__contains__, self.order))
-        return Labelled(self.arrange(*self.order.partition(summed)).sum(1), rest)
+        axes = self.axes() or []
+        axes = axes if summed in axes else [*filter(None, self.order.partition(summed))]
+        axes = axes if len(axes) > 1 else [*axes, ""]  # OpenCV has no tensors of rank 1
+        return Labelled(self.arrange(*axes).sum(axes.index(summed)), rest)
 
 
 def label(value: Value, **sizes: Size) -> Labelled:
@@ -111,8 +125,10 @@ def join(parts: Sequence[Labelled], letter: str, total: Size) -> Labelled:
 def combine(op: Callable[[Value, Value], Value], a: Labelled, b: Labelled, order: str) -> Labelled:
     """Apply an elementwise operator, with the axes in this order and each broadcast as needed."""
     sizes = {letter: a[letter] if a[letter] != 1 else b[letter] for letter in order}
-    long = (letter for letter in order if sizes[letter] != 1)
-    runs = itertools.groupby(long, lambda letter: (a[letter] == 1, b[letter] == 1))
-    axes = ["".join(letters) for _, letters in runs] or [""]
-    axes = ["", *axes] if len(axes) == 1 else axes  # OpenCV has no tensors of rank 1
+    long = "".join(letter for letter in order if sizes[letter] != 1)
+    groups = itertools.groupby(long, lambda letter: (a[letter] == 1, b[letter] == 1))
+    runs = ["".join(letters) for _, letters in groups]
+    axes = (a.order == long and a.axes()) or []  # the first operand keeps its shape if it can
+    if len(axes) < 2 or not all(any(axis in run for run in runs) for axis in axes):
+        axes = runs if len(runs) > 1 else ["", "".join(runs)]
     return Labelled(op(a.arrange(*axes), b.arrange(*axes)), sizes)

@@ -16,6 +16,7 @@ from gsrewrite.model.tensors import Array
 Shape = tuple[Any, ...]  # each size is an int, a Value that holds it at run time, or None
 
 PSEUDO_OPS = {
+    "AlsoRead": "x; the second input, of the same size, is one that the original node read",
     "Arange": "0, 1, ..., as many as a size says",
     "Clamp": "x within [low, high], and `low` for NaN",
     "Select": "x where the condition is above 0, and otherwise 0",
@@ -133,7 +134,7 @@ def shapes_of(op_type: str, inputs: Sequence[Any], attributes: Mapping[str, Any]
             return [along(axis, size) for size in inputs[1].entries]
         case "Transpose":
             return [tuple(x[each] for each in attributes["perm"])]
-    assert op_type == "Softmax", op_type
+    assert op_type in ("AlsoRead", "Softmax"), op_type
     return [x]
 
 

@@ -116,6 +116,11 @@ def arange_as_constant(count: Value, to: int) -> Value | None:
     return count.builder.constant(np.arange(*count.entries), to) if small else None
 
 
+@substitute("AlsoRead")
+def leave_unread(x: Value, unneeded: Value) -> Value:
+    return x
+
+
 @substitute("SizeToNumber")
 def size_by_cast(size: Value, to: int) -> Value:
     return size.cast(to)
@@ -252,10 +257,13 @@ def round_by_floor(x: Value) -> Value:
 
 @substitute("ReduceSum")
 def sum_by_matmul(x: Value, axes: Value, keepdims: int) -> Value | None:
-    count = x.shape[-2]
-    if axes.entries != (len(x.shape) - 2,) or not isinstance(count, int):
+    (axis,), sizes = axes.entries, x.sizes
+    if not isinstance(count := sizes[axis], int):
         return None
-    return x.builder.op("MatMul", np.ones((1, count)), x)
+    if axis != len(sizes) - 2:
+        x = x.reshape(multiply(sizes[:axis]), count, multiply(sizes[axis + 1 :]))
+    total = x.builder.op("MatMul", np.ones((1, count)), x)
+    return total if axis == len(sizes) - 2 else total.reshape(*sizes[:axis], 1, *sizes[axis + 1 :])
 
 
 @substitute("ReduceSum", "ReduceMax")

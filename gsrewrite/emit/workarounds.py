@@ -218,6 +218,12 @@ def fold_constant_pixels(b: Builder, tensor: Tensor, holds_pixels: bool | None) 
     return b.inlined(tensor, LARGEST_INLINED) if holds_pixels else None
 
 
+@workaround("AlsoRead", "OpenCV 4.14")
+def read_every_input(x: Value, unneeded: Value) -> Value:
+    """It rejects a model with an input that nothing reads."""
+    return x if unneeded.array is not None else x + unneeded.cast(x.dtype).reshape(*x.sizes) * 0
+
+
 @workaround("Select", "OpenCV 4.14")
 def no_constant_mask(x: Value, condition: Value) -> Value | None:
     """It reads no boolean constant, so the condition is compared with zeros made from x."""

@@ -22,6 +22,7 @@ from gsrewrite.targets import Target, verdicts
 
 MOST_RAMP_WORK = 2**31  # multiplications: points × pixels × channels
 _MOST_GROUPS = 64
+_SMALL = 2**17  # elements that are gathered, up to which fewer nodes matter more than speed
 _SHORT_ROW = 16  # channels
 F = TypeVar("F", Gather, Window)
 
@@ -99,35 +100,40 @@ def _indexed(s: Sampling, profile: Profile, opset: int) -> Iterator[Gather | Win
 
 def _gather(s: Sampling, profile: Profile, masks: bool) -> Gather:
     tuning, channels = profile.tuning, static_product(s.image["c"])
-    corners = len(INTERPOLATIONS[s.mode][0]) ** s.rank
-    reads = corners * (static_product(s.terms) or 1)  # of one point
-    rows = _reads_rows(s, reads, profile)
+    reads = len(INTERPOLATIONS[s.mode][0]) ** s.rank * (static_product(s.terms) or 1)  # per point
+    large = not 0 < static_product(s.coordinates["nhp"]) * reads * channels <= _SMALL
+    few_channels = 0 < channels < tuning.weigh_rows_from
+    rows = _reads_rows(s, reads, profile) and (large or not few_channels or _channels_last(s))
     weigh: Any = "planes"
-    if rows and not 0 < channels < tuning.weigh_rows_from:
+    if rows and not few_channels:
         by_matmul = s.terms != 1 or reads * channels >= (tuning.matmul_from or math.inf)
         weigh = "matmul" if by_matmul and (s.mode != "nearest" or s.weights) else "rows"
-    copied = weigh != "planes" and not s.image.order.endswith("c")  # so a zero entry is cheap
+    copied = large and weigh != "planes" and not _channels_last(s)  # so a zero entry is cheap
+    by_corner = large and s.mode == "linear" and channels >= (tuning.by_corner_from or math.inf)
     form = Gather(rows, _outside(s, masks and not copied), weigh=weigh)
-    if s.mode == "linear" and weigh != "matmul" and channels >= (tuning.by_corner_from or math.inf):
-        form = replace(form, by_corner=True)
+    form = replace(form, by_corner=by_corner and weigh != "matmul")
 
     # A copy of X pays only if more is read from it than it holds.
     pixels = static_product(sum(level.pixels for level in s.levels))
-    dense = 0 < pixels <= reads * static_product(s.coordinates["p"])
-    if tuning.margin and s.padding == "zeros" and dense and all(1 not in x.sizes for x in s.levels):
+    reads_per_pixel = reads * static_product(s.coordinates["p"]) / (pixels or math.inf)
+    has_lone_axis = any(1 in level.sizes for level in s.levels)
+    if tuning.margin and s.padding == "zeros" and reads_per_pixel >= 1 and not has_lone_axis:
         padded = replace(form, outside="margin")
         # So does one that holds each pixel once for every corner, if the rows are short.
-        reused = weigh == "matmul" and 8 * pixels <= reads * static_product(s.coordinates["p"])
-        if s.mode == "linear" and 0 < channels <= (_SHORT_ROW if reused else tuning.pack_up_to):
+        longest = _SHORT_ROW if weigh == "matmul" and reads_per_pixel >= 8 else tuning.pack_up_to
+        if large and s.mode == "linear" and 0 < channels <= longest:
             padded = replace(padded, rows=True, packed=2 if s.rank == 2 else 1)
         if _image_length(s, padded) <= _index_bound(profile):
             form = padded
-    images = static_product(s.image["nh"])
-    if form.outside == "mask" and channels == 1 and 8 * pixels < tuning.cache < images * pixels:
-        return _within_bound(
-            s, profile, replace(form, by_image=not any(1 in x.sizes for x in s.levels))
-        )
+
+    many_small_images = 8 * pixels < tuning.cache < static_product(s.image["nh"]) * pixels
+    if form.outside == "mask" and channels == 1 and many_small_images:
+        return _within_bound(s, profile, replace(form, by_image=not has_lone_axis))
     return _within_bound(s, profile, _tiled(s, profile, form, reads))
+
+
+def _channels_last(s: Sampling) -> bool:
+    return s.image.order.endswith("c")
 
 
 def _window(s: Sampling, profile: Profile, masks: bool) -> Window:
@@ -146,7 +152,7 @@ def _reads_rows(s: Sampling, reads: int, profile: Profile) -> bool:
     enough = profile.tuning.rows_reads * static_product(s.image["s"])
     few_reads = 0 < reads * static_product(s.coordinates["p"]) < enough
     many_channels = static_product(s.image["c"]) >= profile.tuning.rows_from
-    return s.image.order.endswith("c") or (many_channels and not few_reads)
+    return _channels_last(s) or (many_channels and not few_reads)
 
 
 def _outside(s: Sampling, masks: bool) -> Any:
@@ -190,7 +196,7 @@ def _image_length(s: Sampling, form: Gather | Window, alone: bool = False) -> in
         pixels = sum(static_product(*(size + width for size in x.sizes)) for x in s.levels)
     elif form.outside == "zero entry" and pixels:
         pixels += 1
-    without_channels = form.rows or s.image.order.endswith("c") or (alone and s.image["h"] == 1)
+    without_channels = form.rows or _channels_last(s) or (alone and s.image["h"] == 1)
     return pixels * static_product(s.image["h"], 1 if without_channels else s.image["c"])
 
 

@@ -32,10 +32,13 @@ def taps(s: Sampling, coordinates: Value, locate: Locate) -> tuple[Axes, Value, 
         coordinates, axes = reflect(s, coordinates, axes)
         padding = padding if s.mode == "cubic" else "border"
     axes, whole, fraction = (round_to_pixel if kernel is None else locate)(coordinates, axes, steps)
-    pixel, inside = PADDINGS[padding](whole + along_taps(steps), axes)
-    if kernel is None:
-        return axes, pixel, inside
-    return axes, pixel, kernel(fraction) if inside is None else kernel(fraction) * inside
+    pixel, beyond = PADDINGS[padding](whole + along_taps(steps), axes)
+    weight = kernel and kernel(fraction)
+    if beyond is None:
+        return axes, pixel, weight
+    if s.mode == "cubic":  # its weights may be negative
+        return axes, pixel, (1 - beyond).relu() * (weight or 1)
+    return axes, pixel, ((weight or 1) - beyond).relu()
 
 
 def locate(coordinates: Value, axes: Axes, steps: Sequence[int]) -> Position:
@@ -80,9 +83,9 @@ def border(pixel: Value, axes: Axes) -> tuple[Value, None]:
 
 
 def zeros(pixel: Value, axes: Axes) -> tuple[Value, Value]:
-    """The nearest pixel of the image, and 1 where that is the one that was asked for, else 0."""
+    """The nearest pixel of the image, and how far beyond it the tap lies: 0, or at least 1."""
     nearest, _ = border(pixel, axes)
-    return nearest, (1 - abs(pixel - nearest)).relu()
+    return nearest, abs(pixel - nearest)
 
 
 def reflection(pixel: Value, axes: Axes) -> tuple[Value, None]:

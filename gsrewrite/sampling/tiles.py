@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from gsrewrite.emit.graph import Size, static_product
 from gsrewrite.emit.layout import Labelled, join
@@ -23,14 +24,16 @@ def in_tiles(
     unit = s.columns if s.columns and whole_rows else merged
     runs = [unit * run for run in even_parts(points // unit, count)] if count > 1 else [points]
 
-    def cut(tensors: Sequence[Labelled | None], letter: str, sizes: list[Size]) -> zip:  # type: ignore[type-arg]
-        return zip(*(x.chunks(letter, sizes) if x else [None] * len(sizes) for x in tensors))
-
     results = [
         join([work(*tile) for tile in cut(group, "p", runs)], "p", points // merged)
         for group in cut(tensors, "i", groups)
     ]
     return join(results, "i", images)
+
+
+def cut(tensors: Sequence[Labelled | None], letter: str, sizes: Sequence[Size]) -> list[Any]:
+    """For each size, a tuple with that part of each tensor."""
+    return list(zip(*(x.chunks(letter, sizes) if x else [None] * len(sizes) for x in tensors)))
 
 
 def even_parts(total: Size, count: int) -> list[Size]:

@@ -13,7 +13,7 @@ from gsrewrite.operators.roi_align.description import RoiAlign
 @dataclass(frozen=True)
 class Boxes:
     count: Size
-    index: Value  # of the image, as a float
+    index: Value  # of the image, as a float; not read if there is only one
     x: Value  # of the first corner or, if there is an angle, of the centre
     y: Value
     width: Value
@@ -22,10 +22,13 @@ class Boxes:
     active: Operand  # 1 for the boxes that are read from this map, and 0 for the others
 
     def pick(self, box: Value) -> "Boxes":
-        fields: dict[str, Any] = {
-            k: x.gather(box) for k, x in vars(self).items() if isinstance(x, Value)
+        fields: dict[str, Any] = {"count": 1}
+        fields |= {
+            key: x.gather(box)
+            for key, x in vars(self).items()
+            if isinstance(x, Value) and key != "count"
         }
-        return replace(self, **fields | {"count": 1})
+        return replace(self, **fields)
 
 
 def by_level(b: Builder, align: RoiAlign, dtype: int) -> Iterator[Boxes]:
@@ -35,6 +38,8 @@ def by_level(b: Builder, align: RoiAlign, dtype: int) -> Iterator[Boxes]:
     if align.indices is None:
         index, *columns = columns
         index = index.floor()
+    elif align.maps[0].static(0) == 1:
+        index = columns[0] = columns[0].apply("AlsoRead", b.coordinates(align.indices))
     else:
         index = b.coordinates(align.indices).cast(dtype).reshape(count, 1)
     first, second = columns[:2], columns[2:4]  # corners, or the centre and the sides

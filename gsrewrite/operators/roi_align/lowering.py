@@ -70,7 +70,7 @@ def _pool(
             [stacked.arrange("b", "s", "c"), b.zeros([batch, width, channels], dtype)], 1
         )
         image = label(spaced, s=batch * tall * width, c=channels)
-    first_row = scaled.index * number(tall, dtype)
+    first_row = 0 if batch == 1 else scaled.index * number(tall, dtype)
 
     def sampling(across: Value, down: Value, points: Size, terms: Size) -> Sampling:
         at = label(b.concat([across, down + first_row], 0), r=2, p=points, g=terms)

@@ -22,9 +22,11 @@ def mean(align: RoiAlign, x: Tensor, boxes: Boxes, usual_count: int) -> Value:
     b, dtype, (rows, columns) = boxes.x.builder, boxes.x.dtype, align.bins
     batch, channels, height, width = (b.size((x, axis)) for axis in range(4))
     down = _weights(boxes.y, boxes.height, boxes.count, rows, height)
-    # The images lie one below another, and a box has weights in its own.
-    own = (1 - abs(boxes.index - b.arange(batch, dtype).reshape(1, batch))).relu() * boxes.active
-    down = down.reshape(boxes.count, rows, 1, height) * own.reshape(boxes.count, 1, batch, 1)
+    own = boxes.active
+    if batch != 1:  # the images lie one below another, and a box has weights in its own
+        own = (1 - abs(boxes.index - b.arange(batch, dtype).reshape(1, batch))).relu() * own
+    if isinstance(own, Value):
+        down = down.reshape(boxes.count, rows, 1, height) * own.reshape(boxes.count, 1, batch, 1)
     down = down.reshape(boxes.count * rows, batch * height)
     across = _weights(boxes.x, boxes.width, boxes.count, columns, width).transpose(0, 2, 1)
 

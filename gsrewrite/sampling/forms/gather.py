@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from gsrewrite.emit.graph import Operand, Value, add, number, static_product
 from gsrewrite.emit.layout import Labelled, combine, join, label
@@ -12,7 +12,7 @@ from gsrewrite.sampling import float16, formula, tables
 from gsrewrite.sampling.formula import INTERPOLATIONS
 from gsrewrite.sampling.spec import Sampling
 from gsrewrite.sampling.tables import Table
-from gsrewrite.sampling.tiles import even_parts, in_tiles
+from gsrewrite.sampling.tiles import cut, even_parts, in_tiles
 
 
 @dataclass(frozen=True)
@@ -35,11 +35,8 @@ class Indexed:
     def by_groups(self, s: Sampling, sample: Callable[[Sampling, int], Labelled]) -> Labelled:
         """`sample` gets each group of the batch, and its share of the tiles."""
         sizes = even_parts(s.image["n"], self.groups)
-        parts = [
-            x.chunks("n", sizes) if x else [None] * len(sizes)
-            for x in (s.image, s.coordinates, s.weights)
-        ]
-        groups = [replace(s, image=x, coordinates=at, weights=w) for x, at, w in zip(*parts)]
+        parts = cut([s.image, s.coordinates, s.weights], "n", sizes)
+        groups = [replace(s, image=x, coordinates=at, weights=w) for x, at, w in parts]
         tiles = max(self.tiles // len(groups), 1)
         return join([sample(group, tiles) for group in groups], "i", s.coordinates["nh"])
 
@@ -108,9 +105,10 @@ class Gather(Indexed):
         points = {"g": at["g"], "i": at["i"], "p": at["p"]}
         find = self._in_margin if self.outside == "margin" else self._clamped
         index, start, weight = find(s, table, at.arrange("", "r", "g", "ip"))
-        index = index.reshape(index.shape[0] * index.shape[1], *points.values())
-        index = index + (first.arrange("", "", "i", "") + _per_corner_and_term(start))
-        found = label(index, k=index.shape[0], **points)
+        found = label(index, k=index.shape[0] * index.shape[1], **points)
+        start = s.builder.value(start, self.index_type)
+        place = label(start, k=start.shape[1], g=start.size(2))
+        found = combine(operator.add, found, combine(operator.add, first, place, "kgi"), "kgip")
         if weight is None:
             return Corners(found, weights, None)
 
@@ -118,11 +116,10 @@ class Gather(Indexed):
         weighed = label(weight, k=weight.shape[0] * weight.shape[1] // packed, q=packed, **points)
         coverage = None
         if s.padding == "zeros" and self.outside != "margin":
-            coverage = Labelled(abs(weight) if s.mode == "cubic" else weight, weighed.sizes).sum(
-                "kq"
-            )
+            sizes = abs(weight) if s.mode == "cubic" else weight
+            coverage = Labelled(sizes, weighed.sizes).sum("kq")  # far below 8
         if coverage and self.outside == "zero entry":
-            inside = Labelled(coverage.value.above(0).cast(self.index_type), coverage.sizes)
+            inside = Labelled((coverage.value / 8).ceil().cast(self.index_type), coverage.sizes)
             found, coverage = combine(operator.mul, found, inside, "kgip"), None
         if s.mode == "nearest":  # its weight is 0 or 1
             return Corners(found, weights, coverage)
@@ -170,10 +167,7 @@ class Gather(Indexed):
 
     def _blend(self, s: Sampling, table: Table, found: Corners) -> Labelled:
         sizes = [1] * static_product(found.indices["k"]) if self.by_corner else [found.indices["k"]]
-        weights = found.weight.chunks("k", sizes) if found.weight else [None] * len(sizes)
-        sums = [
-            self._sum(s, table, *each) for each in zip(found.indices.chunks("k", sizes), weights)
-        ]
+        sums = [self._sum(s, table, *each) for each in cut(found[:2], "k", sizes)]
         result = Labelled(add(each.value for each in sums), sums[0].sizes)
         if found.coverage:  # a weight of 0 would turn an infinite edge pixel into NaN
             result = combine(Value.where, result, found.coverage, "".join(sums[0].sizes))
@@ -209,9 +203,3 @@ def along_axes(x: Value, wanted: Sequence[int]) -> list[Value]:
     if len(wanted) == x.shape[1]:
         return x.split(1, [1] * len(wanted))
     return [x.gather(x.builder.constant([axis], INT32), axis=1) for axis in wanted]
-
-
-def _per_corner_and_term(start: Any) -> Any:
-    """From (1, corners, terms, 1) to (corners, terms, 1, 1)."""
-    sizes = start.sizes if isinstance(start, Value) else start.shape
-    return start.reshape(sizes[1], sizes[2], 1, 1)

@@ -7,6 +7,8 @@ import numpy as np
 
 from gsrewrite.emit.graph import Size, Value, add, static_product
 from gsrewrite.emit.layout import Labelled, label
+from gsrewrite.errors import Refusal
+from gsrewrite.model.tensors import FLOAT32
 from gsrewrite.sampling.spec import Sampling
 
 TILE = 4096  # points in a plane; RKNN overflows a register on longer axes
@@ -22,6 +24,8 @@ class WholeImages:
 
     def level_by_level(self, s: Sampling, read: Callable[[Sampling], Value]) -> Labelled:
         """`read` samples the one level (N·H, C, pixels), and gives (N·H, C, terms, points)."""
+        if s.dtype != FLOAT32:
+            raise Refusal("its pixels are integers that float32 does not hold; export with floats")
         at, image, results = s.coordinates, s.image.cast(s.dtype), []
         counts = [level.terms for level in s.levels]
         weights = s.weights.chunks("g", counts) if s.weights else [None] * len(counts)

@@ -40,7 +40,7 @@ class Window(Indexed):
         axes, whole, fraction = self.locate(
             at.arrange("", "r", "", "ip"), formula.axes_of(s), steps.ravel().tolist()
         )
-        pixel, inside = formula.PADDINGS[s.padding](whole + steps[..., None, None], axes)
+        pixel, beyond = formula.PADDINGS[s.padding](whole + steps[..., None, None], axes)
         shares, start = tables.shares(s, table, axes, pixel, self.index_type)
 
         def per_axis(x: Value) -> list[Value]:
@@ -54,13 +54,16 @@ class Window(Indexed):
         place = first.arrange("", "", "i", "") + start.reshape(1, start.shape[2], 1, 1)
         across = (across.reshape(len(reads[0]), *points.values()) + place).reshape(*across.sizes)
         index = formula.corners(operator.add, [across, *others])
-        if inside is not None and self.outside == "zero entry":
-            index = index * formula.corners(operator.mul, per_axis(inside.cast(self.index_type)))
+        if beyond is not None and self.outside == "zero entry":
+            inside = (1 - beyond).relu().cast(self.index_type)
+            index = index * formula.corners(operator.mul, per_axis(inside))
 
         window = dict(reversed(list(zip(WINDOW_AXES, map(len, reads)))))
         pixels = self.read(table, label(index, **window, **points)).cast(s.dtype)
-        if inside is not None and self.outside == "mask":
-            mask = label(formula.corners(operator.mul, per_axis(inside)), **window, **points)
+        if beyond is not None and self.outside == "mask":
+            mask = label(
+                formula.corners(operator.add, per_axis(1 / 8 - beyond)), **window, **points
+            )
             pixels = combine(Value.where, pixels, mask, "".join(pixels.sizes))
         return _blend(s, pixels, label(fraction.cast(s.dtype), r=s.rank, **points))
 
