@@ -16,3 +16,4 @@ RUNTIME_SECONDS = 300  # for a converter or a simulator to load a model, or to r
 FOLDED_ENTRIES = 256  # in a tensor whose content is worked out ahead of time
 RANK = 64  # of any tensor
 FACTORS = 16  # in a size that is a product of dynamic ones
+REFLECTION_REACH = 6140  # of a grid that is reflected by Clip alone; float16 holds it exactly

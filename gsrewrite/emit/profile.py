@@ -40,6 +40,7 @@ class Profile:
     finite_inputs: bool = False  # it is documented to take no NaN or Inf, in pixels or coordinates
     may_run_float16: bool = False  # it may compute float32 nodes in float16
     prefers_gather_free: bool = False
+    reflect_by_clip: bool = False  # its device may have no Floor
     rank4_reshapes_only: bool = False  # its device has only those that keep the last of four axes
     on_cpu: frozenset[str] = frozenset()  # operators that it allows, but does not run on its device
 

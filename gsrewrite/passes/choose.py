@@ -232,8 +232,8 @@ def _has_few_images(s: Sampling) -> bool:
 
 
 def _layout(profile: Profile) -> dict[str, Any]:
-    has_floor = ("Floor", FLOAT32) in profile.operators and "Floor" not in profile.on_cpu
-    return {"reflect_by_clip": not has_floor, "rank4_reshapes_only": profile.rank4_reshapes_only}
+    by_clip = profile.reflect_by_clip or ("Floor", FLOAT32) not in profile.operators
+    return {"reflect_by_clip": by_clip, "rank4_reshapes_only": profile.rank4_reshapes_only}
 
 
 def _native(s: Sampling, target: Target, opset: int) -> Iterator[Native]:

@@ -1,10 +1,10 @@
 """Reflection padding: bring a coordinate from any distance back into the image."""
 
 from gsrewrite.emit.graph import Operand, Value
+from gsrewrite.limits import REFLECTION_REACH
 from gsrewrite.sampling.spec import Axes, Sampling, unnormalize
 
 _MIRRORS = (2047, 729, 243, 81, 27, 9, 3, 1)  # each odd, and a third of the range that it folds
-_FARTHEST = 6140  # within the first mirror's range, and exact in float16
 
 
 def reflect(s: Sampling, coordinates: Value, axes: Axes) -> tuple[Value, Axes]:
@@ -31,7 +31,7 @@ def reflect_grid(grid: Value, by_clip: bool = False) -> Value:
     For a device without Floor it is done by Clip alone, which stops at ±6140.
     """
     mirrors = _MIRRORS if by_clip else (1,)
-    grid = grid.clip(-_FARTHEST, _FARTHEST) if by_clip else _wrap(grid, 4)
+    grid = grid.clip(-REFLECTION_REACH, REFLECTION_REACH) if by_clip else _wrap(grid, 4)
     for edge in mirrors:
         inside = grid.clip(-edge, edge)
         grid = inside - (grid - inside)

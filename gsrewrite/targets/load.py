@@ -52,6 +52,7 @@ _LIMITS = (
     "preferred_index_bits",
     "prefers_gather_free",
     "rank4_reshapes_only",
+    "reflect_by_clip",
 )
 _PUBLIC_KEYS = ("base", "without", "max_opset", "max_rank", "static_shapes")
 _HEADER = """\

@@ -13,11 +13,13 @@ import numpy as np
 from onnx import NodeProto, ValueInfoProto, numpy_helper
 
 from gsrewrite.files.read import Source
+from gsrewrite.limits import REFLECTION_REACH
 from gsrewrite.model import walk
 from gsrewrite.model.scopes import Scope
 from gsrewrite.model.tensors import FLOATS, INTEGERS, Array, Feeds
 from gsrewrite.operators import operator_of
 from gsrewrite.operators.base import Description
+from gsrewrite.operators.grid_sample import GridSample
 from gsrewrite.operators.interpolation import as_type
 from gsrewrite.operators.probing import stored
 from gsrewrite.runtimes.runner import refusing
@@ -208,6 +210,14 @@ def holds_sizes(array: Array) -> bool:
     return array.dtype.kind == "i" and array.ndim <= 2
 
 
+def _reflected_within_reach(sampler: Description, operands: Feeds) -> Array:
+    """On an NPU, reflection ends thousands of images away, where a probe may land."""
+    if isinstance(sampler, GridSample) and sampler.padding == "reflection":
+        grid = operands[sampler.grid.name].clip(-REFLECTION_REACH, REFLECTION_REACH)
+        operands = {**operands, sampler.grid.name: grid}
+    return evaluator.reference(sampler, operands)
+
+
 class Reference:
     """A region's original nodes, for inputs of one size. Samplers use the NumPy reference."""
 
@@ -286,6 +296,8 @@ class Reference:
             limit = 0.1 * float(np.abs(exact[np.isfinite(exact)]).max(initial=0))
             expected = np.clip(actual, np.fmin(expected, exact), np.fmax(expected, exact))
             bounds = Bounds(bounds.atol + min(2 * own_error, limit), bounds.rtol)
+            (near,) = self.compute([region.output], feeds, sample=_reflected_within_reach)
+            np.copyto(expected, near, where=np.isclose(actual, near, bounds.rtol, bounds.atol))
             return difference(actual, expected, bounds)
         return found
 
