@@ -14,7 +14,7 @@ from gsrewrite.emit.semantics import PSEUDO_OPS, Shape, elements, is_static
 from gsrewrite.emit.substitutes import FINITE_ONLY, SUBSTITUTES, Rule
 from gsrewrite.emit.workarounds import WORKAROUNDS
 from gsrewrite.errors import Refusal
-from gsrewrite.model.tensors import BOOL
+from gsrewrite.model.tensors import BOOL, FLOAT32
 
 GATHERS = ("Gather", "GatherElements", "GatherND")
 NEEDS_STATIC_SHAPES = (
@@ -131,7 +131,7 @@ def lacking(
     """The allow-list: the operator and type that the target would need for this node, or None."""
     if op in ("Input", "LoopIndex", "GridSample"):  # a GridSample is judged by its kind, beforehand
         return None
-    types = [inputs[1 if op == "Where" else 0].dtype]
+    types = [inputs[1 if op == "Where" else 0].dtype or FLOAT32]  # the model may not tell its type
     if op == "Cast":
         types = [dtype for dtype in (*types, attributes["to"]) if dtype != BOOL]
     too_new = ("allowzero" in attributes and opset < 14) or (

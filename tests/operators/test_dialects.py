@@ -90,6 +90,26 @@ def test_float16(name, target):
     assert_gives(model, half.feeds, half.expected, np.float16, atol=4e-3)
 
 
+@pytest.mark.parametrize(
+    ("name", "target"),
+    in_turn([*ONE_OF_EACH, "grid-microsoft", "conv-standard", "roi-trt"], WIDER_TARGETS),
+)
+def test_inputs_of_unknown_types(name, target):
+    """All but the first come from custom nodes, of whose results nothing is known."""
+    case = cached_case(name)
+    model, (_, *hidden) = case.model(), case.feeds
+    sources = [helper.make_node("Odd", [x], [f"{x}!"], domain="other") for x in hidden]
+    nodes = [*sources, case.node(**{x: f"{x}!" for x in hidden})]
+    del model.graph.node[:]
+    model.graph.node.extend(nodes)
+    model.opset_import.add(domain="other", version=1)
+    result = gsrewrite.rewrite(model, target=target)
+    for node in result.graph.node:
+        if node.op_type == "Odd":
+            node.op_type, node.domain = "Identity", ""
+    assert_gives(result, case.feeds, case.expected)
+
+
 @pytest.mark.parametrize("name", ["grid-aten", "affine-aten-2d", "conv-torchvision"])
 def test_options_may_come_from_constant_nodes(name):
     model = cached_case(name).model()

@@ -34,7 +34,8 @@ class Boxes:
 def by_level(b: Builder, align: RoiAlign, dtype: int) -> Iterator[Boxes]:
     """For each map, the boxes on it."""
     count = b.size((align.boxes, 0), *[(align.indices, 0)] if align.indices else [])
-    columns = b.coordinates(align.boxes).cast(dtype).split(1, [1] * (align.boxes.static(1) or 0))
+    entries = (4 if align.indices else 5) + abs(align.turns)  # of a box; its shape may be unknown
+    columns = b.coordinates(align.boxes).cast(dtype).split(1, [1] * entries)
     if align.indices is None:
         index, *columns = columns
         index = index.floor()
