@@ -92,7 +92,17 @@ def test_float16(name, target):
 
 @pytest.mark.parametrize(
     ("name", "target"),
-    in_turn([*ONE_OF_EACH, "grid-microsoft", "conv-standard", "roi-trt"], WIDER_TARGETS),
+    in_turn(
+        [
+            "grid-microsoft",
+            "conv-standard",
+            "corr-radius4",
+            "plugin-dcnv3",
+            "roi-rotated",
+            "roi-trt",
+        ],
+        WIDER_TARGETS,
+    ),
 )
 def test_inputs_of_unknown_types(name, target):
     """All but the first come from custom nodes, of whose results nothing is known."""
