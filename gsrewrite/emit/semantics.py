@@ -61,7 +61,7 @@ FOLDS: dict[str, Callable[..., Array | list[Array]]] = ELEMENTWISE | {
     "Pad": lambda x, pads: np.pad(x, pads.reshape(2, -1).T),
     "ReduceMax": lambda x, axes, keepdims: x.max(tuple(axes), keepdims=True),
     "ReduceSum": lambda x, axes, keepdims: x.sum(tuple(axes), keepdims=True),
-    "Reshape": lambda x, shape: x.reshape(shape),
+    "Reshape": lambda x, shape: x.reshape([size or x.shape[n] for n, size in enumerate(shape)]),
     "Slice": lambda x, start, stop, axis: x[(slice(None),) * axis[0] + (slice(*start, *stop),)],
     "Split": lambda x, sizes, axis: np.split(x, np.cumsum(sizes)[:-1], axis),
     "Transpose": lambda x, perm: x.transpose(perm),

@@ -1,4 +1,6 @@
-"""Positions for a runtime that may compute float32 nodes in float16: a variant of `locate`.
+"""Positions for a runtime that may compute float32 nodes in float16.
+
+This is a variant of the formula's `floor_and_fraction`.
 
 Numbers near 0 are the finest, so pixels are numbered from the middle of each axis. And a product
 as large as the position would lose more than the coordinate ever held. So the coordinate is scaled

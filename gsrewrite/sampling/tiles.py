@@ -20,8 +20,8 @@ def in_tiles(
     merged = s.merge.count if s.merge else 1
     groups = even_parts(images, min(count, static_product(images)))
     count //= len(groups)
-    whole_rows = 0 < count * static_product(s.columns) <= static_product(points)
-    unit = s.columns if s.columns and whole_rows else merged
+    columns = static_product(s.columns)
+    unit = columns if 0 < count * columns <= static_product(points) else merged
     runs = [unit * run for run in even_parts(points // unit, count)] if count > 1 else [points]
 
     results = [

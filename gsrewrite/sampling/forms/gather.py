@@ -10,7 +10,7 @@ from gsrewrite.emit.layout import Labelled, combine, join, label
 from gsrewrite.model.tensors import FLOAT32, INT32
 from gsrewrite.sampling import float16, formula, tables
 from gsrewrite.sampling.formula import INTERPOLATIONS
-from gsrewrite.sampling.spec import Sampling
+from gsrewrite.sampling.spec import Mode, Sampling
 from gsrewrite.sampling.tables import Table
 from gsrewrite.sampling.tiles import cut, even_parts, in_tiles
 
@@ -28,9 +28,10 @@ class Indexed:
     index_type: int = INT32  # or int64, or float32 where the target has no integer arithmetic
     float16: bool = False  # positions stay accurate if they are computed in float16
 
-    @property
-    def locate(self) -> formula.Locate:
-        return float16.locate if self.float16 else formula.locate
+    def locator(self, mode: Mode) -> formula.Locate:
+        if mode == "nearest":
+            return formula.nearest_pixel
+        return float16.locate if self.float16 else formula.floor_and_fraction
 
     def by_groups(self, s: Sampling, sample: Callable[[Sampling, int], Labelled]) -> Labelled:
         """`sample` gets each group of the batch, and its share of the tiles."""
@@ -131,14 +132,14 @@ class Gather(Indexed):
         self, s: Sampling, table: Table, coordinates: Value
     ) -> tuple[Value, Operand, Value | None]:
         """Each corner's index within its image, what to add to that, and its weight."""
-        axes, pixel, weight = formula.taps(s, coordinates, self.locate)
+        axes, pixel, weight = formula.taps(s, coordinates, self.locator(s.mode))
         # The taps of an axis of size 1 are all one pixel, which is read once.
         lone = [all(level.axes[a].size == 1 for level in s.levels) for a in range(s.rank)]
         pixel = pixel.slice(0, 0, 1) if all(lone) else pixel
         shares, start = tables.shares(s, table, axes, pixel, self.index_type)
         moving = [axis for axis in range(s.rank) if not lone[axis]] or [0]
         index = formula.corners(operator.add, along_axes(shares, moving))
-        if weight is None:
+        if not isinstance(weight, Value):
             return index, start, None
         parts = along_axes(weight, range(s.rank))
         parts = [add(x.split(0, [1] * x.shape[0])) if alone else x for x, alone in zip(parts, lone)]
@@ -149,7 +150,7 @@ class Gather(Indexed):
     ) -> tuple[Value, Operand, Value | None]:
         """No tap needs a clamp, so all lie at fixed distances from one index."""
         (steps, kernel), dtype = INTERPOLATIONS[s.mode], self.index_type
-        locate = formula.round_to_pixel if kernel is None else self.locate
+        locate = self.locator(s.mode)
         axes, whole, fraction = locate(coordinates, formula.axes_of(s), steps)
         if locate is float16.locate:
             whole = whole.clip(*formula.reach(axes, steps))
@@ -160,10 +161,10 @@ class Gather(Indexed):
         start = start + s.per_level(
             [[number(x * table.step("s"), dtype) for x in row] for row in moves], dtype
         )
-        weight = kernel and formula.corners(
-            operator.mul, along_axes(kernel(fraction), range(s.rank))
-        )
-        return add(along_axes(shares, range(s.rank))), start, weight
+        index, weight = add(along_axes(shares, range(s.rank))), kernel(fraction)
+        if not isinstance(weight, Value):
+            return index, start, None
+        return index, start, formula.corners(operator.mul, along_axes(weight, range(s.rank)))
 
     def _blend(self, s: Sampling, table: Table, found: Corners) -> Labelled:
         sizes = [1] * static_product(found.indices["k"]) if self.by_corner else [found.indices["k"]]

@@ -37,7 +37,7 @@ class Window(Indexed):
         reads = pixels_read(s)
         longest = max(map(len, reads))
         steps = np.transpose([each + each[-1:] * (longest - len(each)) for each in reads])
-        axes, whole, fraction = self.locate(
+        axes, whole, fraction = self.locator(s.mode)(
             at.arrange("", "r", "", "ip"), formula.axes_of(s), steps.ravel().tolist()
         )
         pixel, beyond = formula.PADDINGS[s.padding](whole + steps[..., None, None], axes)
