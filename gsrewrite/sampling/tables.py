@@ -9,7 +9,7 @@ import numpy as np
 
 from gsrewrite.emit.graph import Operand, Size, Value, multiply, number
 from gsrewrite.emit.layout import Labelled, combine, join, label
-from gsrewrite.model.tensors import FLOATS
+from gsrewrite.model.tensors import FLOATS, INT32
 from gsrewrite.sampling.float16 import EXACT
 from gsrewrite.sampling.spec import Axes, Sampling
 
@@ -159,15 +159,20 @@ def read(table: Table, index: Labelled) -> Labelled:
     if "c" in row or entries["c"] == 1:
         rest = "".join(x for x in entries.order if x not in row)
         rows = entries.arrange(rest, table.row) if row else entries.arrange(rest)
-        found = rows.gather(index.arrange(*_two_axes(index)))
+        found = rows.gather(_as_integers(index.arrange(*_two_axes(index))))
         return Labelled(found, {**index.sizes, **row})
     if entries.order == "cs":
-        found = entries.arrange("c", "s").gather(index.arrange(*_two_axes(index)), axis=1)
+        found = entries.arrange("c", "s").gather(_as_integers(index.arrange(*_two_axes(index))), 1)
         return Labelled(found, {"c": entries["c"], **index.sizes})
     dtype = index.value.dtype
     channels = label(b.arange(entries["c"], dtype) * number(table.step("c"), dtype), c=entries["c"])
     index = combine(Value.__add__, index, channels, "".join(index.sizes).replace("i", "ic"))
-    return Labelled(entries.arrange(entries.order).gather(index.value), index.sizes)
+    return Labelled(entries.arrange(entries.order).gather(_as_integers(index.value)), index.sizes)
+
+
+def _as_integers(index: Value) -> Value:
+    """Where a target has no integer arithmetic, an index stays a float until it is read."""
+    return index.cast(INT32) if index.dtype in FLOATS else index
 
 
 def _two_axes(index: Labelled) -> tuple[str, str]:

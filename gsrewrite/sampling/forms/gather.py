@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from gsrewrite.emit.graph import Operand, Value, add, number, static_product
 from gsrewrite.emit.layout import Labelled, combine, join, label
-from gsrewrite.model.tensors import FLOAT32, INT32
+from gsrewrite.model.tensors import INT32
 from gsrewrite.sampling import float16, formula, tables
 from gsrewrite.sampling.formula import INTERPOLATIONS
 from gsrewrite.sampling.spec import Mode, Sampling
@@ -40,9 +40,6 @@ class Indexed:
         groups = [replace(s, image=x, coordinates=at, weights=w) for x, at, w in parts]
         tiles = max(self.tiles // len(groups), 1)
         return join([sample(group, tiles) for group in groups], "i", s.coordinates["nh"])
-
-    def read(self, table: Table, index: Labelled) -> Labelled:
-        return tables.read(table, index.cast(INT32) if self.index_type == FLOAT32 else index)
 
     def describe(self, *words: str) -> str:
         if self.outside == "margin":
@@ -179,7 +176,7 @@ class Gather(Indexed):
     def _sum(
         self, s: Sampling, table: Table, indices: Labelled, weight: Labelled | None
     ) -> Labelled:
-        pixels = self.read(table, indices.ordered("ikgp") if self.by_image else indices).cast(
+        pixels = tables.read(table, indices.ordered("ikgp") if self.by_image else indices).cast(
             s.dtype
         )
         if self.by_image or (self.weigh == "planes" and table.row):

@@ -59,7 +59,7 @@ class Window(Indexed):
             index = index * formula.corners(operator.mul, per_axis(inside))
 
         window = dict(reversed(list(zip(WINDOW_AXES, map(len, reads)))))
-        pixels = self.read(table, label(index, **window, **points)).cast(s.dtype)
+        pixels = tables.read(table, label(index, **window, **points)).cast(s.dtype)
         if beyond is not None and self.outside == "mask":
             mask = label(
                 formula.corners(operator.add, per_axis(1 / 8 - beyond)), **window, **points
