@@ -72,7 +72,9 @@ def _is_idle(
         case "ReduceMax" | "ReduceSum":
             return bool(x.shape[others[0].entries[0]] == 1)
         case "Reshape":  # on a tensor of the model, it checks the sizes that were baked in
-            return same_shape and (x.producer is None or x.producer.op != "Input")
+            checks = x.producer is not None and x.producer.op == "Input"
+            restates = 0 in others[0].entries  # the static sizes, among dynamic ones that it copies
+            return same_shape and not checks and not restates
         case "Transpose":
             return list(attributes["perm"]) == sorted(attributes["perm"])
     return False

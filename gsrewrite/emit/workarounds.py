@@ -19,7 +19,8 @@ from gsrewrite.emit.graph import LARGEST_INLINED, Builder, Size, Value, multiply
 from gsrewrite.emit.semantics import is_static
 from gsrewrite.emit.substitutes import R, Rule, expand_by_mul, reduce_by_halves, sum_by_matmul
 from gsrewrite.errors import Refusal
-from gsrewrite.model.tensors import FLOAT32, FLOATS, INT32, INT64, Array, Tensor
+from gsrewrite.model.tensors import BYTES, FLOAT32, FLOATS, INT32, INT64, Array, Tensor
+from gsrewrite.model.walk import reachable
 
 
 @dataclass(frozen=True)
@@ -259,6 +260,21 @@ def gather_from_column(table: Value, index: Value, axis: int) -> Value | None:
     return table.reshape(table.size(0), 1).gather(index).reshape(*index.sizes)
 
 
+# TensorRT
+
+
+@workaround("Input", "TensorRT-RTX 1.5 to 1.7")
+def cast_bytes_first(b: Builder, tensor: Tensor, holds_pixels: bool | None) -> Value | None:
+    """It takes 8-bit integers only in a Cast.
+
+    An image that may be large is not cast, since its copy would take four times its memory.
+    """
+    small = 0 < static_product(*tensor.shape or [None]) < 2**28
+    if tensor.dtype not in BYTES or not holds_pixels or not small:
+        return None
+    return b.node("Input", [], tensor=tensor, holds_pixels=holds_pixels)[0].cast(FLOAT32)
+
+
 # tract, onnx2tf and IREE
 
 
@@ -273,6 +289,7 @@ def restate_static_sizes(*inputs: Any, op_type: str, **attributes: Any) -> Any:
     """They lose track of a shape that is put together at run time.
 
     So a single dynamic size becomes -1. Otherwise a second Reshape says which sizes are static.
+    Without it, onnx2tf drops a later Reshape to the same rank as idle.
     IREE misreads a -1 that also splits the last axis, so that is done in two steps.
     """
     if op_type == "Input":
@@ -343,11 +360,62 @@ def split_axes_before_transpose(x: Value, shape: Value, **attributes: Any) -> Va
     return ranks.transposed_into(x, shape.entries) if len(shape.entries) == 4 else None
 
 
+@workaround("MatMul", "pnnx 20261020")
+def matmul_of_equal_ranks(left: Value, right: Value) -> Value | None:
+    """It takes a constant row for a vector, so that the product loses an axis."""
+    missing = len(right.shape) - len(left.shape)
+    return left.reshape(*[1] * missing, *left.shape) @ right if missing > 0 else None
+
+
+@workaround("GridSample MatMul Mul", "pnnx 20261020")
+def no_constant_batch(a: Value, b: Value, op_type: str, **attributes: Any) -> Value | None:
+    """It takes a constant's batch axis for its channels, so zeros from the other operand are added.
+
+    A Reshape then gives the sum a batch axis that it knows.
+    """
+    pair = [a, b]
+    for place, (x, other) in enumerate(((a, b), (b, a))):
+        if len(x.shape) > 3 and x.shape[0] != 1 and _is_constant(x) and not _is_constant(other):
+            zero = other.reshape(1, multiply(other.shape)).slice(1, 0, 1) * 0
+            pair[place] = (x.reshape(1, multiply(x.shape)) + zero).reshape(*x.shape)
+            return a.builder.op(op_type, *pair, **attributes)
+    return None
+
+
+@workaround("MatMul", "RKNN-Toolkit2 2.5, pnnx 20261020")
+def outer_product_as_mul(left: Value, right: Value) -> Value | None:
+    """RKNN loses a Mul or an Add that follows a MatMul over one entry, and ncnn may crash."""
+    return left * right if left.shape[-1] == 1 else None
+
+
+@workaround("Mul", "RKNN-Toolkit2 2.5", optional=True)
+def keep_mul_out_of_matmul(x: Value, factor: Value) -> Value | None:
+    """It folds a constant factor into a MatMul's constant operand, even one that varies by row.
+
+    A Max that changes nothing stops that. A square operand gets one even if it is not known to be
+    constant, because the shapes then fit, and the wrong result comes with no error.
+    """
+    operands = (x.operands("Reshape") or [x])[0].operands("MatMul")
+    if not operands or not factor.shape:
+        return None
+    rows, inner = operands[0].shape[-2:]
+    if rows == 1 or (rows != inner and not any(map(_is_constant, operands))):
+        return None
+    return x.at_least(x) * factor
+
+
+def _is_constant(x: Value) -> bool:
+    sources = reachable([x], lambda y: y.builder.inputs_of(y.producer) if y.producer else [])
+    inputs = (y.producer for y in sources if y.producer and y.producer.op == "Input")
+    return all(node.attrs["tensor"].stored() is not None for node in inputs)
+
+
 @workaround("Gather", "RKNN-Toolkit2 2.5", whole_scope=True)
 def distinct_gather_tables(table: Value, index: Value, axis: int) -> Value | None:
     """It takes two Gathers on one table for the same, whatever their indices.
 
     So no two tables keep one shape: they get axes of size 1, up to QNN's four, and then more rows.
+    Those axes come first where the sizes are static, since RKNN itself appends some.
     """
     b, rank = table.builder, len(table.shape)
     if index.array is not None:
@@ -362,9 +430,10 @@ def distinct_gather_tables(table: Value, index: Value, axis: int) -> Value | Non
         table = b.concat([table, b.zeros(shape, table.dtype)], axis)
     if not ones:
         return table.gather(index, axis)
-    # A 0 copies a size. Such a Reshape stays apart from the last, which ONNX Runtime merges slowly.
-    taller = table.reshape(*[0] * rank, *[1] * ones)
     shape = [*table.shape[:axis], *index.shape, *table.shape[axis + 1 :]]
-    if is_static(shape):
-        return taller.gather(index.reshape(multiply(index.shape)), axis).reshape(*shape)
+    if is_static([*shape, *table.shape]):
+        # With a -1 this Reshape stays apart from the last, which ONNX Runtime merges slowly.
+        taller = table.reshape(*[1] * ones, -1, *table.shape[1:])
+        return taller.gather(index.reshape(multiply(index.shape)), axis + ones).reshape(*shape)
+    taller = table.reshape(*[0] * rank, *[1] * ones)  # a 0 copies a size
     return taller.gather(index, axis).reshape(*[0] * len(shape))

@@ -109,6 +109,12 @@ class Tensor:
         return self.load() if self.constant is None and self.load else self.constant
 
     @property
+    def is_constant_batch(self) -> bool:
+        """Whether it is a constant that holds several images or grids."""
+        is_stored = self.load is not None or self.constant is not None
+        return is_stored and (self.rank or 0) > 3 and self.static(0) != 1
+
+    @property
     def dims(self) -> tuple[Dim, ...]:
         """The shape of a tensor whose rank is known."""
         assert self.shape is not None

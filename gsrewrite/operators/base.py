@@ -27,6 +27,7 @@ class NodeTraits:
     aligned: bool = False
     lone_pixel: bool = False  # an axis has size 1, or may have
     lone_image: bool = False  # the batch is 1, or may be
+    constant_batch: bool = False  # an input is a constant with several images
     dynamic: bool = False  # a size is known only at run time
     prepared: bool = False  # no point is midway between two pixels, or needs reflecting
     omits_input: bool = False  # an optional input is left out, and a later one is there

@@ -168,7 +168,10 @@ _EXPOSED: dict[str, Callable[[Node], bool]] = {
     "constants_exact_in_float16": _has_inexact_constant,
     "expand_dynamic_column": lambda node: _is_dynamic(node.outputs[0]),
     "gather_from_column": lambda node: _operand(node).rank == 1,
+    "matmul_of_equal_ranks": lambda node: len({x.rank for x in node.inputs if x}) > 1,
     "measure_by_size": lambda node: _operand(node).onnx_shape_unreliable,
+    "no_constant_batch": lambda node: any(x and x.is_constant_batch for x in node.inputs),
+    "outer_product_as_mul": lambda node: _operand(node).static(-1) == 1,
     "restate_static_sizes": lambda node: _is_dynamic(node.outputs[0]),
     "transpose_four_axes": lambda node: (_operand(node).rank or 5) > 4,
 }

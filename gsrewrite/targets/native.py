@@ -21,6 +21,7 @@ Trait = Literal[
     "aligned",
     "lone_pixel",
     "lone_image",
+    "constant_batch",
     "dynamic",
     "prepared",
     "domain",

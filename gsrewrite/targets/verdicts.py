@@ -55,6 +55,7 @@ def judge(target: Target, site: Site) -> Judgement:
         opset=site.scope.opset,
         dynamic=parsed.description.traits.dynamic
         or not all(isinstance(size, int) for shape in shapes for size in shape),
+        constant_batch=any(x and x.is_constant_batch for x in node.inputs),
         omits_input=any(a is None and b is not None for a, b in pairwise(node.inputs)),
         prepared=bool(site.prepared),
         attributes=node.attributes,

@@ -18,6 +18,7 @@ RECIPES = (*grids.RECIPES, *grids.RECIPES, *nodes.RECIPES)
 PLAIN = {"Add", "Sub", "Mul", "Div", "ReduceSum", "Constant", "Shape", "Gather", "Concat"}
 PLAIN |= {"Reshape", "Transpose", "Unsqueeze", "Slice", "Split"}
 OWN_NODES_FAIL = "fails without its samplers too"
+KNOWN_LIMIT = "at a known limit"
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,8 @@ class Finding:
 
     @property
     def failed(self):
-        return not self.result.passed and self.result.verdict not in ("refused", OWN_NODES_FAIL)
+        excused = self.result.verdict in ("refused", OWN_NODES_FAIL, KNOWN_LIMIT)
+        return not self.result.passed and not excused
 
     def __str__(self):
         arguments = f"{self.runtime} --seeds {self.seed} --target {self.target}"
@@ -127,7 +129,7 @@ def findings(bench, seeds, targets=(), only="", keep_native=False):
         for target in targets or suite.targets_of(bench.runtime):
             judged = partial(_judged, bench, target, keep_native)
             finding = judged(whole)
-            if finding.failed or finding.result.verdict == OWN_NODES_FAIL:
+            if finding.failed or finding.result.verdict in (OWN_NODES_FAIL, KNOWN_LIMIT):
                 finding = next((each for each in map(judged, parts) if each.failed), finding)
             yield finding
 
@@ -142,8 +144,22 @@ def _judged(bench, target, keep_native, graph):
         return finding(Result("crashed", f"{error!r} at {frame.filename}:{frame.lineno}"))
     if result.verdict == "on CPU":  # the suite checks placement, on sizes that suit the device
         return finding(replace(result, verdict="on CPU, allowed"))
+    if result.verdict == "rejected" and target == "generic":
+        if _is_known_limit(bench.runtime.adapter, graph.sketches[0], result.detail):
+            return finding(replace(result, verdict=KNOWN_LIMIT))
     if result.verdict in ("rejected", "crashed") and (control := graph.without_samplers()):
         alone = bench.judge(flattened(control, bench.runtime.most_axes))
         if alone.verdict == result.verdict:
             return finding(replace(result, verdict=OWN_NODES_FAIL))
     return finding(result)
+
+
+def _is_known_limit(adapter, g, error):
+    """The rejections of `generic` that docs/conformance.md lists."""
+    tensorrt = adapter.startswith("tensorrt")
+    if "gsrewrite/Loop" in error:
+        return tensorrt or adapter in ("opencv", "tract")
+    if adapter == "tract":
+        return g.dynamic and g.opset < 14 and "shape input is variable" in error
+    has_bytes = any(array.dtype == np.uint8 for array in g.feeds.values())
+    return tensorrt and g.dynamic and has_bytes and "In checkType" in error
