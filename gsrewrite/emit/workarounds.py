@@ -17,7 +17,14 @@ import numpy as np
 from gsrewrite.emit import ranks
 from gsrewrite.emit.graph import LARGEST_INLINED, Builder, Size, Value, multiply, static_product
 from gsrewrite.emit.semantics import is_static
-from gsrewrite.emit.substitutes import R, Rule, expand_by_mul, reduce_by_halves, sum_by_matmul
+from gsrewrite.emit.substitutes import (
+    R,
+    Rule,
+    expand_by_mul,
+    reduce_by_halves,
+    split_by_slices,
+    sum_by_matmul,
+)
 from gsrewrite.errors import Refusal
 from gsrewrite.model.tensors import BYTES, FLOAT32, FLOATS, INT32, INT64, Array, Tensor
 from gsrewrite.model.walk import reachable
@@ -282,6 +289,12 @@ def cast_bytes_first(b: Builder, tensor: Tensor, holds_pixels: bool | None) -> V
 def opaque_sizes(size: Value, to: int) -> Value:
     """It follows a dynamic size through all arithmetic as a symbol, for minutes, or rejects it."""
     return abs(size.cast(to)) if to in FLOATS else size.cast(INT32).cast(to)
+
+
+@workaround("Split", "tract 0.23", optional=True)
+def dynamic_split_as_slices(x: Value, sizes: Value, axis: int) -> list[Value] | None:
+    """It rejects a Split into sizes that are known only at run time."""
+    return split_by_slices(x, sizes, axis) if sizes.array is None else None
 
 
 @workaround("Input Reshape", "tract 0.23, onnx2tf 2.6, IREE 3.14")

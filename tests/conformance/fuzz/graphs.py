@@ -144,9 +144,9 @@ def _judged(bench, target, keep_native, graph):
         return finding(Result("crashed", f"{error!r} at {frame.filename}:{frame.lineno}"))
     if result.verdict == "on CPU":  # the suite checks placement, on sizes that suit the device
         return finding(replace(result, verdict="on CPU, allowed"))
-    if result.verdict == "rejected" and target == "generic":
-        if _is_known_limit(bench.runtime.adapter, graph.sketches[0], result.detail):
-            return finding(replace(result, verdict=KNOWN_LIMIT))
+    limited = result.verdict == "rejected" and target == "generic"
+    if limited and _is_known_limit(bench.runtime.adapter, graph.sketches[0], result.detail):
+        return finding(replace(result, verdict=KNOWN_LIMIT))
     if result.verdict in ("rejected", "crashed") and (control := graph.without_samplers()):
         alone = bench.judge(flattened(control, bench.runtime.most_axes))
         if alone.verdict == result.verdict:
