@@ -303,7 +303,7 @@ def restate_static_sizes(*inputs: Any, op_type: str, **attributes: Any) -> Any:
 
     So a single dynamic size becomes -1. Otherwise a second Reshape says which sizes are static.
     Without it, onnx2tf drops a later Reshape to the same rank as idle.
-    IREE misreads a -1 that also splits the last axis, so that is done in two steps.
+    IREE misreads a -1 that both merges dynamic axes and makes new ones, so that takes two steps.
     """
     if op_type == "Input":
         if attributes["holds_pixels"] is None or attributes["tensor"].onnx_shape_unreliable:
@@ -314,10 +314,11 @@ def restate_static_sizes(*inputs: Any, op_type: str, **attributes: Any) -> Any:
         return None
     if sum(isinstance(size, Value) for size in shape) > 1:
         return _restated(x.apply("Reshape", inputs[1], **attributes), shape)
-    last = x.shape[-1] if x.shape else None
-    if sum(not isinstance(size, int) for size in x.shape) > 1 and last not in (None, 1, shape[-1]):
-        x = x.reshape(-1, last) if isinstance(last, int) else x
-    return x.reshape(*(-1 if isinstance(size, Value) else size for size in shape))
+    wanted = tuple(-1 if isinstance(size, Value) else size for size in shape)
+    if sum(not isinstance(size, int) for size in x.shape) > 1:
+        flat = (-1, x.shape[-1]) if isinstance(x.shape[-1], int) else (-1,)
+        x = x if flat == wanted else x.reshape(*flat)
+    return x.reshape(*wanted)
 
 
 def _restated(x: Value, shape: tuple[Size, ...] = ()) -> Value:
