@@ -374,16 +374,16 @@ def split_axes_before_transpose(x: Value, shape: Value, **attributes: Any) -> Va
     return ranks.transposed_into(x, shape.entries) if len(shape.entries) == 4 else None
 
 
-@workaround("MatMul", "pnnx 20261020")
+@workaround("MatMul", "ncnn 1.0.20261020")
 def matmul_of_equal_ranks(left: Value, right: Value) -> Value | None:
-    """It takes a constant row for a vector, so that the product loses an axis."""
+    """Its pnnx takes a constant row for a vector, so that the product loses an axis."""
     missing = len(right.shape) - len(left.shape)
     return left.reshape(*[1] * missing, *left.shape) @ right if missing > 0 else None
 
 
-@workaround("GridSample MatMul Mul", "pnnx 20261020")
+@workaround("GridSample MatMul Mul", "ncnn 1.0.20261020")
 def no_constant_batch(a: Value, b: Value, op_type: str, **attributes: Any) -> Value | None:
-    """It takes a constant's batch axis for its channels, so zeros from the other operand are added.
+    """It takes a constant's batch axis for channels, so a zero from the other operand is added.
 
     A Reshape then gives the sum a batch axis that it knows.
     """
@@ -396,7 +396,7 @@ def no_constant_batch(a: Value, b: Value, op_type: str, **attributes: Any) -> Va
     return None
 
 
-@workaround("MatMul", "RKNN-Toolkit2 2.5, pnnx 20261020")
+@workaround("MatMul", "RKNN-Toolkit2 2.5, ncnn 1.0.20261020")
 def outer_product_as_mul(left: Value, right: Value) -> Value | None:
     """RKNN loses a Mul or an Add that follows a MatMul over one entry, and ncnn may crash."""
     return left * right if left.shape[-1] == 1 else None

@@ -50,7 +50,7 @@ def test_a_sample_passes_on_a_device_or_its_simulator(name, every):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "only",
-    ["Shared X", "Attention node, model 1", "Attention block"],
+    ["Shared X", "Attention node, model 1", "Attention block", "few points, linear"],
 )
 def test_generic_is_right_on_rknn(only):
     """Its optimizer merges the Gathers of one table."""

@@ -35,6 +35,16 @@ def test_a_random_graph_is_right_or_refused(name, seeds):
     assert sum(finding.result.passed for finding in findings) >= 0.8 * len(findings)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "seeds"), [("rknn", (1, 11, 13, 26)), ("ncnn", (18, 22, 31, 45, 46))], ids=str
+)
+def test_graphs_that_meet_a_converters_faults_are_right(name, seeds):
+    """They have axes of size 1, constant grids and constant batches."""
+    findings = graphs.findings(Bench(name), seeds, [name])
+    assert [str(finding) for finding in findings if not finding.result.passed] == []
+
+
 def test_a_wrong_rewrite_is_found():
     need("onnxruntime")
     bench = Bench("onnxruntime")
