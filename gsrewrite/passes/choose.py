@@ -22,7 +22,9 @@ from gsrewrite.targets import Target, verdicts
 
 MOST_RAMP_WORK = 2**31  # multiplications: points × pixels × channels
 _MOST_GROUPS = 64
-_SMALL = 2**17  # elements that are gathered, up to which fewer nodes matter more than speed
+_SMALL = (
+    2**18
+)  # elements that are gathered or indexed, up to which fewer nodes matter more than speed
 _SHORT_ROW = 16  # channels
 F = TypeVar("F", Gather, Window)
 
@@ -101,7 +103,10 @@ def _indexed(s: Sampling, profile: Profile, opset: int) -> Iterator[Gather | Win
 def _gather(s: Sampling, profile: Profile, masks: bool) -> Gather:
     tuning, channels = profile.tuning, static_product(s.image["c"])
     reads = len(INTERPOLATIONS[s.mode][0]) ** s.rank * (static_product(s.terms) or 1)  # per point
-    large = not 0 < static_product(s.coordinates["nhp"]) * reads * channels <= _SMALL
+    large = (
+        not 0 < static_product(s.coordinates["nhp"]) * reads * (channels + 2) <= _SMALL
+        or not channels
+    )
     few_channels = 0 < channels < tuning.weigh_rows_from
     rows = _reads_rows(s, reads, profile) and (large or not few_channels or _channels_last(s))
     weigh: Any = "planes"
@@ -143,7 +148,8 @@ def _window(s: Sampling, profile: Profile, masks: bool) -> Window:
     outside = _outside(s, masks and not rows)
     form = Window(rows, outside)
     if len(s.levels) == 1:  # a pyramid's table is larger than all that is read from it
-        form = _tiled(s, profile, form, 2 * reads)
+        scattered = static_product(s.image["s"]) > 8 * reads  # so each read misses the cache
+        form = _tiled(s, profile, form, 2 * reads if scattered else reads)
     return _within_bound(s, profile, form)
 
 
