@@ -41,7 +41,7 @@ class Profile:
     may_run_float16: bool = False  # it may compute float32 nodes in float16
     prefers_gather_free: bool = False
     reflect_by_clip: bool = False  # its device may have no Floor
-    rank4_reshapes_only: bool = False  # its device has only those that keep the last of four axes
+    rank4_reshapes_only: bool = False  # a Reshape must be 4-D and keep the last axis
     on_cpu: frozenset[str] = frozenset()  # operators that it allows, but does not run on its device
 
     @property

@@ -100,7 +100,7 @@ def measure_by_size(x: Value) -> Value | None:
         return line.apply("Size").reshape(1)
 
     counts = x.builder.concat([count(axis) for axis in range(len(x.shape))], 0)
-    return (counts > 0).apply("Where", counts, x.apply("Shape"))  # an empty tensor has no line
+    return counts + x.apply("Shape") * (1 - counts.at_most(1))  # an empty tensor has no line
 
 
 @workaround("Gather", "ONNX Runtime 1.32 on the CPU", optional=True)

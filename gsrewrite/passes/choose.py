@@ -91,8 +91,8 @@ def _indexed(s: Sampling, profile: Profile, opset: int) -> Iterator[Gather | Win
         forms += [_gather(points, profile, masks), _within_bound(points, profile, plainest)]
     for form in forms:
         length = _table_length(s, form)
-        may_pass = not 0 < length < 2**31 and profile.index_bits > 31
-        types = [INT64] if may_pass else [INT32, INT64]
+        may_overflow = not 0 < length < 2**31 and profile.index_bits > 31
+        types = [INT64] if may_overflow else [INT32, INT64]
         if 0 < length <= 2**24:  # float32 holds every whole number up to here
             types.append(FLOAT32)
         yield from (

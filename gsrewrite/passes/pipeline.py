@@ -1,4 +1,4 @@
-"""The stages, in order: find, plan (which lowers and legalizes each region), build, splice."""
+"""Find the samplers, plan each region (match, lower, legalize), build the edits, splice."""
 
 import itertools
 import json

@@ -87,8 +87,8 @@ def plan(
             has = (target.profile.allows(op, FLOAT32, opset) for op in crossed & _OFTEN_LACKING)
             if all(has) or not target.prefers_native:
                 return "it runs natively"
-        if no_gain := _gain(target, match.description):
-            return no_gain
+        if reason := _reason_not_to_fuse(target, match.description):
+            return reason
         try:
             region(match, match.action)
         except Refusal as refusal:  # its samplers are tried by themselves
@@ -168,7 +168,7 @@ def _native_first(site: Site) -> bool:
     return operators.operator_of(site.parsed.description).native_first
 
 
-def _gain(target: Target, block: Description) -> str | None:
+def _reason_not_to_fuse(target: Target, block: Description) -> str | None:
     least = target.profile.tuning.fuses_from
     if not isinstance(block, AttentionBlock) or (least and block.depth >= least):
         return None

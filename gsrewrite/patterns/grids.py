@@ -72,10 +72,15 @@ def _windows(
         if (first.coordinates[a], first.window[a]) != (0, Steps())
         or any((size[a], shift[a]) != (1, 0) for size, shift in zip(sizes, shifts))
     ]
-    at, points = _planes(b, first, [first.coordinates[axis] for axis in kept])
+    # The last scaling joins the sampler's, so that the levels of a pyramid share their centres.
+    centre = {axis: _peel(first.coordinates[axis]) for axis in kept}
+    at, points = _planes(b, first, [each.inner for each in centre.values()])
     levels: list[Level] = []
     for size, scale, shift in zip(sizes, scales, shifts):
-        axes = tuple(Axis(size[a], scale[a], shift[a]) for a in kept)
+        axes = tuple(
+            Axis(size[a], scale[a] * x.scale, scale[a] * x.shift + shift[a])
+            for a, x in centre.items()
+        )
         levels.append(Level(axes, start=sum(level.pixels for level in levels)))
     shape = {"n": at["n"], "c": b.size((sampler.image, 1))}
     parts = [label(b.pixels(x), **shape, s=level.pixels) for x, level in zip(images, levels)]

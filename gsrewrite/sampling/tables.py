@@ -57,7 +57,7 @@ def with_margin(s: Sampling, width: int, packed: Sequence[Sequence[int]] = ()) -
         strides.append(_strides(sizes))
         starts.append(length + width * sum(strides[-1]))
         if packed:
-            moves = offsets(packed, strides[-1])
+            moves = distances(packed, strides[-1])
             part, starts[-1] = (
                 _pack(part, [move - moves[0] for move in moves]),
                 starts[-1] + moves[0],
@@ -97,7 +97,7 @@ def as_rows(table: Table) -> Table:
     return replace(table, entries=entries.ordered("nhsqc"))
 
 
-def offsets(steps: Sequence[Sequence[int]], strides: Sequence[Size]) -> list[Size]:
+def distances(steps: Sequence[Sequence[int]], strides: Sequence[Size]) -> list[Size]:
     """From a pixel to those at these steps on each axis, with x varying fastest."""
     moves = [[step * stride for step in each] for each, stride in zip(steps, strides)]
     return [sum(move) for move in itertools.product(*reversed(moves))]
@@ -108,7 +108,7 @@ def _strides(sizes: Sequence[Size]) -> tuple[Size, ...]:
     return tuple(0 if size == 1 else multiply(sizes[:axis]) for axis, size in enumerate(sizes))
 
 
-def shares(
+def axis_offsets(
     s: Sampling,
     table: Table,
     axes: Axes,
@@ -116,7 +116,7 @@ def shares(
     dtype: int,
     beyond: tuple[int, int] = (0, 0),
 ) -> tuple[Value, Operand]:
-    """Each axis's share of the index, and what to add to their sum, as (1, 1, terms, 1).
+    """Each axis's part of the index, and what to add to their sum, as (1, 1, terms, 1).
 
     The pixels lie at most so far `beyond` the first and the last. Where float16 would not hold
     their numbers, they are clipped again as integers, so that no index is ever out of range.

@@ -157,11 +157,12 @@ def _named(spec: str) -> Table:
 
 
 def _inherit(table: Table) -> Table:
-    """Operators add to those of the base, and limits and tuning override it key by key."""
+    """Operators and workarounds add to the base's. Limits and tuning override it key by key."""
     if "base" not in table:
         return table
     base = _named(table["base"])
     merged = base | table
+    merged["workarounds"] = [*base.get("workarounds", []), *table.get("workarounds", [])]
     for key in ("limits", "tuning"):
         merged[key] = base.get(key, {}) | table.get(key, {})
     merged["operators"] = dict(base["operators"])

@@ -8,7 +8,15 @@ import onnx
 import pytest
 
 import gsrewrite
-from tests.support import assert_gives, op_types, pyramids, run, sampler_inputs, sampler_model
+from tests.support import (
+    assert_gives,
+    make_model,
+    op_types,
+    pyramids,
+    run,
+    sampler_inputs,
+    sampler_model,
+)
 from tests.support.dialects import cached_case
 from tests.support.models import OPTIONS
 from tests.support.oracles import grid_sample
@@ -167,3 +175,17 @@ def test_where_only_dynamic_sizes_need_an_operator_the_refusal_asks_for_static_o
     model = sampler_model(*sampler_inputs(), dynamic=(0, 2, 3))
     with pytest.raises(gsrewrite.RewriteError, match=r"(?s)Shape\s+would.*static\s+shapes"):
         gsrewrite.rewrite(model, without=["Shape"])
+
+
+def test_a_size_that_onnx_infers_wrongly_is_measured_without_where():
+    x, grid = sampler_inputs((1, 1, 5, 5))
+    options = {"kernel_shape": [2, 2], "strides": [2, 2], "pads": [1] * 4, "ceil_mode": 1}
+    nodes = [
+        onnx.helper.make_node("MaxPool", ["x"], ["pooled"], **options),
+        onnx.helper.make_node("GridSample", ["pooled", "grid"], ["y"]),
+    ]
+    feeds = {"x": x, "grid": grid}
+    model = make_model(nodes, feeds, {"y": (np.float32, (1, 1, 4, 6))}, opset=17)
+    result = gsrewrite.rewrite(model, without=["Where"])
+    assert "Where" not in op_types(result)
+    assert_gives(result, feeds, run(model, feeds)[0])

@@ -44,6 +44,14 @@ def test_a_tie_goes_to_the_even_pixel(rewrite, padding, target):
     assert_gives(model, {"x": x, "grid": grid}, np.reshape([1, 3, 3, 5, 5, 7, 7], (1, 1, 1, 7)))
 
 
+def test_nearest_mode_never_blends_next_to_a_tie(rewrite):
+    """A computed grid is often 1e-8 or 6e-17 where it should be 0."""
+    x = np.float32([0, 10, 20, 30]).reshape(1, 1, 1, 4)
+    grid = np.float32([[[(-near, 0) for near in (0, 6e-17, 1e-12, 1e-8, 2e-8, 1e-6)]]])
+    model, _ = rewrite(sampler_model(x, grid, "nearest", opset=16), "npu")
+    assert_gives(model, {"x": x, "grid": grid}, np.reshape([20] * 5 + [10], (1, 1, 1, 6)))
+
+
 @pytest.mark.parametrize(
     ("shape", "points"),
     [((1, 2, 16, 16), (96, 128)), ((40, 1, 1, 9), (1, 9)), ((1, 37, 6, 5), (7, 5))],

@@ -11,7 +11,7 @@ from gsrewrite.sampling.forms.gather import Gather
 from gsrewrite.sampling.forms.native import Native
 from gsrewrite.sampling.forms.ramps import Ramps
 from gsrewrite.sampling.forms.window import Window
-from gsrewrite.sampling.spec import WINDOW_AXES, Sampling
+from gsrewrite.sampling.spec import WINDOW_AXES, Axis, Sampling
 
 Form = Gather | Window | Native | Ramps
 
@@ -27,8 +27,10 @@ def point_by_point(s: Sampling) -> Sampling:
     """Each point of each window by itself."""
     if len(s.levels) > 1:
         raise Refusal("only the form for windows reads several levels at once")
-    at = s.coordinates
+    at, (level,) = s.coordinates, s.levels
+    scale, shift = np.transpose([(axis.scale, axis.shift) for axis in level.axes])
     mesh = np.stack(np.meshgrid(*s.window, indexing="ij"), -1).reshape(1, 1, -1, s.rank)
-    points = at["p"] * multiply(map(len, s.window))
-    each = label(at.arrange("n", "p", "", "r") + mesh, n=at["n"], p=points, r=s.rank)
-    return replace(s, coordinates=each, window=())
+    positions = at.arrange("n", "p", "", "r") * scale.reshape(1, 1, 1, -1) + (mesh + shift)
+    each = label(positions, n=at["n"], p=at["p"] * multiply(map(len, s.window)), r=s.rank)
+    level = replace(level, axes=tuple(Axis(axis.size) for axis in level.axes))
+    return replace(s, levels=(level,), coordinates=each, window=())

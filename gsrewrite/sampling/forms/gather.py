@@ -115,7 +115,7 @@ class Gather(Indexed):
         coverage = None
         if s.padding == "zeros" and self.outside != "margin":
             sizes = abs(weight) if s.mode == "cubic" else weight
-            coverage = Labelled(sizes, weighed.sizes).sum("kq")  # far below 8
+            coverage = Labelled(sizes, weighed.sizes).sum("kq")  # so ceil(coverage / 8) is 0 or 1
         if coverage and self.outside == "zero entry":
             inside = Labelled((coverage.value / 8).ceil().cast(self.index_type), coverage.sizes)
             found, coverage = combine(operator.mul, found, inside, "kgip"), None
@@ -133,9 +133,9 @@ class Gather(Indexed):
         # The taps of an axis of size 1 are all one pixel, which is read once.
         lone = [all(level.axes[a].size == 1 for level in s.levels) for a in range(s.rank)]
         pixel = pixel.slice(0, 0, 1) if all(lone) else pixel
-        shares, start = tables.shares(s, table, axes, pixel, self.index_type)
+        offsets, start = tables.axis_offsets(s, table, axes, pixel, self.index_type)
         moving = [axis for axis in range(s.rank) if not lone[axis]] or [0]
-        index = formula.corners(operator.add, along_axes(shares, moving))
+        index = formula.corners(operator.add, along_axes(offsets, moving))
         if not isinstance(weight, Value):
             return index, start, None
         parts = along_axes(weight, range(s.rank))
@@ -152,13 +152,13 @@ class Gather(Indexed):
         if locate is float16.locate:
             whole = whole.clip(*formula.reach(axes, steps))
         beyond = max(steps) + 1, 1 - min(steps)
-        shares, start = tables.shares(s, table, axes, whole, dtype, beyond)
+        offsets, start = tables.axis_offsets(s, table, axes, whole, dtype, beyond)
         unpacked = [[0]] * self.packed + [list(steps)] * (s.rank - self.packed)
-        moves = (tables.offsets(unpacked, strides) for strides in table.strides)
+        moves = (tables.distances(unpacked, strides) for strides in table.strides)
         start = start + s.per_level(
             [[number(x * table.step("s"), dtype) for x in row] for row in moves], dtype
         )
-        index, weight = add(along_axes(shares, range(s.rank))), kernel(fraction)
+        index, weight = add(along_axes(offsets, range(s.rank))), kernel(fraction)
         if not isinstance(weight, Value):
             return index, start, None
         return index, start, formula.corners(operator.mul, along_axes(weight, range(s.rank)))

@@ -20,7 +20,7 @@ from gsrewrite.sampling.formula import CUBIC, INTERPOLATIONS
 from gsrewrite.sampling.reflection import reflect_grid
 from gsrewrite.sampling.spec import Axis, Sampling, unnormalize
 
-_STEEP = 4096  # twice over, this turns a ramp into a step for any number that float16 holds
+_STEEP = 4096  # twice over, this turns 2^-23 and more into 1
 
 
 @dataclass(frozen=True)
@@ -129,11 +129,11 @@ def weights(s: Sampling, coordinates: Value, number: int) -> Value:
     axis = s.levels[0].axes[number]
     size, (scale, shift) = static_product(axis.size), _in_pixels(s, axis)
 
-    def ramps(starts: Array, slopes: Array | float = 1) -> Value:
-        """clip(slope·(position - start), 0, 1)"""
+    def ramps(starts: Array, slopes: Array | float = 1, base: int = 0) -> Value:
+        """base + clip(slope·(position - start), 0, 1)"""
         rates = np.broadcast_to(scale * slopes, starts.shape)
         matrix = np.outer(rates, np.eye(coordinates.shape[1])[number])
-        return _conv(coordinates, matrix, (shift - starts) * slopes).clip(0, 1)
+        return _conv(coordinates, matrix, (shift - starts) * slopes + base).clip(base, base + 1)
 
     if s.mode == "linear":
         starts = np.arange(-1.0, size)
@@ -151,7 +151,8 @@ def weights(s: Sampling, coordinates: Value, number: int) -> Value:
     if s.mode == "nearest":
         pixels = np.arange(size + 1)
         slopes = np.where(pixels % 2, 1, -1)  # on a tie a ramp is 0, and the even pixel must win
-        steps = ((ramps(pixels - 0.5, slopes) * _STEEP).clip(0, 1) * _STEEP).clip(0, 1)
+        past = ramps(pixels - 0.5, slopes, base=1) - 1  # rounded by the 1, so 0 or at least 2^-23
+        steps = ((past * _STEEP).clip(0, 1) * _STEEP).clip(0, 1)
         change = fold(pixels) - fold(pixels - 1)
         return _conv(steps, change * slopes, fold(np.array([-1]))[:, 0] + change @ (slopes < 0))
     starts, (taps, _) = np.arange(-2, size + 1), INTERPOLATIONS["cubic"]

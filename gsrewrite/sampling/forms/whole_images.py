@@ -20,7 +20,7 @@ class WholeImages:
     """The parameters that these forms share."""
 
     reflect_by_clip: bool = False  # for a device that has no Floor
-    rank4_reshapes_only: bool = False  # for one that has only those that keep the last of four axes
+    rank4_reshapes_only: bool = False  # a Reshape must be 4-D and keep the last axis, on RKNN
 
     def level_by_level(self, s: Sampling, read: Callable[[Sampling], Value]) -> Labelled:
         """`read` samples the one level (N·H, C, pixels), and gives (N·H, C, terms, points)."""

@@ -41,14 +41,14 @@ class Window(Indexed):
             at.arrange("", "r", "", "ip"), formula.axes_of(s), steps.ravel().tolist()
         )
         pixel, beyond = formula.PADDINGS[s.padding](whole + steps[..., None, None], axes)
-        shares, start = tables.shares(s, table, axes, pixel, self.index_type)
+        offsets, start = tables.axis_offsets(s, table, axes, pixel, self.index_type)
 
         def per_axis(x: Value) -> list[Value]:
             parts = along_axes(x, range(s.rank))
             return [part.slice(0, 0, len(each)) for part, each in zip(parts, reads)]
 
-        # The image's own place joins the share of x, which is smaller than the whole window.
-        across, *others = per_axis(shares)
+        # The image's own place joins the offsets along x, which is smaller than the whole window.
+        across, *others = per_axis(offsets)
         points = {"g": s.terms, "i": at["i"], "p": at["p"]}
         start = s.builder.value(start, self.index_type)
         place = first.arrange("", "", "i", "") + start.reshape(1, start.shape[2], 1, 1)
