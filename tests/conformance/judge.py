@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import onnx
 
-from gsrewrite.runtimes.adapter import Crashed, Misread
+from gsrewrite.runtimes.adapter import Crashed, Misread, TimedOut
 
 TOLERANCE = 1e-4
 HALF_TOLERANCE = 5e-3
@@ -49,8 +49,8 @@ class Result:
 def judge(case, trial, coarse=False):
     """With `coarse`, a float16 device may round the positions, and leave nodes to the CPU."""
     if trial.error:
-        verdict = {Crashed: "crashed", Misread: "wrong"}.get(type(trial.error), "rejected")
-        return Result(verdict, _shortened(str(trial.error)))
+        verdicts = {Crashed: "crashed", TimedOut: "crashed", Misread: "wrong"}
+        return Result(verdicts.get(type(trial.error), "rejected"), _shortened(str(trial.error)))
     coarse = coarse and trial.session.half
     result = _values(case, trial, coarse) if trial.runs else None
     if result and not result.passed:
