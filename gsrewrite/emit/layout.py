@@ -38,7 +38,12 @@ class Labelled:
         )
 
     def axes(self) -> list[str] | None:
-        """The letters on each axis of the Value as it is, if its shape keeps them whole."""
+        """The letters on each axis of the Value as it is, if its shape keeps them whole.
+
+        None for more than five axes, which LiteRT and Qualcomm's NPU do not take.
+        """
+        if len(self.value.shape) > 5:
+            return None
         axes, rest = [], self.order
         for size in self.value.shape:
             fits = (n for n in range(len(rest) + 1) if self[rest[:n]] == size)

@@ -262,7 +262,8 @@ def expand_as_mul(x: Value, shape: Value) -> Value | None:
 @workaround("Gather", "OpenCV 4.14")
 def gather_from_column(table: Value, index: Value, axis: int) -> Value | None:
     """It has no tensors of rank 1, and misreads a single row in memory that it has reused."""
-    if len(table.shape) > 1 or not table.holds_pixels:
+    is_image = table.holds_pixels or (table.array is not None and table.dtype in FLOATS)
+    if len(table.shape) > 1 or not is_image:
         return None
     return table.reshape(table.size(0), 1).gather(index).reshape(*index.sizes)
 

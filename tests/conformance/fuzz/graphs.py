@@ -144,8 +144,7 @@ def _judged(bench, target, keep_native, graph):
         return finding(Result("crashed", f"{error!r} at {frame.filename}:{frame.lineno}"))
     if result.verdict == "on CPU":  # the suite checks placement, on sizes that suit the device
         return finding(replace(result, verdict="on CPU, allowed"))
-    limited = result.verdict == "rejected" and target == "generic"
-    if limited and _is_known_limit(bench.runtime.adapter, graph.sketches[0], result.detail):
+    if result.verdict == "rejected" and _is_known_limit(bench, target, graph, result.detail):
         return finding(replace(result, verdict=KNOWN_LIMIT))
     if result.verdict in ("rejected", "crashed") and (control := graph.without_samplers()):
         alone = bench.judge(flattened(control, bench.runtime.most_axes))
@@ -154,8 +153,13 @@ def _judged(bench, target, keep_native, graph):
     return finding(result)
 
 
-def _is_known_limit(adapter, g, error):
-    """The rejections of `generic` that docs/conformance.md lists."""
+def _is_known_limit(bench, target, graph, error):
+    """The rejections that docs/conformance.md lists."""
+    adapter, g = bench.runtime.adapter, graph.sketches[0]
+    if adapter == "openvino":
+        return g.dynamic and "cubic" in graph.summary and "not enough registers" in error
+    if target != "generic":
+        return False
     tensorrt = adapter.startswith("tensorrt")
     if "gsrewrite/Loop" in error:
         return tensorrt or adapter in ("opencv", "tract")
