@@ -31,8 +31,8 @@ def failures(name, every=1, targets=None, only=""):
 @pytest.mark.parametrize(
     ("name", "every"),
     [
-        *[("onnxruntime", 1), ("openvino", 13), ("opencv", 5), ("tract", 13), ("tensorrt", 47)],
-        *slow(("openvino", 1), ("opencv", 1), ("tract", 3), ("tensorrt", 19)),
+        *[("onnxruntime", 5), ("openvino", 23), ("opencv", 7), ("tract", 23), ("tensorrt", 97)],
+        *slow(("onnxruntime", 1), ("openvino", 1), ("opencv", 1), ("tract", 3), ("tensorrt", 19)),
     ],
 )
 def test_rewritten_models_pass(name, every):

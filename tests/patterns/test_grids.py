@@ -160,7 +160,8 @@ def test_a_constant_grid_grows_within_bounds(rewrite, bend, target):
     image = drawn("remap", sizes=(120, 160))["image"]
     constants = {"grid": idioms.lens_grid(120, 160, bend)}
     original = make_model([node], {"image": image}, {"y": image}, constants=constants)
-    factor = 4.2 if target in ("generic", "onnxruntime", "opencv") else 2.1
+    # An index and a weight for each corner, and a mask, where OpenCV needs all of them folded.
+    factor = 4.6 if target in ("generic", "opencv") else 2.1
     assert rewrite(original, target)[0].ByteSize() < factor * original.ByteSize()
 
 
