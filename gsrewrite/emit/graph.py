@@ -190,6 +190,7 @@ class Builder:
         self.graph = gs.Graph()
         self.widest = widest  # the widest float type to compute in
         self.fold_limit = fold_limit
+        self.decides_ties = False  # in nearest mode, no rule may round a position otherwise
         self.max_rank: int | None = None  # no simplification goes beyond it
         self._values: dict[str, Value] = {}  # all that a node reads or writes, by name
         self._made: dict[Hashable, list[Value]] = {}

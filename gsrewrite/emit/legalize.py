@@ -33,8 +33,9 @@ class Unsupported(Refusal):
 
 def legalize(result: Value, profile: Profile, opset: int) -> Value:
     """A copy of the graph that the target runs. Raises Refusal if there is none."""
-    legal = Legalizer(profile, opset).copy(result)
-    legal = legal.cast(result.dtype)
+    legalizer = Legalizer(profile, opset)
+    legalizer.decides_ties = result.builder.decides_ties
+    legal = legalizer.copy(result).cast(result.dtype)
     check(legal, profile, opset)
     return legal
 

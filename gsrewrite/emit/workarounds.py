@@ -190,23 +190,22 @@ def constants_exact_in_float16(x: Value, c: Value, op_type: str) -> Value | None
     x, c = (c, x) if swapped else (x, c)
     if x.holds_pixels or x.array is not None or c.array is None or c.dtype != FLOAT32:
         return None
-    if op_type == "Div":
-        return None if swapped else x * (1 / c.array)
+    exactly = x.builder.decides_ties or op_type in ("Max", "Min", "Greater")
+    if op_type == "Div" and not swapped and not exactly:  # as `ovc` would make it a Mul
+        return x * (1 / c.array)
     if (parts := _float16_parts(c.array)) is None:
         return None
     high, low = (c.builder.constant(part, FLOAT32) for part in parts)
-    match op_type, swapped:
-        case "Mul", _:
+    match op_type, swapped, exactly:
+        case "Mul", _, False:
             return x * high + x * low
-        case "Add", _:
+        case "Add", _, False:
             return high - (-low - x)
-        case "Sub", False:
+        case "Sub", False, False:
             return -high - (low - x)
-        case "Sub", True:
-            return high - (x - low)
-        case "Greater", _:
-            return x - high < low if swapped else x - high > low
-    return (x - high).apply(op_type, low) + high
+    # Summed at run time, from zeros that cannot be folded, it leaves the node's rounding as it was.
+    whole = high - (-low - (x > math.inf).cast(FLOAT32))
+    return whole.apply(op_type, x) if swapped else x.apply(op_type, whole)
 
 
 def _float16_parts(array: Array) -> tuple[Array, Array] | None:

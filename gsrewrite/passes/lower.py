@@ -89,6 +89,7 @@ class Job:
     def _lower(self, sample: Sample) -> Value:
         doubles = self.target.profile.allows("Mul", FLOAT64, self.opset)
         b, result = Builder(FLOAT64 if doubles else FLOAT32), self.description.result
+        b.decides_ties = self.description.rounds
         if 0 in result.dims and is_static(result.dims):
             return b.constant(np.zeros(result.dims), FLOAT32).cast(result.dtype)
         lower: Callable[..., Value] = (

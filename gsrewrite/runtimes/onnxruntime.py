@@ -14,8 +14,8 @@ from gsrewrite.runtimes import logs
 from gsrewrite.runtimes.adapter import Job, NodeInfo, Session, Unavailable, require
 
 _VERBOSE, _SILENT = 0, 4
-_GPU_PACKAGE = "onnxruntime-gpu[cuda,cudnn]"  # the extras bring CUDA's libraries
-_TENSORRT_PACKAGE = "tensorrt==10.*"  # the provider links libnvinfer.so.10
+_GPU_PACKAGE = '"onnxruntime-gpu[cuda,cudnn]"'  # the extras bring CUDA's libraries
+_TENSORRT_PACKAGE = '"tensorrt==10.*"'  # the provider links libnvinfer.so.10
 # As Linux and Windows put it.
 _MISSING_LIBRARY = re.compile(r'([\w.+-]+)(?:: cannot open shared object file|" which is missing)')
 

@@ -56,7 +56,7 @@ def gpu(monkeypatch):
 @pytest.mark.parametrize(
     ("target", "library", "remedy"),
     [
-        ("cuda", "libcudnn.so.9", "pip install onnxruntime-gpu[cuda,cudnn]"),
+        ("cuda", "libcudnn.so.9", 'pip install "onnxruntime-gpu[cuda,cudnn]"'),
         ("cuda", "libcuda.so.1", "driver"),
         ("tensorrt", "libnvinfer.so.10", "tensorrt==10.*"),
     ],

@@ -14,6 +14,7 @@ from tests.support import (
     PADDINGS,
     assert_gives,
     make_model,
+    need,
     rewritten,
     run,
     sampler_inputs,
@@ -172,3 +173,32 @@ def test_a_table_that_the_target_cannot_index_is_refused(target, side):
     model = sampler_model(*corners_of((1, 1, side, side)))
     with pytest.raises(gsrewrite.RewriteError, match="entries to index"):
         gsrewrite.rewrite(model, target=target)
+
+
+@pytest.mark.parametrize("target", ["generic", "openvino"])
+@pytest.mark.parametrize("aligned", [False, True])
+def test_near_ties_on_a_long_axis_fall_as_in_pytorchs_order(aligned, target):
+    """Half of 3839 is not a float16, so these targets store it in two parts."""
+    width = 3840 - (not aligned)
+    x = np.arange(width, dtype=np.float32).reshape(1, 1, 1, width)
+    midway = (np.arange(width - 1) - (width - 2) / 2) * 2 / (width - aligned)
+    grid = np.float32(np.stack([midway, 0 * midway], -1)).reshape(1, 1, -1, 2)
+    position = (grid[..., 0] + np.float32(1)) * np.float32((width - aligned) / 2)
+    expected = np.round(position - np.float32(0 if aligned else 0.5))
+    assert (sampled(x, grid, target, "nearest", "zeros", aligned)[0] == expected).all()
+
+
+@pytest.mark.parametrize(("mode", "width"), [("linear", 1280), ("nearest", 3840)])
+def test_positions_survive_openvinos_float16_constants(mode, width, tmp_path):
+    ov = need("openvino")
+    x, _ = sampler_inputs((1, 1, 6, width))
+    feeds = {"x": x, "theta": np.float32([[[0.9, 0.1, 0.013], [-0.1, 0.9, 0.02]]])}
+    nodes = [
+        helper.make_node("AffineGrid", ["theta", "size"], ["grid"]),
+        helper.make_node("GridSample", ["x", "grid"], ["y"], mode=mode, align_corners=1),
+    ]
+    model = make_model(nodes, feeds, {"y": x}, opset=20, constants={"size": list(x.shape)})
+    onnx.save(gsrewrite.rewrite(model, target="openvino"), tmp_path / "m.onnx")
+    ov.save_model(ov.convert_model(tmp_path / "m.onnx"), tmp_path / "m.xml")
+    saved = ov.Core().compile_model(tmp_path / "m.xml", "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    assert (abs(saved(feeds)[0] - run(model, feeds)[0]) > 5e-3).mean() < 1e-3  # ties may differ
