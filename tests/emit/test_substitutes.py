@@ -168,7 +168,7 @@ def test_a_pattern_does_without_too(without):
     model, feeds = pyramids.plain()
     result = gsrewrite.rewrite(model, without=without)
     assert not operators(result) & set(without) and "GridSample" not in op_types(result)
-    assert_gives(result, feeds, run(model, feeds)[0])
+    np.testing.assert_allclose(run(result, feeds)[0], run(model, feeds)[0], 1e-4, 1e-4)
 
 
 def test_where_only_dynamic_sizes_need_an_operator_the_refusal_asks_for_static_ones():
@@ -188,4 +188,4 @@ def test_a_size_that_onnx_infers_wrongly_is_measured_without_where():
     model = make_model(nodes, feeds, {"y": (np.float32, (1, 1, 4, 6))}, opset=17)
     result = gsrewrite.rewrite(model, without=["Where"])
     assert "Where" not in op_types(result)
-    assert_gives(result, feeds, run(model, feeds)[0])
+    np.testing.assert_allclose(run(result, feeds)[0], run(model, feeds)[0], 1e-4, 1e-4)

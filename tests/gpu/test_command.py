@@ -30,7 +30,7 @@ def test_without_a_provider_it_names_the_package():
         pytest.skip("there is a provider")
     done = command("tensorrt")
     assert (done.returncode, done.stdout) == (2, "")
-    assert "pip install onnxruntime-gpu" in done.stderr
+    assert 'pip install "onnxruntime-gpu' in done.stderr
 
 
 @pytest.mark.slow

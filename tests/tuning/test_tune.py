@@ -155,7 +155,7 @@ def test_without_a_real_runtime_it_exits_with_2(monkeypatch, tmp_path, adapter, 
     out = tmp_path / "out.onnx"
     result = invoke(FIXTURES / "volume_warp.onnx", out, "--target", "openvino", "--tune")
     assert (result.exit_code, out.exists()) == (2, False)
-    assert words in result.stderr
+    assert words in result.output
 
 
 @pytest.mark.parametrize(

@@ -128,7 +128,8 @@ def _ask_onnx(node: Node) -> list[Tensor]:
         types = shape_inference.infer_node_outputs(
             schema,
             proto,
-            {tensor.name: to_type(tensor) for tensor in present},
+            # onnx 1.16 also looks up the empty name of an omitted input.
+            {"": TypeProto()} | {tensor.name: to_type(tensor) for tensor in present},
             {
                 t.name: numpy_helper.from_array(t.constant)
                 for t in present

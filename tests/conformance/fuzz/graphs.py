@@ -76,7 +76,7 @@ class Graph:
             for name, tensor in sketch.tensors.items():
                 if name in fed:
                     feed[name] = np.nan_to_num(tensor.value).astype(tensor.dtype)
-            runs.append(Run(feed, {y: np.float64(sketch.tensors[y].value) for y in outputs}))
+            runs.append(Run(feed, {y: np.asarray(sketch.tensors[y].value, float) for y in outputs}))
         shared = random.Random(self.seed).random() < 0.6
 
         def declare(name, dtype, arrays):

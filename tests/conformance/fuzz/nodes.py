@@ -77,7 +77,11 @@ def _roi_align_kernel(x, rois, indices, **attributes):
     need("onnxruntime").set_default_logger_severity(3)  # it warns of each node in max mode
 
     def pooled(pixels, boxes=rois.value, **changes):
-        feeds = {"x": np.float32(pixels), "rois": np.float32(boxes), "indices": indices.value}
+        feeds = {
+            "x": np.asarray(pixels, np.float32),
+            "rois": np.float32(boxes),
+            "indices": indices.value,
+        }
         node = helper.make_node("RoiAlign", list(feeds), ["y"], **attributes | changes)
         return run(make_model([node], feeds, {"y": (np.float32, None)}, opset=16), feeds)[0]
 

@@ -144,6 +144,8 @@ EINSUMS = {
     ],
 )
 def test_einsum(equation, shapes, dynamic):
+    if equation in ("ja,Bj", "nc,chw->nhw") and need("onnxruntime").__version__.startswith("1.19."):
+        pytest.skip("ONNX Runtime 1.19 crashes on the original node")
     feeds = {f"x{i}": RNG.standard_normal(shape, np.float32) for i, shape in enumerate(shapes)}
     expected = np.asarray(np.einsum(equation, *feeds.values()))
     node = make_node("Einsum", list(feeds), ["y"], equation=equation)
