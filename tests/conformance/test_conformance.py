@@ -15,6 +15,8 @@ from tests.conformance.trials import attempt
 from tests.support import MODES, PADDINGS, need, op_types, sampler_model
 from tests.support.oracles import grid_sample
 
+TRACT_REJECTS = ("Dynamic, Attention block, model 1, opset 17, generic: rejected",)
+
 
 def slow(*cases):
     return [pytest.param(*case, marks=pytest.mark.slow) for case in cases]
@@ -38,7 +40,14 @@ def failures(name, every=1, targets=None, only=""):
 def test_rewritten_models_pass(name, every):
     """Runtimes that take long to compile a model try every n-th check."""
     need(RUNTIMES[name].module)
-    assert failures(name, every) == []
+    known = TRACT_REJECTS if name == "tract" else ()
+    assert [each for each in failures(name, every) if not each.startswith(known)] == []
+
+
+@pytest.mark.xfail(strict=True, reason="tract cannot equate the image's batch with the grid's")
+def test_tract_takes_an_attention_block_with_a_dynamic_batch():
+    need("tract")
+    assert failures("tract", only="Dynamic, Attention block") == []
 
 
 @pytest.mark.slow
