@@ -103,10 +103,8 @@ def _indexed(s: Sampling, profile: Profile, opset: int) -> Iterator[Gather | Win
 def _gather(s: Sampling, profile: Profile, masks: bool) -> Gather:
     tuning, channels = profile.tuning, static_product(s.image["c"])
     reads = len(INTERPOLATIONS[s.mode][0]) ** s.rank * (static_product(s.terms) or 1)  # per point
-    large = (
-        not 0 < static_product(s.coordinates["nhp"]) * reads * (channels + 2) <= _SMALL
-        or not channels
-    )
+    points = (static_product(s.coordinates["nh"]) or 1) * static_product(s.coordinates["p"])
+    large = not (channels and 0 < points * reads * (channels + 2) <= _SMALL)
     few_channels = 0 < channels < tuning.weigh_rows_from
     rows = _reads_rows(s, reads, profile) and (large or not few_channels or _channels_last(s))
     weigh: Any = "planes"

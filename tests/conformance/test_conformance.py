@@ -44,7 +44,6 @@ def test_rewritten_models_pass(name, every):
     assert [each for each in failures(name, every) if not each.startswith(known)] == []
 
 
-@pytest.mark.xfail(strict=True, reason="tract cannot equate the image's batch with the grid's")
 def test_tract_takes_an_attention_block_with_a_dynamic_batch():
     need("tract")
     assert failures("tract", only="Dynamic, Attention block") == []
