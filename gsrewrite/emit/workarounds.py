@@ -264,7 +264,10 @@ def gather_from_column(table: Value, index: Value, axis: int) -> Value | None:
     is_image = table.holds_pixels or (table.array is not None and table.dtype in FLOATS)
     if len(table.shape) > 1 or not is_image:
         return None
-    return table.reshape(table.size(0), 1).gather(index).reshape(*index.sizes)
+    column = table.reshape(table.size(0), 1)
+    if table.shape == (1,):  # it takes a single entry for a scalar
+        column = column * np.ones((2, 1))
+    return column.gather(index).reshape(*index.sizes)
 
 
 # TensorRT
