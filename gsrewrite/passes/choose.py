@@ -22,9 +22,8 @@ from gsrewrite.targets import Target, verdicts
 
 MOST_RAMP_WORK = 2**31  # multiplications: points × pixels × channels
 _MOST_GROUPS = 64
-_SMALL = (
-    2**18
-)  # elements that are gathered or indexed, up to which fewer nodes matter more than speed
+# Up to this many gathered or indexed elements, fewer nodes matter more than speed.
+_SMALL = 2**18
 _SHORT_ROW = 16  # channels
 F = TypeVar("F", Gather, Window)
 
