@@ -424,7 +424,7 @@ def keep_mul_out_of_matmul(x: Value, factor: Value) -> Value | None:
 def _is_constant(x: Value) -> bool:
     sources = reachable([x], lambda y: y.builder.inputs_of(y.producer) if y.producer else [])
     inputs = (y.producer for y in sources if y.producer and y.producer.op == "Input")
-    return all(node.attrs["tensor"].stored() is not None for node in inputs)
+    return all(node.attrs["tensor"].is_constant for node in inputs)
 
 
 @workaround("Gather", "RKNN-Toolkit2 2.5", whole_scope=True)

@@ -94,6 +94,7 @@ class Tensor:
     container: TypeProto | None = field(default=None, compare=False)  # a sequence, say
     quantization_scale: float | None = None  # set if dequantized, and NaN if it is not constant
     onnx_shape_unreliable: bool = False  # onnx guesses at a size of it, or of a tensor before it
+    from_constants: bool = field(default=False, compare=False)  # nodes compute it from no input
     load: Callable[[], Array | None] | None = field(default=None, compare=False)  # if it is stored
 
     @property
@@ -109,10 +110,14 @@ class Tensor:
         return self.load() if self.constant is None and self.load else self.constant
 
     @property
+    def is_constant(self) -> bool:
+        """Whether a converter can fold it, even if its numbers are not known here."""
+        return self.from_constants or self.load is not None or self.constant is not None
+
+    @property
     def is_constant_batch(self) -> bool:
         """Whether it is a constant that holds several images or grids."""
-        is_stored = self.load is not None or self.constant is not None
-        return is_stored and (self.rank or 0) > 3 and self.static(0) != 1
+        return self.is_constant and (self.rank or 0) > 3 and self.static(0) != 1
 
     @property
     def dims(self) -> tuple[Dim, ...]:

@@ -51,7 +51,9 @@ def candidates(s: Sampling, target: Target, opset: int, native: bool) -> list[Fo
         return indexed
     points = point_by_point(s) if s.window else s
     natives: list[Form] = [*_native(points, target, opset)] if native else []
-    ramps: list[Form] = [] if objection_to_ramps(points, profile) else [Ramps(**_layout(profile))]
+    ramps: list[Form] = []
+    if not objection_to_ramps(points, profile):
+        ramps.append(Ramps(**_layout(profile), masks=_has_where(profile, opset)))
     first = ramps if ramps and profile.prefers_gather_free and _has_few_images(points) else []
     ordered = first + natives if "GridSample" in profile.on_cpu else natives + first
     return list(dict.fromkeys(ordered + indexed + ramps))
@@ -82,7 +84,7 @@ def tilings(s: Sampling, form: Gather | Window) -> list[Form]:
 
 def _indexed(s: Sampling, profile: Profile, opset: int) -> Iterator[Gather | Window]:
     """The fastest form, and then the one that needs the fewest operators, in each type of index."""
-    masks = all(profile.allows(op, FLOAT32, opset) for op in ("Where", "Greater"))
+    masks = _has_where(profile, opset)
     forms: list[Gather | Window] = [_window(s, profile, masks)] if s.window else []
     if not s.window or len(s.levels) == 1:
         points = point_by_point(s) if s.window else s
@@ -97,6 +99,10 @@ def _indexed(s: Sampling, profile: Profile, opset: int) -> Iterator[Gather | Win
         yield from (
             replace(form, index_type=each, float16=profile.may_run_float16) for each in types
         )
+
+
+def _has_where(profile: Profile, opset: int) -> bool:
+    return all(profile.allows(op, FLOAT32, opset) for op in ("Where", "Greater"))
 
 
 def _gather(s: Sampling, profile: Profile, masks: bool) -> Gather:

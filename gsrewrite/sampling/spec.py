@@ -79,6 +79,7 @@ class Sampling:
     window: tuple[tuple[int, ...], ...] = ()
     merge: Merge | None = None
     usual_points: int = 0  # where their number is dynamic, how many to expect
+    stacked: bool = False  # a batch of images lies along the outermost axis, one below another
     columns: Size | None = None  # the result is an image (C, rows, columns) of so many
 
     @property
@@ -143,9 +144,8 @@ def along_taps(numbers: Sequence[float]) -> Operand:
 def unnormalize(size: Any, scale: Any, shift: Any, aligned: bool) -> tuple[Any, Any]:
     """From the scale and shift that give a coordinate in [-1, 1] to those that give pixels."""
     half, middle = (size - int(aligned)) * 0.5, (size - 1) * 0.5
-    return half * scale, half * shift + middle if isinstance(shift, Value) or np.any(
-        shift
-    ) else middle
+    is_shifted = isinstance(shift, Value) or np.any(shift)
+    return half * scale, half * shift + middle if is_shifted else middle
 
 
 def normalize(size: Any, scale: Any, shift: Any, aligned: bool) -> tuple[Any, Any]:

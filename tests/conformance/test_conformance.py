@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from onnx.helper import make_node
 
 import gsrewrite
 from tests.conformance import suite, table, verdicts
@@ -12,7 +13,7 @@ from tests.conformance.judge import Result, compare
 from tests.conformance.runtimes import RUNTIMES, find_runtime
 from tests.conformance.samplers import sampler_case
 from tests.conformance.trials import attempt
-from tests.support import MODES, PADDINGS, need, op_types, sampler_model
+from tests.support import MODES, PADDINGS, make_model, need, op_types, sampler_inputs, sampler_model
 from tests.support.oracles import grid_sample
 
 TRACT_REJECTS = ("Dynamic, Attention block, model 1, opset 17, generic: rejected",)
@@ -170,3 +171,15 @@ def test_in_float16_a_rewrite_is_at_most_twice_as_far_off_as_the_native_node(sha
         return np.abs(trial.outputs[0] - grid_sample(x, grid, "linear", "zeros", False)).max()
 
     assert error(gsrewrite.rewrite(native, target=target)) <= 2 * error(native)
+
+
+@pytest.mark.slow
+def test_ncnn_gets_a_batch_of_grids_that_nodes_compute_from_constants():
+    x, stored = sampler_inputs((2, 3, 8, 9), (12, 16))
+    nodes = [make_node("Tanh", ["stored"], ["grid"]), make_node("GridSample", ["x", "grid"], ["y"])]
+    outputs = {"y": (np.float32, (2, 3, 12, 16))}
+    model = make_model(nodes, {"x": x}, outputs, constants={"stored": stored}, opset=16)
+    assert gsrewrite.check(model, target="ncnn").samplers[0].native == "wrong"
+    trial = attempt(gsrewrite.rewrite(model, target="ncnn"), {"x": x}, "ncnn")
+    expected = grid_sample(x, np.tanh(stored), "linear", "zeros", False)
+    np.testing.assert_allclose(trial.outputs[0], expected, 0, 1e-4)

@@ -15,6 +15,7 @@ from tests.support.targets import WIDER_TARGETS
 from tests.support.written import is_gather_free
 
 IMAGES = {"x", "value", "volume", "feat", "data", "image", "map0", "map1", "map2"}
+GATHERS = ["Gather", "GatherElements", "GatherND"]
 NAMES = [
     *(f"roi-{name}" for name in ROI_CASES),
     *("attention-nvidia", "attention-nvidia-constant", "attention-one-level"),
@@ -89,4 +90,19 @@ def test_the_gather_free_form_keeps_it_from_other_images(name):
     assert is_gather_free(result) and len(x) > 1
     np.testing.assert_allclose(
         run(result, case.feeds | {image: x})[0][1:], case.expected[1:], 0, 1e-4
+    )
+
+
+@pytest.mark.parametrize("name", ["mmcv", "multi", "mmcv-max", "rotated"])
+@pytest.mark.parametrize(("target", "without"), [("generic", GATHERS), ("rknn", [])])
+def test_a_box_without_gather_sees_only_its_own_image(name, target, without):
+    case = cached_case(f"roi-{name}")
+    result = gsrewrite.rewrite(case.model(), target=target, without=without)
+    spoilt = {name: case.feeds[name].copy() for name in IMAGES & case.feeds.keys()}
+    for x in spoilt.values():
+        x[0] = np.nan
+    others = case.feeds["rois"][:, 0] != 0
+    assert others.any() and not {node.op_type for node in result.graph.node} & {*GATHERS}
+    np.testing.assert_allclose(
+        run(result, case.feeds | spoilt)[0][others], case.expected[others], 0, 1e-4
     )

@@ -9,6 +9,7 @@ from collections import ChainMap, Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from functools import partial, reduce
+from typing import Any
 
 import numpy as np
 from onnx import (
@@ -169,10 +170,7 @@ class _Inference:
         for index in scope.order:
             node = body.node[index]
             _bind(scope, node.output, self._node(scope, node, record))
-            sources = filter(None, map(scope.tensors.get, node.input))
-            if any(tensor.onnx_shape_unreliable for tensor in sources):
-                for name in filter(None, node.output):
-                    scope.tensors[name] = replace(scope.tensors[name], onnx_shape_unreliable=True)
+            _inherit(scope, node)
         if record:
             self.scopes.append(scope)
         return [scope.tensors.get(name) or Tensor(name) for name in walk.output_names(body)]
@@ -318,6 +316,18 @@ def _bind(scope: Scope, names: Sequence[str], found: Sequence[Tensor | None]) ->
             shape = declared.shape if tensor.shape is None else tensor.shape
             tensor = replace(tensor, dtype=tensor.dtype or declared.dtype, shape=shape)
         scope.tensors[name] = tensor if tensor.name == name else replace(tensor, name=name)
+
+
+def _inherit(scope: Scope, node: NodeProto) -> None:
+    """Pass on to a node's outputs what holds for its inputs."""
+    sources = [scope.tensors.get(name) or Tensor(name) for name in node.input if name]
+    facts: dict[str, Any] = {}
+    if any(tensor.onnx_shape_unreliable for tensor in sources):
+        facts["onnx_shape_unreliable"] = True
+    if sources and all(x.is_constant for x in sources) and not any(walk.subgraphs(node)):
+        facts["from_constants"] = True
+    for name in filter(None, node.output if facts else ()):
+        scope.tensors[name] = replace(scope.tensors[name], **facts)
 
 
 def _without_axis(tensor: Tensor, axis: int) -> Tensor:

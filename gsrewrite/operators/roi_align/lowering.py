@@ -76,7 +76,7 @@ def _pool(
         at = label(b.concat([across, down + first_row], 0), r=2, p=points, g=terms)
         level = Level((Axis(width), Axis(batch * tall)), terms)
         usual = USUAL_BOXES * static_product(bins, count) // (static_product(terms) or 1)
-        return Sampling(image, (level,), at, dtype, usual_points=usual)
+        return Sampling(image, (level,), at, dtype, usual_points=usual, stacked=batch != 1)
 
     points = scaled.count * bins
     if align.pooling == "mean":

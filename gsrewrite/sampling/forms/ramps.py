@@ -25,6 +25,8 @@ _STEEP = 4096  # twice over, this turns 2^-23 and more into 1
 
 @dataclass(frozen=True)
 class Ramps(WholeImages):
+    masks: bool = False  # a Where keeps each NaN within its own image, where images are stacked
+
     def __str__(self) -> str:
         return "ramps, MatMul"
 
@@ -57,6 +59,8 @@ class Ramps(WholeImages):
             else:
                 weight = weight.reshape(batch, 1, size, points)
                 total = total.reshape(batch, rest, size, points) * weight
+            if s.stacked and self.masks:
+                total = total.where(weight)
             total = self.sum_rows(total, batch, rest, size, points)
 
         total = label(total, n=images, t=tiles, c=channels, p=points).arrange("n", "c", "t", "p")
