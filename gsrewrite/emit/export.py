@@ -14,7 +14,7 @@ from gsrewrite.emit.profile import Profile
 from gsrewrite.model.metadata import MARK
 from gsrewrite.model.tensors import BOOL, INT64, Tensor
 
-COORDINATES_MARK = "/gsrewrite/coords/"  # in the names of those that never see a pixel
+COORDINATES_MARK = "/gsrewrite/coords/"  # in the names of nodes that never see a pixel
 
 # Before these opsets, the inputs after the first were attributes.
 _FORMER_ATTRIBUTES = {
@@ -88,13 +88,10 @@ class _Writer:
         pending = [result.tensor]
         while pending:
             tensor = pending.pop()
-            if (
-                tensor.name not in self.names
-                and tensor.inputs
-                and id(tensor.inputs[0]) not in found
-            ):
-                found[id(tensor.inputs[0])] = tensor.inputs[0]
-                pending.extend(tensor.inputs[0].inputs)
+            producer = None if tensor.name in self.names else next(iter(tensor.inputs), None)
+            if producer is not None and id(producer) not in found:
+                found[id(producer)] = producer
+                pending.extend(producer.inputs)
         nodes = sorted(found.values(), key=lambda node: self.order[id(node)])
         varying: set[str] = set()
         for node in () if in_body else nodes:
@@ -103,15 +100,13 @@ class _Writer:
                 varying.update(tensor.name for tensor in node.outputs)
         return [node for node in nodes if node.outputs[0].name not in varying]
 
-    def _write(self, node: gs.Node, result: Value, given: dict[str, str]) -> Iterator[NodeProto]:
+    def _write(self, node: gs.Node, result: Value, renamed: dict[str, str]) -> Iterator[NodeProto]:
         b, attributes = result.builder, dict(node.attrs)
         inputs, outputs = b.inputs_of(node), b.outputs_of(node)
         if node.op == "Input":
             tensor = attributes["tensor"]
-            self.names[outputs[0].tensor.name], self.exported.inputs[tensor.name] = (
-                tensor.name,
-                tensor,
-            )
+            self.names[outputs[0].tensor.name] = tensor.name
+            self.exported.inputs[tensor.name] = tensor
             return
         mark = MARK if outputs[0].holds_pixels else COORDINATES_MARK
         name = self.unique(f"{self.prefix}{mark}{node.op}")
@@ -131,9 +126,11 @@ class _Writer:
         for x in inputs:
             if x.tensor.name not in self.names:
                 yield from self._constant(x, self.initializers and node.op == "Conv")
-        sources = [self.names[x.tensor.name] for x in inputs] + [""] * (node.op == "Loop")
+        sources = [self.names[x.tensor.name] for x in inputs]
+        if node.op == "Loop":
+            sources.append("")  # it has no condition
         for x in outputs:
-            self.names[x.tensor.name] = given.get(x.tensor.name) or self.unique(f"{name}_out")
+            self.names[x.tensor.name] = renamed.get(x.tensor.name) or self.unique(f"{name}_out")
         results = [self.names[x.tensor.name] for x in outputs]
         yield helper.make_node(node.op, sources, results, name, **attributes)
 

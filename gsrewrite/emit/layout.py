@@ -31,11 +31,9 @@ class Labelled:
     def along(self, letter: str) -> Value:
         """With this axis as axis 1. A last axis of 1 would slow ONNX Runtime's Transposes."""
         before, _, after = self.around(letter)
-        return (
-            self.arrange(before, letter)
-            if self[after] == 1
-            else self.arrange(before, letter, after)
-        )
+        if self[after] == 1:
+            return self.arrange(before, letter)
+        return self.arrange(before, letter, after)
 
     def axes(self) -> list[str] | None:
         """The letters on each axis of the Value as it is, if its shape keeps them whole.

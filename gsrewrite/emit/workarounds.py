@@ -86,11 +86,8 @@ def measure_by_size(x: Value) -> Value | None:
 
     It does not fold a Size, so each axis is measured by counting one line along it.
     """
-    if (
-        x.producer is None
-        or x.producer.op != "Input"
-        or not x.producer.attrs["tensor"].onnx_shape_unreliable
-    ):
+    source = x.producer
+    if source is None or source.op != "Input" or not source.attrs["tensor"].onnx_shape_unreliable:
         return None
 
     def count(axis: int) -> Value:

@@ -41,9 +41,8 @@ class AffineGrid(Description):
 
     @property
     def result(self) -> Tensor:
-        known = (
-            [None] * (self.rank + 2) if self.size.content is None else self.size.content.tolist()
-        )
+        content = self.size.content
+        known = [None] * (self.rank + 2) if content is None else content.tolist()
         batch, _, *sizes = (unknown_size() if size is None else size for size in known)
         return Tensor("", self.theta.dtype, (either(self.theta.dims[0], batch), *sizes, self.rank))
 
@@ -62,9 +61,8 @@ class AffineGrid(Description):
 def standard(node: Node) -> ParsedNode:
     theta, size = inputs(node, "theta size")
     grid = _affine_grid(node, theta, size, node.attribute("align_corners", 0))
-    return ParsedNode(
-        grid, ignored(node, "align_corners"), standard=not node.domain and node.opset >= 20
-    )
+    is_standard = not node.domain and node.opset >= 20
+    return ParsedNode(grid, ignored(node, "align_corners"), standard=is_standard)
 
 
 def aten(node: Node) -> ParsedNode:

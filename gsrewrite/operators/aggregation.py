@@ -13,13 +13,13 @@ from gsrewrite.emit.layout import label
 from gsrewrite.errors import Refusal
 from gsrewrite.model.nodes import Node
 from gsrewrite.model.tensors import INT64, Array, Feeds, Tensor, either, static_size
-from gsrewrite.operators.attention import check_levels
+from gsrewrite.operators.attention import check_levels, read_levels
 from gsrewrite.operators.base import Description, Operator, ParsedNode, Parser
 from gsrewrite.operators.interpolation import interpolate
 from gsrewrite.operators.parsing import floating, inputs, not_empty, only_attributes, shaped, whole
 from gsrewrite.operators.probing import Probe, entries_or, levels_or, shape_or, size_or
 from gsrewrite.sampling.dtypes import real_type
-from gsrewrite.sampling.spec import Axis, Level, Sample, Sampling
+from gsrewrite.sampling.spec import Sample, Sampling
 
 
 @dataclass(frozen=True)
@@ -49,25 +49,18 @@ class Aggregation(Description):
 
 def plugin(node: Node) -> ParsedNode:
     only_attributes(node, "")
-    features, shapes, starts, locations, weights = inputs(
-        node, "feat shapes starts locations weights"
-    )
-    features = not_empty(
-        "feat", shaped("feat", floating("feat", features), None, None, None), slice(1, 2)
-    )
-    locations = shaped(
-        "locations", floating("locations", locations), features.static(0), None, None, None, 2
-    )
+    names = "feat shapes starts locations weights"
+    features, shapes, starts, locations, weights = inputs(node, names)
+    features, locations = floating("feat", features), floating("locations", locations)
+    features = not_empty("feat", shaped("feat", features, None, None, None), slice(1, 2))
+    locations = shaped("locations", locations, features.static(0), None, None, None, 2)
     weights = shaped("weights", weights, *map(locations.static, range(4)), None, None)
     shapes = shaped("shapes", shapes, None, None, 2)
     cameras = whole("number of cameras", static_size((locations, 3), (weights, 3), (shapes, 0)), 1)
-    levels = whole(
-        "number of levels", static_size((weights, 4), (shapes, 1)), 1, limits.LEVELS // cameras
-    )
-    shapes, starts = (
-        shaped("shapes", shapes, cameras, levels, 2),
-        shaped("starts", starts, cameras, levels),
-    )
+    count = static_size((weights, 4), (shapes, 1))
+    levels = whole("number of levels", count, 1, limits.LEVELS // cameras)
+    shapes = shaped("shapes", shapes, cameras, levels, 2)
+    starts = shaped("starts", starts, cameras, levels)
     check_levels(shapes, starts, features.static(1))
     groups = whole("number of groups", weights.static(5), 1)
     if (features.static(2) or 0) % groups:
@@ -87,35 +80,29 @@ def lower(b: Builder, sampler: Aggregation, sample: Sample) -> Value:
     )
     cameras, groups, count = sampler.cameras, sampler.groups, sampler.cameras * sampler.levels
 
-    def level(place: int) -> Level:
-        sizes = (b.entry(sampler.shapes, 2 * place + axis) for axis in (1, 0))
-        axes = tuple(Axis(size, 2, -1) for size in sizes)
-        return Level(axes, points, b.entry(sampler.starts, place))
-
     # The terms run over cameras (k), levels (l) and points (t). What is outside moves far out.
     each = {"n": batch, "p": anchors, "t": points, "k": cameras}
-    at = label(b.coordinates(sampler.locations).cast(dtype), **each, r=2).arrange(
-        "rk", "", "tn", "p"
-    )
+    locations = label(b.coordinates(sampler.locations).cast(dtype), **each, r=2)
+    at = locations.arrange("rk", "", "tn", "p")
     inside = at.above(0) * (1 - at).above(0)
     at = at.clip(0, 1) - 2 * (1 - inside)
-    for_levels, for_groups = (
-        b.constant(np.ones((1, n, 1, 1)), dtype) for n in (sampler.levels, groups)
-    )
+    for_levels, for_groups = np.ones((1, sampler.levels, 1, 1)), np.ones((1, groups, 1, 1))
     at = (at * for_levels).reshape(2 * count * points * batch, 1, 1, anchors) * for_groups
     coordinates = label(at, r=2, g=count * points, n=batch, h=groups, p=anchors)
     weights = label(b.pixels(sampler.weights).cast(dtype), **each, l=sampler.levels, h=groups)
 
     depth = b.size((features, 2)) // groups
     image = label(b.pixels(features), n=batch, s=b.size((features, 1)), h=groups, c=depth)
-    levels, weights = tuple(map(level, range(count))), weights.relabel(g="klt", n="n", h="h", p="p")
+    levels = read_levels(b, sampler.shapes, sampler.starts, count, points)
+    weights = weights.relabel(g="klt", n="n", h="h", p="p")
     samples = sample(Sampling(image, levels, coordinates, dtype, normalized=True, weights=weights))
     return samples.arrange("n", "p", "hc").cast(features.dtype)
 
 
 def evaluate(sampler: Aggregation, feeds: Feeds) -> Array:
     features, weights = feeds[sampler.features.name], feeds[sampler.weights.name].astype(np.float64)
-    (batch, _, channels), result = features.shape, np.zeros((*weights.shape[:2], features.shape[2]))
+    batch, _, channels = features.shape
+    result = np.zeros((*weights.shape[:2], channels))
     for camera, level in np.ndindex(sampler.cameras, sampler.levels):
         height, width = feeds[sampler.shapes.name][camera, level].astype(int)
         pixels = features[:, int(feeds[sampler.starts.name][camera, level]) :][:, : height * width]
@@ -123,10 +110,8 @@ def evaluate(sampler: Aggregation, feeds: Feeds) -> Array:
         image = np.moveaxis(pixels, -1, 1).reshape(batch, channels, height, width)
         samples = interpolate(image, [y * height - 0.5, x * width - 0.5])
         inside = (x > 0) & (x < 1) & (y > 0) & (y < 1)
-        share = (weights[:, :, :, camera, level] * inside[..., None]).repeat(
-            channels // sampler.groups, -1
-        )
-        result += np.einsum("ncap,napc->nac", samples, share)
+        share = weights[:, :, :, camera, level] * inside[..., None]
+        result += np.einsum("ncap,napc->nac", samples, share.repeat(channels // sampler.groups, -1))
     return result
 
 
@@ -146,11 +131,4 @@ def draw(probe: Probe, sampler: Aggregation) -> None:
     probe.put(sampler.weights, probe.rng.random([*lead, *each, sampler.groups]) / lead[2])
 
 
-OPERATOR = Operator(
-    Aggregation,
-    NAMES,
-    lower,
-    evaluate,
-    draw,
-    is_attention=True,
-)
+OPERATOR = Operator(Aggregation, NAMES, lower, evaluate, draw, is_attention=True)

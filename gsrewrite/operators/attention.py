@@ -1,6 +1,4 @@
-"""Multi-scale deformable attention as one plugin node.
-
-The plugin nodes for multi-scale deformable attention.
+"""The plugin nodes for multi-scale deformable attention.
 
 Each query and head is a point whose terms are all its samples, on every level.
 """
@@ -11,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from gsrewrite import limits
-from gsrewrite.emit.graph import Builder, Value
+from gsrewrite.emit.graph import Builder, Size, Value
 from gsrewrite.emit.layout import label
 from gsrewrite.errors import Misfit, Refusal
 from gsrewrite.model.nodes import Node
@@ -101,17 +99,11 @@ def lower(b: Builder, attention: Attention, sample: Sample) -> Value:
     dtype = real_type(b, value, locations)
     batch, heads = (b.size((value, axis), (locations, axis)) for axis in (0, 2))
     queries, points = (b.size((locations, axis), (weights, axis)) for axis in (1, 4))
-
-    def level(place: int) -> Level:
-        sizes = (b.entry(attention.shapes, 2 * place + axis) for axis in (1, 0))
-        axes = tuple(Axis(size, 2, -1) for size in sizes)
-        return Level(axes, points, b.entry(attention.starts, place))
-
     each = {"n": batch, "p": queries, "h": heads, "g": points * attention.levels}
     samples = sample(
         Sampling(
             label(b.pixels(value), n=batch, s=b.size((value, 1)), h=heads, c=b.size((value, 3))),
-            tuple(map(level, range(attention.levels))),
+            read_levels(b, attention.shapes, attention.starts, attention.levels, points),
             label(b.coordinates(locations).cast(dtype), **each, r=2),
             dtype,
             normalized=True,
@@ -120,6 +112,19 @@ def lower(b: Builder, attention: Attention, sample: Sample) -> Value:
     )
     result = samples.arrange("n", "p", *(["hc"] if attention.merge_heads else "hc"))
     return result.cast(value.dtype)
+
+
+def read_levels(
+    b: Builder, shapes: Tensor, starts: Tensor, count: int, points: Size
+) -> tuple[Level, ...]:
+    """The levels that these tensors list, each read at so many locations in [0, 1]."""
+    levels = []
+    for place in range(count):
+        height, width = (b.entry(shapes, 2 * place + axis) for axis in (0, 1))
+        levels.append(
+            Level((Axis(width, 2, -1), Axis(height, 2, -1)), points, b.entry(starts, place))
+        )
+    return tuple(levels)
 
 
 def evaluate(attention: Attention, feeds: Feeds) -> Array:
@@ -167,11 +172,4 @@ def draw(probe: Probe, attention: Attention) -> None:
     )
 
 
-OPERATOR = Operator(
-    Attention,
-    NAMES,
-    lower,
-    evaluate,
-    draw,
-    is_attention=True,
-)
+OPERATOR = Operator(Attention, NAMES, lower, evaluate, draw, is_attention=True)

@@ -48,9 +48,8 @@ class BevAttention(Description):
 
 def plugin(node: Node) -> ParsedNode:
     only_attributes(node, "")
-    value, shapes, anchors, offsets, logits = inputs(
-        node, "value spatial_shapes reference offsets logits"
-    )
+    names = "value spatial_shapes reference offsets logits"
+    value, shapes, anchors, offsets, logits = inputs(node, names)
     value = not_empty("value", shaped("value", floating("value", value), *[None] * 4), slice(1, 2))
     shapes = shaped("spatial_shapes", shapes, None, 2)
     levels = whole("number of levels", shapes.static(0), 1, limits.LEVELS)
@@ -59,22 +58,16 @@ def plugin(node: Node) -> ParsedNode:
     # Forks pass level starts and locations under this name, and give a result of another shape.
     if (anchors.rank or 0) < 3:
         raise Misfit("its third input is not known to hold reference points (N, Q, ..., 2·A)")
-    anchors = shaped(
-        "reference",
-        floating("reference", anchors),
-        value.static(0),
-        *[None] * (len(anchors.dims) - 1),
-    )
+    free = [None] * (len(anchors.dims) - 1)
+    anchors = shaped("reference", floating("reference", anchors), value.static(0), *free)
     queries = anchors.static(1)
     count = _per_query("reference", anchors, 2, queries)
     if count * 2 != anchors.static(-1):
         raise Misfit("its reference points should all lie on their last axis")
     terms = whole("number of heads", value.static(2), 1) * levels
     points = _per_query("logits", floating("logits", logits), terms, queries)
-    if (
-        _per_query("offsets", floating("offsets", offsets), 2 * terms, queries) != points
-        or points % count
-    ):
+    moves = _per_query("offsets", floating("offsets", offsets), 2 * terms, queries)
+    if moves != points or points % count:
         raise Misfit(f"its offsets and logits should have as many points, a multiple of {count}")
     return ParsedNode(BevAttention(value, shapes, anchors, offsets, logits, levels, points, count))
 
@@ -82,12 +75,8 @@ def plugin(node: Node) -> ParsedNode:
 def _per_query(name: str, tensor: Tensor, unit: int, queries: int | None) -> int:
     """How many units the tensor (N, Q, ...) holds for each query."""
     size = product(tensor.dims[2:]) if (tensor.rank or 0) > 2 else None
-    if (
-        not isinstance(size, int)
-        or not size
-        or size % unit
-        or len({queries, tensor.static(1)} - {None}) > 1
-    ):
+    same_queries = len({queries, tensor.static(1)} - {None}) <= 1
+    if not isinstance(size, int) or not size or size % unit or not same_queries:
         raise Misfit(
             f"its {name} is not known to be (N, Q, ...) with a multiple of {unit} per query"
         )
@@ -114,11 +103,8 @@ def lower(b: Builder, attention: BevAttention, sample: Sample) -> Value:
         for _ in range(attention.points)
         for axis in level.axes
     ]
-    anchors = (
-        b.coordinates(attention.anchors)
-        .cast(dtype)
-        .reshape(batch, queries, 1, 2 * attention.anchor_count)
-    )
+    anchors = b.coordinates(attention.anchors).cast(dtype)
+    anchors = anchors.reshape(batch, queries, 1, 2 * attention.anchor_count)
     anchors = b.concat([anchors] * (terms // attention.anchor_count), 3)
     offsets = b.coordinates(attention.offsets).cast(dtype).reshape(batch, queries, heads, 2 * terms)
     positions = offsets + anchors * b.table(sizes, (1, 1, 1, 2 * terms), dtype)
@@ -164,11 +150,4 @@ def draw(probe: Probe, attention: BevAttention) -> None:
     probe.put(attention.logits, probe.rng.uniform(-2, 2, logits))
 
 
-OPERATOR = Operator(
-    BevAttention,
-    NAMES,
-    lower,
-    evaluate,
-    draw,
-    is_attention=True,
-)
+OPERATOR = Operator(BevAttention, NAMES, lower, evaluate, draw, is_attention=True)

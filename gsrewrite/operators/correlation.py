@@ -1,6 +1,4 @@
-"""RAFT-Stereo's correlation lookup.
-
-gsrewrite::CorrSampler, which `gsrewrite.pytorch.export` writes for RAFT-Stereo's lookup.
+"""CorrSampler, which `gsrewrite.pytorch.export` writes for RAFT-Stereo's correlation lookup.
 
 Each row of the volume is an image with one axis, read in a window.
 """
@@ -57,10 +55,8 @@ def lower(b: Builder, lookup: Correlation, sample: Sample) -> Value:
     places = zip((0, 1, 2), (0, 2, 3))
     batch, height, width = (b.size((lookup.volume, v), (lookup.coords, c)) for v, c in places)
     rows, length = multiply([batch, height, width]), b.size((lookup.volume, 3))
-    dtype, steps = (
-        real_type(b, lookup.volume, lookup.coords),
-        range(-lookup.radius, lookup.radius + 1),
-    )
+    dtype = real_type(b, lookup.volume, lookup.coords)
+    steps = range(-lookup.radius, lookup.radius + 1)
 
     coords = b.coordinates(lookup.coords)
     coords = coords if lookup.coords.static(1) == 1 else coords.slice(1, 0, 1)

@@ -174,9 +174,8 @@ def evaluate(dcn: DcnV3, feeds: Feeds) -> Array:
             moved = place[a] * dcn.dilations[a] - middle + offsets[..., group, tap, a]
             positions.append(outputs[a] * dcn.strides[a] - dcn.pads[a] + middle + moved * dcn.scale)
         own = np.moveaxis(image[..., group * dcn.depth : (group + 1) * dcn.depth], -1, 1)
-        result[..., group, :] += (
-            np.moveaxis(interpolate(own, positions), 1, -1) * weights[..., group, tap, None]
-        )
+        samples = np.moveaxis(interpolate(own, positions), 1, -1)
+        result[..., group, :] += samples * weights[..., group, tap, None]
     return result.reshape(*lead[:3], dcn.groups * dcn.depth)
 
 

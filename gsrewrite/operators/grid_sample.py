@@ -1,7 +1,4 @@
-"""GridSample, and the custom nodes that mean the same.
-
-Normalised coordinates become pixel positions.
-"""
+"""GridSample, and the custom nodes that mean the same."""
 
 import itertools
 import math
@@ -77,7 +74,7 @@ class GridSample(Description):
         return 16 if self.rank == 2 else 20
 
     def mode_name(self, opset: int) -> str:
-        return "bi" * (opset < 20 and self.mode != "nearest") + self.mode
+        return f"bi{self.mode}" if opset < 20 and self.mode != "nearest" else self.mode
 
     @property
     def point_axes(self) -> range:
@@ -103,15 +100,11 @@ class GridSample(Description):
         """A coarse grid moves every point, with or without a rewrite."""
         sizes = [self.image.static(2 + axis) for axis in range(self.rank)]
         longest = max(filter(None, sizes), default=0) - self.aligned
+        step = _STEPS.get(self.grid.dtype, 0)
         if self.grid.quantization_scale is not None:
-            step, kind, way_out = (
-                self.grid.quantization_scale / self.grid_span,
-                "quantized",
-                "exclude the grid from quantization",
-            )
-        elif (step := _STEPS.get(self.grid.dtype, 0)) and (
-            None in sizes or step * longest / 2 > _FINE
-        ):
+            step = self.grid.quantization_scale / self.grid_span
+            kind, way_out = "quantized", "exclude the grid from quantization"
+        elif step and (None in sizes or step * longest / 2 > _FINE):
             kind, way_out = type_name(self.grid.dtype), "compute the grid in float32"
         else:
             return ()
@@ -128,9 +121,8 @@ class GridSample(Description):
         return self.mode == "nearest"
 
     def __str__(self) -> str:
-        return f"{self.rank + 2}-D {self.mode}/{self.padding}" + (
-            " aligned" if self.aligned else ""
-        )
+        kind = f"{self.rank + 2}-D {self.mode}/{self.padding}"
+        return f"{kind} aligned" if self.aligned else kind
 
 
 T = TypeVar("T")
@@ -279,9 +271,8 @@ def sample_grid(
     b, x, mode = grid.value.builder, sampler.image, sampler.mode
     sizes = [b.size((x, axis)) for axis in range(len(x.dims) - 1, 1, -1)]
     image = label(b.pixels(x), n=grid["n"], c=b.size((x, 1)), s=multiply(sizes))
-    level = Level(
-        tuple(Axis(size, *each) for size, each in zip(sizes, maps or [(1, 0)] * len(sizes)))
-    )
+    maps = maps or [(1, 0)] * len(sizes)
+    level = Level(tuple(Axis(size, *each) for size, each in zip(sizes, maps)))
 
     def samples(mode: Mode) -> Value:
         dtype = copy_type(b, x) if mode == "nearest" else real_type(b, x)
@@ -293,7 +284,7 @@ def sample_grid(
     return restore(samples(mode), x.dtype, samples("nearest") if coarse else None)
 
 
-def standard_node(b: Builder, sampler: GridSample, sample: Sample) -> Value:
+def standard_node(b: Builder, sampler: GridSample) -> Value:
     """The same sampler as the standard's own node, for a target that runs it."""
     grid = b.coordinates(sampler.grid) / sampler.grid_span
     if sampler.grid_axis == 1:
@@ -303,10 +294,8 @@ def standard_node(b: Builder, sampler: GridSample, sample: Sample) -> Value:
 
 
 def evaluate(sampler: GridSample, feeds: Feeds) -> Array:
-    x, grid = (
-        feeds[sampler.image.name],
-        np.moveaxis(feeds[sampler.grid.name], sampler.grid_axis, -1),
-    )
+    x = feeds[sampler.image.name]
+    grid = np.moveaxis(feeds[sampler.grid.name], sampler.grid_axis, -1)
     narrow = sampler.mode == "nearest" and np.float64 not in (x.dtype, grid.dtype)
     precision: Any = np.float32 if narrow else np.float64
     grid = grid.astype(precision) / precision(sampler.grid_span)
@@ -342,11 +331,4 @@ def draw(probe: Probe, sampler: GridSample) -> None:
     probe.put(sampler.grid, np.moveaxis(grid, -1, sampler.grid_axis))
 
 
-OPERATOR = Operator(
-    GridSample,
-    NAMES,
-    lower,
-    evaluate,
-    draw,
-    near_ties=near_ties,
-)
+OPERATOR = Operator(GridSample, NAMES, lower, evaluate, draw, near_ties=near_ties)

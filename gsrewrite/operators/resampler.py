@@ -50,10 +50,8 @@ NAMES: dict[str, Parser] = dict.fromkeys(["Resampler", "Addons>Resampler"], resa
 
 def lower(b: Builder, sampler: Resampler, sample: Sample) -> Value:
     x, dtype = sampler.image, real_type(b, sampler.image, sampler.points)
-    batch, height, width, channels = (
-        b.size((x, 0), (sampler.points, 0)),
-        *(b.size((x, a)) for a in (1, 2, 3)),
-    )
+    batch = b.size((x, 0), (sampler.points, 0))
+    height, width, channels = (b.size((x, axis)) for axis in (1, 2, 3))
     shape = [b.size((sampler.points, axis)) for axis in range(1, len(sampler.points.dims) - 1)]
     image = label(b.pixels(x), n=batch, s=height * width, c=channels)
     at = label(b.coordinates(sampler.points).cast(dtype), n=batch, p=multiply(shape), r=2)
@@ -75,10 +73,4 @@ def draw(probe: Probe, sampler: Resampler) -> None:
     probe.put(sampler.points, probe.points(image[1:3], points) * image[2:0:-1] - 0.5)
 
 
-OPERATOR = Operator(
-    Resampler,
-    NAMES,
-    lower,
-    evaluate,
-    draw,
-)
+OPERATOR = Operator(Resampler, NAMES, lower, evaluate, draw)

@@ -189,10 +189,8 @@ def _within_bound(s: Sampling, profile: Profile, form: F) -> F:
         return form
     for each in (form, replace(form, rows=True)):
         groups = math.ceil(batch / max(bound // _image_length(s, each), 1))
-        if (
-            groups <= _MOST_GROUPS
-            and _table_length(s, cut := replace(each, groups=groups)) <= bound
-        ):
+        cut = replace(each, groups=groups)
+        if groups <= _MOST_GROUPS and _table_length(s, cut) <= bound:
             return cut
     return form
 

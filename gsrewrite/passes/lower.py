@@ -1,6 +1,5 @@
 """From what a region computes to a graph that the target runs: lower, then legalize."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -92,14 +91,10 @@ class Job:
         b.decides_ties = self.description.rounds
         if 0 in result.dims and is_static(result.dims):
             return b.constant(np.zeros(result.dims), FLOAT32).cast(result.dtype)
-        lower: Callable[..., Value] = (
-            standard_node
-            if self.converts
-            else (
-                patterns.LOWERINGS.get(type(self.description))
-                or operators.operator_of(self.description).lowering
-            )
-        )
+        if self.converts:
+            return standard_node(b, self.description)  # type: ignore[arg-type]
+        pattern = patterns.LOWERINGS.get(type(self.description))
+        lower = pattern or operators.operator_of(self.description).lowering
         return lower(b, self.description, sample)
 
     def _explanation(self, failures: list[Refusal]) -> str:

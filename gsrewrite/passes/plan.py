@@ -182,12 +182,8 @@ def _converts(target: Target, sampler: Description, opset: int) -> bool:
     if not isinstance(sampler, GridSample) or opset < sampler.first_opset:
         return False
     divides = sampler.grid_span == 1 or target.profile.allows("Div", sampler.grid.dtype, opset)
-    return (
-        divides
-        and verdicts.judge_traits(
-            target, verdicts.as_written(replace(sampler.traits, opset=opset))
-        ).runs
-    )
+    traits = verdicts.as_written(replace(sampler.traits, opset=opset))
+    return divides and verdicts.judge_traits(target, traits).runs
 
 
 def _is_attention(description: Description) -> bool:

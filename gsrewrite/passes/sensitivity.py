@@ -53,10 +53,8 @@ def damage(found: Survey) -> Damage:
     result = Damage([], [], [])
     for scope in found.inferred.scopes:
         for node in scope.body.node:
-            if (
-                COORDINATES_MARK not in node.name
-                or node.op_type.removeprefix("QLinear") not in _ARITHMETIC
-            ):
+            computes = node.op_type.removeprefix("QLinear") in _ARITHMETIC
+            if not computes or COORDINATES_MARK not in node.name:
                 continue
             on_the_way = [step for name in node.input for step in _conversions(scope, name)]
             if node.op_type.startswith("QLinear") or "QuantizeLinear" in on_the_way:

@@ -1,7 +1,5 @@
 """Positions for a runtime that may compute float32 nodes in float16.
 
-This is a variant of the formula's `floor_and_fraction`.
-
 Numbers near 0 are the finest, so pixels are numbered from the middle of each axis. And a product
 as large as the position would lose more than the coordinate ever held. So the coordinate is scaled
 by the nearest power of 2, which is exact, and the excess is added to the fraction alone.
@@ -20,7 +18,7 @@ EXACT = 2048  # float16 holds every whole number up to here
 
 
 def locate(coordinates: Value, axes: Axes, steps: Sequence[int]) -> Position:
-    """`whole` may lie a few pixels beyond the bounds that `reach` gives."""
+    """A variant of `floor_and_fraction`, whose `whole` may lie a few pixels beyond `reach`."""
     shift = axes.shift
     axes = axes.numbered_from(-(shift.floor() if isinstance(shift, Value) else np.round(shift)))
     low, high = reach(axes, steps)

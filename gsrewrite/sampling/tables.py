@@ -47,10 +47,8 @@ def with_margin(s: Sampling, width: int, packed: Sequence[Sequence[int]] = ()) -
     before, _, after = s.image.around("s")
     inner = [] if s.image[after] == 1 else [s.image[after]]
     for level in s.levels:
-        pixels = (
-            s.image.cast(s.dtype).slice("s", level.start, level.pixels).arrange(before, "s", after)
-        )
-        padded = pixels.reshape(s.image[before], *level.sizes, *inner)
+        pixels = s.image.cast(s.dtype).slice("s", level.start, level.pixels)
+        padded = pixels.arrange(before, "s", after).reshape(s.image[before], *level.sizes, *inner)
         padded = padded.pad([0, *[width] * s.rank, *[0] * len(inner)])
         sizes = [axis.size + 2 * width for axis in level.axes]
         part = Labelled(padded, {**s.image.sizes, "s": multiply(sizes)})
@@ -58,10 +56,8 @@ def with_margin(s: Sampling, width: int, packed: Sequence[Sequence[int]] = ()) -
         starts.append(length + width * sum(strides[-1]))
         if packed:
             moves = distances(packed, strides[-1])
-            part, starts[-1] = (
-                _pack(part, [move - moves[0] for move in moves]),
-                starts[-1] + moves[0],
-            )
+            part = _pack(part, [move - moves[0] for move in moves])
+            starts[-1] += moves[0]
         parts.append(part)
         length += part["s"]
     return Table(join(parts, "s", length), tuple(starts), tuple(strides))

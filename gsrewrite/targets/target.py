@@ -52,10 +52,10 @@ def _axis_over_8192(op_type: str, source: Shape, result: Shape) -> str:
 def _unaligned_reshape(op_type: str, source: Shape, result: Shape) -> str:
     if op_type != "Reshape":
         return ""
-    if len(source) == len(result) == 4 and (
-        source[3] == result[3] or (source[:2] == result[:2] and source[1] % 8 == 0)
-    ):
-        return ""
+    if len(source) == len(result) == 4:
+        keeps_channels = source[:2] == result[:2] and source[1] % 8 == 0
+        if keeps_channels or source[3] == result[3]:
+            return ""
     if any(math.prod(shape[-2:]) % 8 for shape in (source, result)):
         return "run a Reshape on the CPU or overflow a register, for a plane not divisible by 8"
     return ""

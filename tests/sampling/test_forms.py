@@ -47,7 +47,7 @@ WINDOWS = {
     "tiles": Window(tiles=5, float16=True),
     "groups": Window(groups=3, index_type=FLOAT32),
 }
-RAMPS = [Ramps(), Ramps(reflect_by_clip=True, rank4_reshapes_only=True)]
+RAMPS = [Ramps(masks=True), Ramps(reflect_by_clip=True, rank4_reshapes_only=True)]
 
 
 @pytest.fixture

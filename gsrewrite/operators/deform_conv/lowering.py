@@ -16,11 +16,8 @@ _ROWS_FROM = 12  # channels
 
 
 def lower(b: Builder, conv: DeformConv, sample: Sample) -> Value:
-    rank, taps, dtype = (
-        len(conv.kernel),
-        math.prod(conv.kernel),
-        real_type(b, conv.image, conv.offset),
-    )
+    rank, taps = len(conv.kernel), math.prod(conv.kernel)
+    dtype = real_type(b, conv.image, conv.offset)
     batch, outputs = b.size((conv.image, 0), (conv.offset, 0)), b.size((conv.filters, 0))
     depth = b.size((conv.filters, 1))  # input channels per convolution group
     shape = [b.size((conv.offset, 2 + axis)) for axis in range(rank)]
@@ -48,10 +45,8 @@ def lower(b: Builder, conv: DeformConv, sample: Sample) -> Value:
         samples = sample(replace(s, merge=Merge(taps, outputs, lambda rows, _: rows @ matrix)))
         total = samples.arrange("n", "c", "p")
     else:
-        samples = sample(s)
-        columns = samples.arrange("n", "hc", "p").reshape(
-            batch, conv.groups, depth * taps, each["p"]
-        )
+        columns = sample(s).arrange("n", "hc", "p")
+        columns = columns.reshape(batch, conv.groups, depth * taps, each["p"])
         total = filters.reshape(1, conv.groups, outputs // conv.groups, depth * taps) @ columns
     total = total.reshape(batch, outputs, *shape)
     if conv.bias is not None:

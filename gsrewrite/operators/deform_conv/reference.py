@@ -41,9 +41,8 @@ def deform_conv(
     rank, taps, share = len(kernel), int(np.prod(kernel)), channels // offset_groups
     offset = offset.astype(np.float64).reshape(batch, offset_groups, taps, rank, *out)
     columns = np.zeros((batch, channels, taps, *out))
-    for group, (tap, place) in itertools.product(
-        range(offset_groups), enumerate(np.ndindex(*kernel))
-    ):
+    places = list(np.ndindex(*kernel))
+    for group, (tap, place) in itertools.product(range(offset_groups), enumerate(places)):
         positions = [
             index * strides[a] - pads[a] + place[a] * dilations[a] + offset[:, group, tap, a]
             for a, index in enumerate(np.indices(out))
@@ -62,10 +61,8 @@ def deform_conv(
 def draw(probe: Probe, conv: DeformConv) -> None:
     rank, taps = len(conv.kernel), math.prod(conv.kernel) * conv.offset_groups
     batch = size_or(2, (conv.image, 0), (conv.offset, 0))
-    depth = (
-        conv.filters.static(1)
-        or size_or(conv.groups * conv.offset_groups, (conv.image, 1)) // conv.groups
-    )
+    channels = size_or(conv.groups * conv.offset_groups, (conv.image, 1))
+    depth = conv.filters.static(1) or channels // conv.groups
     filters = shape_or(conv.filters, [conv.groups, depth, *conv.kernel])
     image = shape_or(conv.image, [batch, depth * conv.groups, *SIZES[:rank]])
     offset = shape_or(conv.offset, [batch, taps * (rank + conv.joint), *SIZES[:rank]])

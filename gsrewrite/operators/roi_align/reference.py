@@ -1,6 +1,5 @@
 """The definition in NumPy, and inputs that put a replacement to the test."""
 
-import itertools
 import math
 
 import numpy as np
@@ -17,27 +16,25 @@ def evaluate(align: RoiAlign, feeds: Feeds) -> Array:
     """Boxes are scaled in float32, as the kernels do, since that decides the number of samples."""
     boxes, maps = feeds[align.boxes.name], [feeds[x.name] for x in align.maps]
     boxes = boxes.astype(np.result_type(boxes, np.float32))
-    indices, boxes = (
-        (feeds[align.indices.name], boxes) if align.indices else (boxes[:, 0], boxes[:, 1:])
-    )
+    if align.indices:
+        indices = feeds[align.indices.name]
+    else:
+        indices, boxes = boxes[:, 0], boxes[:, 1:]
     result = np.zeros((len(boxes), maps[0].shape[1], *align.bins))
     for number, (index, box) in enumerate(zip(indices, boxes)):
         sides = box[2:4] if align.turns else box[2:] - box[:2]
         ratio = math.sqrt(max(sides.prod(), 0)) / (align.finest or 1) + 1e-6
         level = min(max(math.floor(math.log2(ratio)), 0), len(maps) - 1)
-        result[number] = _pool(
-            align, maps[level][int(index)], box, box.dtype.type(align.scales[level])
-        )
+        scale = box.dtype.type(align.scales[level])
+        result[number] = _pool(align, maps[level][int(index)], box, scale)
     return result
 
 
 def _pool(align: RoiAlign, image: Array, box: Array, scale: float) -> Array:
     half, factor = box.dtype.type(0.5), box.dtype.type(align.enlarges)
     if align.turns:
-        origin, sides = (
-            box[:2] * scale - half * align.aligned,
-            box[2:4] * (factor if factor > 0 else 1) * scale,
-        )
+        origin = box[:2] * scale - half * align.aligned
+        sides = box[2:4] * (factor if factor > 0 else 1) * scale
     else:
         low, high = box[:2], box[2:]
         if factor > 0:
@@ -66,22 +63,18 @@ def _pool(align: RoiAlign, image: Array, box: Array, scale: float) -> Array:
         samples = interpolate(image[None], [y[None], x[None]], padding="border")[0] * inside
         return np.asarray(samples.mean((3, 4)) if align.pooling == "mean" else samples.max((3, 4)))
     terms = []
-    for row, column in itertools.product(
-        (np.floor(y), np.floor(y) + 1), (np.floor(x), np.floor(x) + 1)
-    ):
-        pixels = image[
-            :, row.clip(0, height - 1).astype(int), column.clip(0, width - 1).astype(int)
-        ]
+    for down, across in np.ndindex(2, 2):
+        row, column = np.floor(y) + down, np.floor(x) + across
+        place = row.clip(0, height - 1).astype(int), column.clip(0, width - 1).astype(int)
+        pixels = image[:, place[0], place[1]]
         terms.append(pixels * ((1 - abs(y - row)) * (1 - abs(x - column)) * inside))
     return np.asarray(np.max(terms, (0, 4, 5)))
 
 
 def draw(probe: Probe, align: RoiAlign) -> None:
     """Boxes on every map: inside it, over its edges, and beyond them."""
-    batch, channels = (
-        size_or(2, *((x, 0) for x in align.maps)),
-        size_or(3, *((x, 1) for x in align.maps)),
-    )
+    batch = size_or(2, *((x, 0) for x in align.maps))
+    channels = size_or(3, *((x, 1) for x in align.maps))
     count = size_or(24, (align.boxes, 0), *[(align.indices, 0)] if align.indices else [])
     shapes = [shape_or(x, [batch, channels, 11, 14]) for x in align.maps]
     for x, shape in zip(align.maps, shapes):

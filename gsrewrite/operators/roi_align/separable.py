@@ -66,13 +66,9 @@ def _weights(start: Value, side: Value, count: Size, bins: int, size: Size) -> V
     def share(sample: Value) -> Value:
         position = first + (sample + 0.5) * gap
         clamped = position.at_least(0).at_most(number(size - 1, dtype))
-        return (
-            (1 - abs(clamped - pixel)).at_least(0)
-            * inside(position, size)
-            * (samples - sample).above(0)
-        )
+        weight = (1 - abs(clamped - pixel)).at_least(0)
+        return weight * inside(position, size) * (samples - sample).above(0)
 
-    shares = share(earliest + b.arange(NEARBY, dtype).reshape(1, NEARBY, 1, 1)).split(
-        1, [1] * NEARBY
-    )
+    nearby = earliest + b.arange(NEARBY, dtype).reshape(1, NEARBY, 1, 1)
+    shares = share(nearby).split(1, [1] * NEARBY)
     return (add(shares) / samples.at_least(1)).reshape(count, bins, size)

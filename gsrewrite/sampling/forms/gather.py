@@ -176,9 +176,8 @@ class Gather(Indexed):
     def _sum(
         self, s: Sampling, table: Table, indices: Labelled, weight: Labelled | None
     ) -> Labelled:
-        pixels = tables.read(table, indices.ordered("ikgp") if self.by_image else indices).cast(
-            s.dtype
-        )
+        indices = indices.ordered("ikgp") if self.by_image else indices
+        pixels = tables.read(table, indices).cast(s.dtype)
         if self.by_image or (self.weigh == "planes" and table.row):
             pixels = pixels.ordered("kgqcip")
         if weight is None:

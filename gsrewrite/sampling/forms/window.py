@@ -61,9 +61,8 @@ class Window(Indexed):
         window = dict(reversed(list(zip(WINDOW_AXES, map(len, reads)))))
         pixels = tables.read(table, label(index, **window, **points)).cast(s.dtype)
         if beyond is not None and self.outside == "mask":
-            mask = label(
-                formula.corners(operator.add, per_axis(1 / 8 - beyond)), **window, **points
-            )
+            inside = formula.corners(operator.add, per_axis(1 / 8 - beyond))  # above 0 if all are
+            mask = label(inside, **window, **points)
             pixels = combine(Value.where, pixels, mask, "".join(pixels.sizes))
         return _blend(s, pixels, label(fraction.cast(s.dtype), r=s.rank, **points))
 
@@ -83,9 +82,8 @@ def _blend(s: Sampling, pixels: Labelled, fractions: Labelled) -> Labelled:
     x, sizes = pixels.arrange(*layout), dict(pixels.sizes)
     shape = [fractions[each.replace("c", "")] for each in layout]
     uppers = fractions.value.split(1, [1] * s.rank)
-    for letter, steps, read, upper in reversed(
-        list(zip(letters, s.window, pixels_read(s), uppers))
-    ):
+    per_axis = list(zip(letters, s.window, pixels_read(s), uppers))
+    for letter, steps, read, upper in reversed(per_axis):
         below, above = (
             _take(x, layout.index(letter), [read.index(step + up) for step in steps])
             for up in (0, 1)
