@@ -218,8 +218,11 @@ class Builder:
         """The size that all (tensor, axis) places share: an int if any of them fixes it."""
         if size := static_size(*places):
             return size
-        tensor, axis = places[0]
-        return self.node("Input", [], tensor=tensor, holds_pixels=None)[0].size(axis)  # only sizes
+        first, *others = (
+            self.node("Input", [], tensor=tensor, holds_pixels=None)[0].size(axis)  # only sizes
+            for tensor, axis in places
+        )
+        return self.op("SameSize", first, others[0]) if others else first
 
     def entry(self, vector: Tensor, index: int) -> Size:
         """One entry of a tensor of sizes, counted row by row."""

@@ -20,6 +20,7 @@ PSEUDO_OPS = {
     "Arange": "0, 1, ..., as many as a size says",
     "Clamp": "x within [low, high], and `low` for NaN",
     "Select": "x where the condition is above 0, and otherwise 0",
+    "SameSize": "either of two sizes that are equal in a valid model",
     "ReplaceHuge": "x where |x| is below a limit, and another number for the rest, NaN included",
     "SizeToNumber": "a size, as a number for arithmetic with other tensors",
 }
@@ -43,6 +44,7 @@ ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "Relu": lambda x: np.maximum(x, 0),
     "ReplaceHuge": lambda x, limit, instead: np.where(abs(x) < limit, x, instead),
     "Round": np.round,
+    "SameSize": lambda size, other: size,
     "Select": lambda x, condition: np.where(condition > 0, x, 0),
     "Sigmoid": lambda x: 1 / (1 + np.exp(-x)),
     "Sin": np.sin,

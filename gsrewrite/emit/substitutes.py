@@ -121,6 +121,11 @@ def leave_unread(x: Value, unneeded: Value) -> Value:
     return x
 
 
+@substitute("SameSize")
+def first_size(size: Value, other: Value) -> Value:
+    return size
+
+
 @substitute("SizeToNumber")
 def size_by_cast(size: Value, to: int) -> Value:
     return size.cast(to)

@@ -291,6 +291,12 @@ def opaque_sizes(size: Value, to: int) -> Value:
     return abs(size.cast(to)) if to in FLOATS else size.cast(INT32).cast(to)
 
 
+@workaround("SameSize", "tract 0.23")
+def size_from_coordinates(size: Value, other: Value) -> Value:
+    """It rejects a Reshape of the coordinates by a size that was read from the image."""
+    return other
+
+
 @workaround("Split", "tract 0.23", optional=True)
 def dynamic_split_as_slices(x: Value, sizes: Value, axis: int) -> list[Value] | None:
     """It rejects a Split into sizes that are known only at run time."""

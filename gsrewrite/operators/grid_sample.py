@@ -251,7 +251,7 @@ NAMES: dict[str, Parser] = {
 
 
 def lower(b: Builder, sampler: GridSample, sample: Sample) -> Value:
-    batch = b.size((sampler.grid, 0), (sampler.image, 0))  # the indices take the grid's shape
+    batch = b.size((sampler.image, 0), (sampler.grid, 0))
     points = [b.size((sampler.grid, axis)) for axis in sampler.point_axes]
     grid = b.coordinates(sampler.grid).cast(real_type(b, sampler.image, sampler.grid))
     layout = {"n": batch, "p": multiply(points), "r": sampler.rank}
