@@ -21,7 +21,7 @@ class Tuning:
     fuses_from: int | None = None  # from this head size on, an attention block is one operation
     pyramids: bool = False  # whether fewer nodes are worth a copy of a pyramid's levels
     tile: int = 2**23  # elements that are gathered at once: a bound on memory, or a CPU's cache
-    most_tiles: int = 8  # of one sampler; three times as many where they share their indices
+    most_tiles: int = 8  # of one sampler, unless they share their indices
 
 
 @dataclass(frozen=True)

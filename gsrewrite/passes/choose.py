@@ -22,13 +22,13 @@ from gsrewrite.targets import Target, verdicts
 
 MOST_RAMP_WORK = 2**31  # multiplications: points × pixels × channels
 _MOST_GROUPS = 64
+_MOST_TILES = 24
 # Up to this many gathered or indexed elements, fewer nodes matter more than speed.
 _SMALL = 2**18
 _SHORT_ROW = 16  # channels
 F = TypeVar("F", Gather, Window)
 
 _NEVER = 2**31
-_MOST_TILES = 24
 _ROWS = {"rows_from": 1, "rows_reads": 0, "weigh_rows_from": 1}
 # Changes to a plain Tuning, each of which wins on some runtime.
 _LAYOUTS: list[dict[str, Any]] = [
@@ -175,7 +175,10 @@ def _tiled(s: Sampling, profile: Profile, form: F, reads: int) -> F:
     points = (static_product(at["nh"]) or 1) * (static_product(at["p"]) or s.usual_points)
     wanted = math.ceil(points * reads * (static_product(s.image["c"]) + 2) / tuning.tile)
     cheap = isinstance(form, Gather) and form.weigh != "planes" and not form.by_corner
-    return replace(form, tiles=max(min(wanted, tuning.most_tiles * (3 if cheap else 1)), 1))
+    most, images = _MOST_TILES if cheap else tuning.most_tiles, static_product(at["nh"]) or 1
+    if images < min(wanted, most):  # each image is cut into as many tiles
+        wanted, most = round(wanted / images) * images, most // images * images
+    return replace(form, tiles=max(min(wanted, most), 1))
 
 
 def _index_bound(profile: Profile) -> int:
