@@ -1,6 +1,6 @@
 """Compare the written file with the module, and each hooked Function with its node."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 import torch
-from onnx import ModelProto, TensorProto, helper
+from onnx import NodeProto, TensorProto, helper
 
-from gsrewrite.api import rewrite
 from gsrewrite.errors import Refusal, RewriteError
 from gsrewrite.files.read import Source
 from gsrewrite.pytorch.context import Snapshot, brief, tensors_in, to_numpy
@@ -71,7 +70,7 @@ class _Pair:
     def tolerance(self) -> Tolerance:
         module = self.runner.context.module
         weights = module.parameters() if isinstance(module, torch.nn.Module) else ()
-        return _tolerance([*self.runner.tensors, *weights], self.written.exported.source.model)
+        return _tolerance([*self.runner.tensors, *weights], self.written.exported.graph.node)
 
     def compare(self, run: Run, feeds: Values, actual: Values) -> Comparison:
         result = Comparison(evaluated="reference evaluator" in self.runtime.title)
@@ -141,9 +140,9 @@ def _describe(name: str, found: Difference, expected: Any) -> str:
     return f"the file's output '{name}' differs from the module's{amount} ({found.fault})"
 
 
-def _tolerance(tensors: Sequence[torch.Tensor], model: ModelProto) -> Tolerance:
+def _tolerance(tensors: Sequence[torch.Tensor], nodes: Iterable[NodeProto] = ()) -> Tolerance:
     """Under autocast, only the file's Casts show float16. A GPU multiplies float32 as TF32."""
-    types = {a.i for node in model.graph.node for a in node.attribute if a.name == "to"}
+    types = {a.i for node in nodes for a in node.attribute if a.name == "to"}
     halves = {TensorProto.FLOAT16, TensorProto.BFLOAT16, torch.float16, torch.bfloat16}
     if halves & {*types, *(each.dtype for each in tensors)}:
         return Tolerance(precision=0.1)
@@ -200,38 +199,19 @@ def check_hook(call: FunctionCall, hooks: Hooks) -> None:
                 pairs.append((node, call.function.apply(*inputs.args, **inputs.kwargs)))
     if not pairs:
         raise Refusal("it does not run here")
-    if reason := _hook_difference(pairs):
-        hooks.reject(call.function, reason)
+    for node, result in pairs:
+        if reason := _hook_difference(node, result):
+            hooks.reject(call.function, reason)
+            return
 
 
-def _hook_difference(pairs: Sequence[tuple[KernelNode, Any]]) -> str:
-    if not all(isinstance(result, torch.Tensor) for _, result in pairs):
+def _hook_difference(node: KernelNode, result: Any) -> str:
+    if not isinstance(result, torch.Tensor):
         return "it does not return one tensor"
-    widened = [[x.float() if x.is_floating_point() else x for x in n.tensors()] for n, _ in pairs]
-    samples = [{f"x{index}": to_numpy(x) for index, x in enumerate(each)} for each in widened]
     try:
-        model = rewrite(_one_node_model(pairs[0][0], samples[0]))
+        actual = to_numpy(node.run())
     except RewriteError as error:
         return f"its arguments are not that kernel's ({brief(error)})"
-    for (node, result), outputs in zip(pairs, _run_any([lambda: Source(model)], samples)[2]):
-        if isinstance(outputs, str):
-            raise Refusal(outputs)
-        if _compare(
-            outputs["y"], to_numpy(result), _tolerance([*node.inputs, result], model)
-        ).differs:
-            return "it computes something else than the kernel of that name"
+    if _compare(actual, to_numpy(result), _tolerance([*node.inputs, result])).differs:
+        return "it computes something else than the kernel of that name"
     return ""
-
-
-def _one_node_model(kernel: KernelNode, feeds: Values) -> ModelProto:
-    domain, operator = kernel.op.split("::")
-    node = helper.make_node(operator, list(feeds), ["y"], domain=domain, **kernel.attributes)
-    inputs = [
-        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
-        for name, x in feeds.items()
-    ]
-    sizes = kernel.sizes(*(x.shape for x in feeds.values()))
-    result = helper.make_tensor_value_info("y", TensorProto.FLOAT, [None] * len(sizes))
-    opsets = [helper.make_opsetid("", 17), helper.make_opsetid(domain, 1)]
-    graph = helper.make_graph([node], operator, inputs, [result])
-    return helper.make_model(graph, opset_imports=opsets, ir_version=8)

@@ -42,6 +42,7 @@ class ExportContext:
     torchscript: bool = False
     has_own_node: Callable[[Any], bool] = lambda _: False  # whether a Function is not inlined
     dynamic_axes: Mapping[Axis, object] = field(default_factory=dict)  # with their names
+    check_sizes: Callable[[Inputs], None] = lambda _: None  # raises unless they were declared
     excuse: str = ""  # why the file is meant to differ from the module, if it is
     advice: str = ""  # what to do if it differs, where the cause can be guessed
 

@@ -63,13 +63,38 @@ def export(
 
     context = describe(module, args, options)
     tensors = tensors_in(context.example)
+    names = {arg.name for arg in declared}
+    nodes = [node for node in program.graph.nodes if node.name in names]
+    dynamic = {
+        (index, axis): str(size)
+        for index, x in enumerate(tensors_in([node.meta.get("val") for node in nodes]))
+        for axis, size in enumerate(x.shape)
+        if isinstance(size, torch.SymInt) and size.node.expr.free_symbols
+    }
     return replace(
         context,
         example=Inputs(*program.example_inputs or context.example),  # in the file's order
         feeds=feeds,
+        dynamic_axes=dynamic,
+        check_sizes=partial(_check_sizes, program, nodes, options.get("dynamic_shapes")),
         excuse=_excuse(program),
         advice=_TWICE if len(set(map(id, tensors))) < len(tensors) else "",
     )
+
+
+def _check_sizes(program: Any, nodes: list[Any], dynamic_shapes: Any, inputs: Inputs) -> None:
+    """Only declared ranges count. A branch narrows a range too, but nobody is told of that."""
+    from torch._export.utils import _check_input_constraints_for_graph
+    from torch.utils._pytree import tree_leaves_with_path
+
+    ends = [getattr(dim, end, 0) for dim in tree_leaves(dynamic_shapes) for end in ("min", "max")]
+    declared = {end for end in ends if isinstance(end, int) and end > 2}
+    ranges = {
+        size: found
+        for size, found in program.range_constraints.items()
+        if found.lower in declared or found.upper in declared
+    }
+    _check_input_constraints_for_graph(nodes, tree_leaves_with_path(inputs), ranges)
 
 
 def _excuse(program: Any) -> str:
@@ -97,7 +122,7 @@ def _exporting() -> Iterator[None]:
 
 
 def _check_opset(path: Path, wanted: int) -> None:
-    """The exporter has_own_node its own opset, with only a log line, when it cannot convert."""
+    """The exporter keeps its own opset, with only a log line, when it cannot convert."""
     model = onnx.load(path, load_external_data=False)
     for entry in model.opset_import:
         if entry.domain in ("", "ai.onnx") and entry.version != wanted:

@@ -6,8 +6,13 @@ from numbers import Integral, Real
 from typing import Any
 
 import torch
+from onnx import TensorProto, helper, numpy_helper
 
+from gsrewrite.api import rewrite
 from gsrewrite.errors import Refusal
+from gsrewrite.files.read import Source
+from gsrewrite.pytorch.context import to_numpy
+from gsrewrite.verification.context import default_runner
 
 Arguments = Mapping[str, Any]  # of `apply`, by name
 
@@ -29,6 +34,26 @@ class KernelNode:
         x, both, _, weight, *bias = self.inputs
         split = self.split(weight.shape)
         return x, both[:, :split], both[:, split:].sigmoid(), weight, *bias
+
+    def run(self) -> torch.Tensor:
+        """What the node's replacement computes. Raises RewriteError if the inputs do not fit it."""
+        names = [f"x{index}" for index in range(len(self.inputs))]
+        domain, operator = self.op.split("::")
+        node = helper.make_node(operator, names, ["y"], domain=domain, **self.attributes)
+        rank = len(self.sizes(*(x.shape for x in self.inputs)))
+        result = helper.make_tensor_value_info("y", TensorProto.FLOAT, [None] * rank)
+        graph = helper.make_graph([node], operator, [], [result])
+        feeds = {}
+        for name, x in zip(names, self.tensors()):
+            if x.is_floating_point():
+                feeds[name] = to_numpy(x.float())
+                graph.input.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, x.shape))
+            else:  # as a constant, a size is checked against the other inputs
+                graph.initializer.append(numpy_helper.from_array(to_numpy(x), name))
+        opsets = [helper.make_opsetid("", 17), helper.make_opsetid(domain, 1)]
+        model = rewrite(helper.make_model(graph, opset_imports=opsets, ir_version=8))
+        outputs = default_runner().run(Source(model), feeds)
+        return torch.tensor(outputs["y"]).to(self.inputs[0])
 
 
 def _tensors(args: Arguments, **ranks: int) -> tuple[Any, ...]:

@@ -8,13 +8,14 @@ import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
 import torch
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
+from gsrewrite.errors import Refusal
 from gsrewrite.pytorch.context import (
     Axis,
     ExportContext,
@@ -67,7 +68,11 @@ class ModuleRunner:
         """Return None if the module raises an error on these inputs."""
         (start or self.start).restore()
         context, gradients = self.context, torch.is_grad_enabled()
+        resized = shapes_of(inputs) != shapes_of(self.example)
+        wrap = self._guard if resized else self._record
         try:
+            if resized:
+                context.check_sizes(inputs)
             # In inference mode, operators would reach the dispatch mode before they are decomposed.
             with (
                 context.exporting(),
@@ -75,10 +80,12 @@ class ModuleRunner:
                 torch.set_grad_enabled(gradients),
                 mode or nullcontext(),
             ):
+                fed, traced = copied(inputs), Trace()
                 if self.tracing:
-                    outputs, traced = trace(context, copied(inputs), self.hooks, self._record)
+                    outputs, traced = trace(context, fed, self.hooks, wrap)
                 else:
-                    outputs, traced = self._call(copied(inputs)), Trace()
+                    with intercepted(lambda call, forward: wrap(call, forward)()):
+                        outputs = context.module(*fed.args, **fed.kwargs)
             return Run(inputs, list(map(to_numpy, context.results(outputs))), traced)
         except Exception as error:  # the module's own
             self.error = brief(error)
@@ -105,56 +112,70 @@ class ModuleRunner:
 
     def with_other_integers(self) -> list[Run]:
         """These may be sizes, which then no longer fit the other inputs."""
-        if self.hooked or self.symbolic or not all(each.is_cpu for each in self.tensors):
+        if self.hooked or self.symbolic or not self._on_cpu:
             # Such kernels check no address, so nothing may grow.
             return self._changed(_smaller, [i for i in self.integers if self.tensors[i].any()])
         return self._changed(_smaller, self.integers) or self._changed(_rolled, self.integers)
 
     def with_other_sizes(self) -> list[Run]:
-        """One run for each dynamic axis. Kernels take sizes on trust, so they get no others."""
-        if self.hooked or self.symbolic:
-            return []
-        runs: dict[frozenset[Axis], Run | None] = {}
-        for axis in self.context.dynamic_axes:
+        """One run for each dynamic axis, at the first of twice and half its size that is taken."""
+        resized = cache(self._resized)
+
+        def attempts(axis: Axis) -> Iterator[Run | None]:
             for group in self._groups(axis):
-                if group not in runs:
-                    runs[group] = self._resized(group)
-                if runs[group]:
-                    break
-        return list(filter(None, runs.values()))
+                may_shrink = all(self._size(each) >= 4 for each in group) and self._on_cpu
+                if self._is_small(group) or not may_shrink:
+                    yield resized(group, _doubled)
+                if may_shrink:
+                    yield resized(group, _halved)
+
+        runs = (next(filter(None, attempts(axis)), None) for axis in self.context.dynamic_axes)
+        return list(dict.fromkeys(filter(None, runs)))
+
+    def with_uneven_sizes(self) -> list[Run]:
+        """Twice and half a size keep its divisors, and so would hide a frozen padding."""
+        axes = frozenset(self.context.dynamic_axes)
+
+        def uneven(size: int) -> int:
+            if size == 1 or not self._on_cpu:
+                return size + 1
+            return (size if size < 8 or self._is_small(()) else _halved(size)) - 1
+
+        run = self._resized(axes, uneven) if axes else None
+        return [run] if run else []
+
+    @property
+    def _on_cpu(self) -> bool:
+        """On a GPU, an index out of range would end the process's CUDA context."""
+        return all(each.is_cpu for each in self.tensors)
+
+    def _size(self, axis: Axis) -> int:
+        return self.tensors[axis[0]].shape[axis[1]]
+
+    def _is_small(self, doubled: Collection[Axis]) -> bool:
+        growth = [2 ** sum(i == index for i, _ in doubled) for index in range(len(self.tensors))]
+        return sum(x.numel() * n for x, n in zip(self.tensors, growth)) <= _LARGEST_DOUBLED
 
     def _groups(self, axis: Axis) -> Iterator[frozenset[Axis]]:
         """The axes to resize with this one: as few as the module may accept, and then more."""
-        names = self.context.dynamic_axes
-
-        def size(each: Axis) -> int:
-            return self.tensors[each[0]].shape[each[1]]
+        names, size = self.context.dynamic_axes, self._size
 
         def role(each: Axis) -> tuple[int, int]:
             """In square inputs, this tells the heights from the widths."""
-            return size(each), sum(
-                a[0] == each[0] and a < each and size(a) == size(each) for a in names
-            )
+            earlier = [other for other in names if other[0] == each[0] and other < each]
+            return size(each), list(map(size, earlier)).count(size(each))
 
         for key in (names.get, role, size, lambda _: None):
             alike = {names[each] for each in names if key(each) == key(axis)}
             yield frozenset(each for each in names if names[each] in alike)
 
-    def _resized(self, axes: Collection[Axis]) -> Run | None:
-        """Twice the size keeps every divisor, and every index in range."""
-        growth = [2 ** sum(i == index for i, _ in axes) for index in range(len(self.tensors))]
-        cheap = sum(t.numel() * n for t, n in zip(self.tensors, growth)) <= _LARGEST_DOUBLED
-        # On a GPU, an index out of range would end the process's CUDA context.
-        may_shrink = all(self.tensors[i].is_cpu and self.tensors[i].shape[a] >= 4 for i, a in axes)
-
+    def _resized(self, axes: Collection[Axis], new_size: Callable[[int], int]) -> Run | None:
         def resize(index: int, tensor: torch.Tensor) -> torch.Tensor:
             for axis in (a for i, a in axes if i == index and tensor.shape[a]):
                 size = tensor.shape[axis]
-                if cheap or not may_shrink:  # uneven repeats, so that a mean changes too
-                    slices = np.r_[:size, np.random.default_rng(0).integers(size, size=size)]
-                else:  # about half, and still divisible by the strides of a network
-                    stride = math.gcd(size, 64)
-                    slices = np.arange(size // 2 // stride * stride or size // 2)
+                # The repeats are random, so that a mean changes too.
+                repeats = np.random.default_rng(0).integers(size, size=size)
+                slices = np.r_[:size, repeats][: new_size(size)]
                 tensor = tensor.index_select(axis, torch.as_tensor(slices, device=tensor.device))
             return tensor
 
@@ -167,15 +188,7 @@ class ModuleRunner:
         alone = which[:_MOST_ALONE] if len(which) > 1 else []
         return [run for i in alone if (run := self.run(changed(self.example, change, [i], seed)))]
 
-    def _call(self, inputs: Inputs) -> Any:
-        def handle(call: FunctionCall, forward: Forward) -> Any:
-            self._record(call)
-            return forward()
-
-        with intercepted(handle):
-            return self.context.module(*inputs.args, **inputs.kwargs)
-
-    def _record(self, call: FunctionCall) -> None:
+    def _record(self, call: FunctionCall, forward: Forward) -> Forward:
         def keep_first(calls: dict[str, FunctionCall], key: str) -> None:
             if key not in calls:
                 calls[key] = replace(call, inputs=copied(call.inputs))
@@ -188,6 +201,31 @@ class ModuleRunner:
                 self.symbolic.add(call.name)
             elif not traced:
                 keep_first(self.opaque, key)
+        return forward
+
+    def _guard(self, call: FunctionCall, forward: Forward) -> Forward:
+        """A compiled kernel trusts that its tensors fit each other. Other sizes might crash it."""
+        with hidden():
+            if node := self.hooks.node_for(call):
+                return node.run
+        if self.context.has_own_node(call.function) and len(tensors_in(call.inputs)) > 1:
+            raise Refusal(f"{call.name} is run at the example's sizes only")
+        return forward
+
+
+def shapes_of(inputs: Inputs) -> list[list[int]]:
+    return [list(each.shape) for each in tensors_in(inputs)]
+
+
+def _doubled(size: int) -> int:
+    """This keeps every divisor, and every index in range."""
+    return 2 * size
+
+
+def _halved(size: int) -> int:
+    """About half, and still divisible by the strides of a network."""
+    stride = math.gcd(size, 64)
+    return size // 2 // stride * stride or size // 2
 
 
 def _nearby(x: Any, rng: np.random.Generator) -> Any:

@@ -37,6 +37,8 @@ _FILLS = ("zero_", "fill_", "copy_", "normal_", "uniform_", "bernoulli_")
 _MEASURES = ("size", "numel", "dim", "_shape_as_tensor")
 _FACTORIES = ("empty", "empty_strided", "zeros", "ones", "full")
 
+Wrap = Callable[[FunctionCall, Forward], Forward]  # sees each call, and says what to run for it
+
 
 @dataclass(frozen=True)
 class TracedNode:
@@ -58,11 +60,9 @@ class Trace:
     constant_functions: set[str] = field(default_factory=set)  # inlined, and read no tensor
 
 
-def trace(
-    context: ExportContext, inputs: Inputs, hooks: Hooks, seen: Callable[[FunctionCall], None]
-) -> tuple[Any, Trace]:
-    """Return the module's outputs too. `seen` is told of each call of a Function."""
-    recorder = _Recorder(context, inputs, hooks, seen)
+def trace(context: ExportContext, inputs: Inputs, hooks: Hooks, wrap: Wrap) -> tuple[Any, Trace]:
+    """Return the module's outputs too."""
+    recorder = _Recorder(context, inputs, hooks, wrap)
     cached = torch.is_autocast_cache_enabled()
     torch.set_autocast_cache_enabled(False)
     # The exporter passes Python numbers as tensors, where dynamo takes them as they are.
@@ -82,16 +82,13 @@ class _Finished(Exception):
 class _Recorder(torch.nn.Module):
     """A module, so that the tracer takes the weights below it as inputs."""
 
-    def __init__(
-        self,
-        context: ExportContext,
-        inputs: Inputs,
-        hooks: Hooks,
-        seen: Callable[[FunctionCall], None],
-    ) -> None:
+    def __init__(self, context: ExportContext, inputs: Inputs, hooks: Hooks, wrap: Wrap) -> None:
         super().__init__()
         self.inner = context.module
-        self.context, self.inputs, self.hooks, self.seen = context, inputs, hooks, seen
+        self.context = context
+        self.inputs = inputs
+        self.hooks = hooks
+        self.wrap = wrap
         self.watch = _MemoryWatch()
         self.trace = Trace()
         self.within: dict[Any, tuple[str, ...]] = {}  # each node's Functions
@@ -119,7 +116,7 @@ class _Recorder(torch.nn.Module):
         direct = is_tracing() and (node is None or node in self.inlined)  # not through `apply`
         if watch.paused or direct:
             return forward()
-        self.seen(call)
+        forward = self.wrap(call, forward)
         watch.find_changes(operands)
         if node is None or self.hooks.node_for(call) or self.context.has_own_node(call.function):
             return self._as_one_node(call, forward, operands)

@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 
 from gsrewrite.errors import Refusal, RewriteError
 from gsrewrite.pytorch.compare import Comparison, Written, compare_file
-from gsrewrite.pytorch.context import PLACEHOLDERS, ExportContext, Snapshot, tensors_in
+from gsrewrite.pytorch.context import PLACEHOLDERS, ExportContext, Snapshot
 from gsrewrite.pytorch.hooks import FunctionCall, Hooks
-from gsrewrite.pytorch.perturb import ModuleRunner, Run
+from gsrewrite.pytorch.perturb import ModuleRunner, Run, shapes_of
 from gsrewrite.pytorch.tracing import TracedNode
 
 # What the tracer can freeze, the gravest first, and the way out.
@@ -37,6 +37,10 @@ _KINDS = {
         "axis out of dynamic_axes, or use the dynamo exporter",
     ),
 }
+_BRANCH_ON_SIZE = (
+    "The export has frozen the size of a dynamic axis, as in a Python branch. Use torch.cond or "
+    "arithmetic in its place, or declare the sizes that you need with torch.export.Dim"
+)
 _TIES = "ties decide it, and the two agree once the module breaks them as the file does"
 
 
@@ -79,14 +83,14 @@ def validate(runner: ModuleRunner, example: Run, written: Written) -> list[str]:
         why = runner.error and f"the module refused others ({runner.error})"
         notes.append(f"only the example inputs were tried: {why or 'they could not be varied'}")
 
-    resized = {
-        run: _frozen_sizes(runner, example, run, by_values) for run in runner.with_other_sizes()
-    }
+    uneven = runner.with_uneven_sizes()
+    runs = [*runner.with_other_sizes(), *uneven]
+    resized = {run: _frozen_sizes(runner, example, run, by_values) for run in runs}
     axes = [a for i in written.exported.graph.input for a in i.type.tensor_type.shape.dim]
     if not resized and any(axis.dim_param for axis in axes):
         notes.append("only the example's sizes were tried")
 
-    unproven, ties = _check_outputs(runner, example, frozen, resized, written)
+    unproven, ties = _check_outputs(runner, example, frozen, resized, uneven, written)
     if unproven:  # then nothing shows that a frozen number cancels out
         _refuse(runner, [each for each in by_values if each.kind == "number"])
     notes += [f"the file has frozen {each}; no output showed it" for each in by_values]
@@ -173,6 +177,9 @@ def _overwritten(run: Run) -> list[Frozen]:
 def _differences(first: Sequence[TracedNode], second: Sequence[TracedNode]) -> Iterator[Frozen]:
     pairs = list(zip(first, second))
     if [node.operator for node in first] != [node.operator for node in second]:
+        pairs = list(
+            zip(*sorted([first, second], key=len, reverse=True))
+        )  # the branch's body first
         forks = ((a, b) for a, b in pairs if (a.operator, a.line) != (b.operator, b.line))
         fork = next(forks, [*first[-1:], *second[-1:]])
         node = max(fork, key=lambda each: (len(each.functions), bool(each.line)))
@@ -193,6 +200,7 @@ def _check_outputs(
     example: Run,
     varied: dict[Run, list[Frozen]],
     resized: dict[Run, list[Frozen]],
+    uneven: Sequence[Run],
     written: Written,
 ) -> tuple[list[str], list[str]]:
     """Return the notes on what stays unproven, and those on ties.
@@ -208,11 +216,15 @@ def _check_outputs(
     unproven: dict[str, str] = {}  # one note for each output
     ties: dict[str, str] = {}
     for run, found in comparisons.items():
-        prefix = f"with inputs of the shapes {_shapes(run)}, " if run in resized else ""
+        shapes = ", ".join(map(str, shapes_of(run.inputs)))
+        prefix = f"with inputs of the shapes {shapes}, " if run in resized else ""
         if found.error and run in resized:
-            _refuse(runner, causes[run])
-            raise RewriteError(f"{prefix}the module runs but the file does not: {found.error}")
-        if found.error:
+            failure = f"{prefix}the module runs but the file does not: {found.error}"
+            if run not in uneven:  # many models are meant for multiples of their stride only
+                _refuse(runner, causes[run])
+                raise RewriteError(failure)
+            unproven[shapes] = failure
+        elif found.error:
             unproven[""] = f"the file was not compared with the module: {found.error}"
         for name, difference in found.tied.items():
             ties.setdefault(name, f"{prefix}{difference}, which is no proof of a fault: {_TIES}")
@@ -222,16 +234,12 @@ def _check_outputs(
             if found.evaluated:
                 excuse = excuse or "only onnx's reference evaluator could run the file"
             if not excuse:
-                raise _unexplained(runner, prefix + difference)
+                raise _unexplained(runner, prefix + difference, run in resized)
             unproven[name] = f"{prefix}{difference}, which is no proof of a fault: {excuse}"
     compared = [comparisons[run] for run in varied or [example]]
     for name, why in (entry for found in compared for entry in found.skipped.items()):
         unproven[name] = f"the output '{name}' was not compared: {why}"
     return list(unproven.values()), list(ties.values())
-
-
-def _shapes(run: Run) -> str:
-    return ", ".join(str(list(each.shape)) for each in tensors_in(run.inputs))
 
 
 def _excuse(runner: ModuleRunner, output: str, example: Run, varied: dict[Run, Comparison]) -> str:
@@ -244,7 +252,9 @@ def _excuse(runner: ModuleRunner, output: str, example: Run, varied: dict[Run, C
     return runner.context.excuse
 
 
-def _unexplained(runner: ModuleRunner, difference: str) -> RewriteError:
+def _unexplained(runner: ModuleRunner, difference: str, resized: bool) -> RewriteError:
+    if resized and not runner.context.torchscript:
+        return RewriteError(f"{difference}. {_BRANCH_ON_SIZE}")
     if not runner.tracing:
         refuse_kernels(runner)
     advice = (

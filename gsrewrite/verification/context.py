@@ -36,6 +36,10 @@ class Runners:
         return self.own if self.own and self.own.runs else self.fallback
 
 
+def default_runner() -> Runner:
+    return find_runners(Options(find_target("generic"))).fallback
+
+
 def find_runners(options: Options) -> Runners:
     wanted, found, errors = options.target.runtime or "", {}, {}
     for name in dict.fromkeys(filter(None, [wanted, "onnxruntime"])):

@@ -14,6 +14,7 @@ from tests.support.torch_modules import (
     sampler_module,
     stereo,
     stereo_inputs,
+    through_pointers,
     transformer,
     uniform,
 )
@@ -143,6 +144,10 @@ FROZEN_SIZES = {
     "of coupled inputs": lambda x, grid: by_aspect(x, grid) + x,
     "torch.tensor": lambda x, grid: sample(x, grid / need("torch").tensor(x.shape[2:])),
     "loop": lambda x, grid: sum(x[:, :, row] for row in range(x.shape[2])).sum() / x.shape[2],
+    "padding": lambda x, grid: need("torch").nn.functional.pad(x, (0, -int(x.shape[3]) % 4)),
+    "a size that cannot grow": lambda x, grid: (
+        (x + uniform((8,))[0][: x.shape[3]]) * int(x.shape[3])
+    ),
     "reshape": lambda x, grid: x.reshape(1, 2, int(x.shape[2]), int(x.shape[3])),
 }
 
@@ -159,6 +164,37 @@ def test_a_frozen_size_is_found_and_blamed(path, name, axes):
         notes(FROZEN_SIZES[name], path, dynamic_axes=axes)
 
 
+def test_a_file_that_fails_only_at_uneven_sizes_is_noted(path):
+    def forward(x, grid):
+        x = x[..., :-1] if x.shape[3] % 2 else x
+        return x.reshape(1, 2, x.shape[2], x.shape[3] // 2, 2) + grid.sum()
+
+    assert "the module runs but the file does not" in notes(forward, path, dynamic_axes=AXES)
+
+
+def test_dynamo_is_held_to_the_declared_sizes(torch, path):
+    module = as_module(lambda x, y: x + y * (2 if x.shape[0] > 12 else 3))
+    inputs = uniform((8, 3), (3,))
+    with pytest.raises(gsrewrite.RewriteError, match=r"\[16, 3\].*size of a dynamic axis"):
+        export(module, inputs, path, opset_version=18, dynamic_shapes=({0: "n"}, None))
+    shapes = {0: torch.export.Dim("n", max=12)}, None
+    assert export(module, inputs, path, opset_version=18, dynamic_shapes=shapes).notes == ()
+
+
+def test_a_kernel_is_not_run_at_other_sizes_and_hides_no_frozen_one(path):
+    def kernel(volume, coords, radius):
+        seen.add(tuple(map(int, volume.shape)))
+        return through_pointers(volume, coords, radius)
+
+    seen, apply = set(), corr_sampler(kernel).apply
+    axes = {"x": {2: "w", 3: "length"}, "grid": {3: "w"}}
+    inputs = stereo_inputs()
+    assert notes(lambda x, at: apply(x, at / x.shape[3], 1), path, inputs, dynamic_axes=axes) == ""
+    with pytest.raises(gsrewrite.RewriteError, match="size of a dynamic axis"):
+        notes(lambda x, at: apply(x, at / int(x.shape[3]), 1), path, inputs, dynamic_axes=axes)
+    assert seen == {tuple(inputs[0].shape)}
+
+
 def test_a_large_example_is_tried_at_a_smaller_size(path):
     seen = set()
 
@@ -169,7 +205,7 @@ def test_a_large_example_is_tried_at_a_smaller_size(path):
     inputs = uniform((1, 1, 608, 1024), (1,))
     with pytest.raises(gsrewrite.RewriteError, match="size of a dynamic axis"):
         notes(forward, path, inputs, dynamic_axes={"x": AXES["x"]})
-    assert seen == {(608, 1024), (288, 1024), (608, 512)}
+    assert seen == {(608, 1024), (288, 1024), (608, 512), (607, 1023)}
 
 
 def test_sizes_that_are_computed_in_the_graph(path):

@@ -31,7 +31,7 @@ def export_and_compare(module, inputs, other, axes, path, opset, dynamo, dynamic
     if dynamic:
         options["dynamic_shapes" if dynamo else "dynamic_axes"] = axes
     report = export(module, inputs(), path, **options)
-    assert report.notes == ("only the example's sizes were tried",) * dynamic
+    assert report.notes == ()
     assert_same(path, module, inputs(*other * dynamic, seed=1), opset)
 
 
