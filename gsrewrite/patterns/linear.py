@@ -1,13 +1,13 @@
 """A coordinate in pixels, as a sum of run-time terms and a constant."""
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 
-from gsrewrite.model.nodes import Node
-from gsrewrite.model.tensors import FLOATS, Array, Dim, Tensor
+from gsrewrite.model.inference.symbolic import difference
+from gsrewrite.model.tensors import FLOATS, Array, Dim, Symbolic, Tensor
 from gsrewrite.operators.grid_sample import GridSample
 from gsrewrite.patterns.expressions import OPERATIONS, Arithmetic, Expression, Leaf, select
 from gsrewrite.patterns.matcher import RESHAPES, Matcher, require
@@ -15,7 +15,6 @@ from gsrewrite.patterns.matcher import RESHAPES, Matcher, require
 _DEEPEST = 6  # nodes that compute a number from a size
 # Two quotients of polynomials, as so few nodes give, are the same if they agree at so many sizes.
 _LENGTHS = np.array([640, *range(2, 64), 127, 4001], float)
-_LONGEST_WALK = 64  # nodes that compute one size from another
 
 
 @dataclass(frozen=True)
@@ -84,7 +83,7 @@ def in_pixels(
             entries = compact(select(leaf, stored, dims)).astype(float)
             return [Linear({}, entries)] * len(lengths) if tables or entries.size == 1 else []
         entry = sum(place for place in leaf.places if isinstance(place, int))
-        number = None if leaf.axes else _number(m, leaf.tensor, entry, sampler.image, axis)
+        number = None if leaf.axes else _number(m, leaf.tensor, entry, sampler.image.dims[axis])
         return [] if number is None else [*map(constant, np.resize(number, len(lengths)))]
 
     def linear(x: Expression, trial: int) -> Linear:
@@ -114,87 +113,29 @@ def in_pixels(
 
 
 def _number(
-    m: Matcher, tensor: Tensor | None, entry: int, image: Tensor, axis: int, depth: int = 0
+    m: Matcher, tensor: Tensor | None, entry: int, size: Dim, depth: int = 0
 ) -> Array | None:
-    """An entry of a vector at each of `_LENGTHS`, if it follows from that axis's length alone."""
+    """An entry of a vector with `size` at each of `_LENGTHS`, if it follows from that alone."""
     if tensor is None or depth > _DEEPEST or not (length := _vector_length(tensor)):
         return None
     entry = entry if length > 1 else 0  # it is broadcast
     content = None if tensor.content is None else tensor.content.ravel().tolist()[entry]
     if isinstance(content, int | float):
         return np.array(content, float)
-    if content == image.dims[axis]:
-        return _LENGTHS
-    if tensor.dtype not in FLOATS and image.static(axis) is None:
-        base, offset, divisor = _as_quotient(m, tensor, entry)
-        image_base, image_offset, image_divisor = _as_quotient(m, image, axis, of_shape=True)
-        if (base, divisor) == (image_base, image_divisor) and not (offset - image_offset) % divisor:
-            return np.asarray(_LENGTHS + (offset - image_offset) // divisor)
+    if isinstance(content, Symbolic) and (more := difference(content, size)) is not None:
+        return np.asarray(_LENGTHS + more)
     if (op_type := m.peek(tensor)) is None:
         return None
     inputs, real = m.producer(tensor).inputs, tensor.dtype in FLOATS
     if op_type == "Concat" and [x and _vector_length(x) for x in inputs] == [1] * length:
-        return _number(m, inputs[entry], 0, image, axis, depth + 1)
+        return _number(m, inputs[entry], 0, size, depth + 1)
     if inputs and (op_type in RESHAPES or (op_type in ("Cast", "Reciprocal") and real)):
-        x = _number(m, inputs[0], entry, image, axis, depth + 1)
+        x = _number(m, inputs[0], entry, size, depth + 1)
         return 1 / x if x is not None and op_type == "Reciprocal" else x
     if op_type not in OPERATIONS or len(inputs) != 2 or (op_type == "Div" and not real):
         return None
-    left, right = (_number(m, x, entry, image, axis, depth + 1) for x in inputs)
+    left, right = (_number(m, x, entry, size, depth + 1) for x in inputs)
     return None if left is None or right is None else np.asarray(OPERATIONS[op_type](left, right))
-
-
-def _as_quotient(
-    m: Matcher, tensor: Tensor, index: int, of_shape: bool = False
-) -> tuple[Hashable, int, int]:
-    """An entry of an integer vector, or of a tensor's shape, as (base + offset) // divisor.
-
-    The dynamo exporter computes a pooled size so, instead of reading it from the pooled tensor.
-    """
-    offset, divisor = 0, 1
-    for _ in range(_LONGEST_WALK):
-        if (op_type := m.peek(tensor)) is None:
-            break
-        node = m.producer(tensor)
-        x, y = (node.input(k) or Tensor("") for k in range(2))
-        if op_type == "Add" and x.constant is not None:
-            x, y = y, x
-        number = y.constant.item() if y.constant is not None and y.constant.size == 1 else None
-        if of_shape and x.rank == tensor.rank and x.dims[index] == tensor.dims[index]:
-            add, divide = 0, 1
-        elif of_shape and op_type == "AveragePool" and x.rank == tensor.rank:
-            if (pooling := _pooling(node, index - 2)) is None:
-                break
-            add, divide = pooling
-        elif of_shape and op_type == "Reshape" and _vector_length(y) == tensor.rank:
-            x, of_shape, add, divide = y, False, 0, 1
-        elif of_shape or x.dtype != tensor.dtype or not _vector_length(x):
-            break
-        elif op_type == "Concat" and {t and _vector_length(t) for t in node.inputs} == {1}:
-            x, index, add, divide = node.input(index) or x, 0, 0, 1
-        elif op_type in RESHAPES:
-            add, divide = 0, 1
-        elif op_type in ("Add", "Sub") and isinstance(number, int):
-            add, divide = OPERATIONS[op_type](0, number), 1
-        elif op_type == "Div" and isinstance(number, int) and number > 0:
-            add, divide = 0, number
-        else:
-            break
-        tensor, offset, divisor = x, offset * divide + add, divisor * divide
-    if of_shape:
-        return tensor.dims[index], offset, divisor
-    size = None if tensor.content is None else tensor.content.ravel()[index]
-    return size or (tensor.name, index), offset, divisor
-
-
-def _pooling(node: Node, axis: int) -> tuple[int, int] | None:
-    """(a, d) such that an unpadded pooling turns the size s into (s + a) // d."""
-    kernel, strides = node.numbers("kernel_shape", 1) or [], node.numbers("strides", 1) or []
-    padded = any(node.numbers("pads", 1) or []) or node.attribute("auto_pad", "NOTSET") != "NOTSET"
-    dilated = {*(node.numbers("dilations", 1) or [])} - {1}
-    if padded or dilated or node.attribute("ceil_mode") or axis >= min(len(kernel), len(strides)):
-        return None
-    return (strides[axis] - kernel[axis], strides[axis]) if strides[axis] > 0 else None
 
 
 def _vector_length(tensor: Tensor) -> int | None:

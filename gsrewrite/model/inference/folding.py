@@ -1,7 +1,7 @@
 """Constant folding of small tensors, so that shapes can follow from their content.
 
 Content is a typed array when all of it is known. Otherwise it is an object array of ints or bools,
-Symbolic sizes (which are never negative), and None.
+Symbolic sizes (which are taken not to be negative), and None.
 """
 
 import functools
@@ -15,6 +15,7 @@ from onnx import numpy_helper
 from onnx.helper import tensor_dtype_to_np_dtype
 
 from gsrewrite.limits import FOLDED_ENTRIES
+from gsrewrite.model.inference.symbolic import floor_divide
 from gsrewrite.model.nodes import Node
 from gsrewrite.model.tensors import (
     BOOL,
@@ -23,6 +24,7 @@ from gsrewrite.model.tensors import (
     INT32,
     INT64,
     Array,
+    Dim,
     Symbolic,
     Tensor,
     bits,
@@ -46,9 +48,8 @@ def fold(node: Node, result: Tensor, position: int) -> Array | None:
     if result.dtype not in _SIZE_TYPES | {BOOL, FLOAT32, FLOAT64}:
         return None
     inputs = [_content(tensor) for tensor in node.inputs]
-    if node.op_type != "Shape" and any(
-        t is not None and x is None for t, x in zip(node.inputs, inputs)
-    ):
+    unknown = any(t is not None and x is None for t, x in zip(node.inputs, inputs))
+    if unknown and node.op_type != "Shape":
         return None
     try:
         with np.errstate(all="ignore"):
@@ -104,8 +105,23 @@ def _unknown(*_: Any) -> None:
     return None
 
 
-def _unless_negative(rule: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda a, b: None if any(isinstance(x, int) and x < 0 for x in (a, b)) else rule(a, b)
+def _add_sizes(a: Any, b: Any) -> Dim:
+    size, other = (b, a) if isinstance(a, int) else (a, b)
+    return floor_divide(size, other, 1) if isinstance(other, int) else unknown_size()
+
+
+def _subtract_sizes(a: Any, b: Any) -> Dim | None:
+    return _add_sizes(a, -b) if isinstance(b, int) else None
+
+
+def _multiply_sizes(a: Any, b: Any) -> Dim | None:
+    return None if any(isinstance(x, int) and x < 0 for x in (a, b)) else product([a, b])
+
+
+def _divide_sizes(a: Any, b: Any) -> Dim | None:
+    if isinstance(b, int):
+        return floor_divide(a, 0, b) if b > 0 else None
+    return None if isinstance(a, int) and a < 0 else quotient(a, b) or unknown_size()
 
 
 def _divide(a: Any, b: Any) -> Any:
@@ -135,11 +151,9 @@ def _cast(node: Node, _: Any, x: Array) -> Any:
 
 
 def _slice(node: Node, _: Any, x: Array, *__: Any) -> Any:
-    bounds = [
-        node.numbers(name, i) for i, name in enumerate(["starts", "ends", "axes", "steps"], 1)
-    ]
     assert all(tensor is None or tensor.constant is not None for tensor in node.inputs[1:])
-    starts, ends, axes, steps = (each or [] for each in bounds)
+    options = enumerate(["starts", "ends", "axes", "steps"], 1)
+    starts, ends, axes, steps = (node.numbers(name, index) or [] for index, name in options)
     cuts = [slice(None)] * x.ndim
     for i, axis in enumerate(axes or range(len(starts))):
         cuts[axis] = slice(starts[i], ends[i], steps[i] if steps else 1)
@@ -198,11 +212,8 @@ _RULES: dict[str, Callable[..., Any]] = {
     "ReduceProd": _product,
     "Equal": _elementwise(operator.eq, _equal),
     "Mod": _remainder,
-    "Sub": _elementwise(operator.sub, lambda a, b: a if b == 0 else None),
-    "Mul": _elementwise(operator.mul, _unless_negative(lambda a, b: product([a, b]))),
-    "Div": _elementwise(_divide, _unless_negative(lambda a, b: quotient(a, b) or unknown_size())),
-    "Add": _elementwise(
-        operator.add,
-        _unless_negative(lambda a, b: b if a == 0 else a if b == 0 else unknown_size()),
-    ),
+    "Add": _elementwise(operator.add, _add_sizes),
+    "Sub": _elementwise(operator.sub, _subtract_sizes),
+    "Mul": _elementwise(operator.mul, _multiply_sizes),
+    "Div": _elementwise(_divide, _divide_sizes),
 }

@@ -8,12 +8,13 @@ import itertools
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from gsrewrite.model.inference.folding import is_small
+from gsrewrite.model.inference.symbolic import broadcast
 from gsrewrite.model.nodes import Node
 from gsrewrite.model.tensors import (
     Dim,
@@ -30,35 +31,6 @@ Sizes = Sequence[Dim | None]
 Rule = Callable[[Node, Tensor], Sizes]  # from the node and its first input
 
 _HUGE = 2**31 - 1  # from here on, a Slice's bound means "to the end"
-_LONGEST_NAME = 1000
-
-
-class _Broadcast(str):
-    """The name of the size that several Symbolic ones broadcast to."""
-
-    members: frozenset[Symbolic]
-    nominal: Dim
-
-
-def broadcast(sizes: Iterable[Dim | None]) -> Dim | None:
-    """The size of an axis on which these meet. Each is 1 at run time, or equal to the result."""
-    others = set(sizes) - {1}
-    if fixed := [size for size in others if isinstance(size, int)]:
-        return fixed[0] if len(fixed) == 1 else None
-    if len(others) < 2 or None in others:
-        return None if None in others else next(iter(others), 1)
-    members = frozenset(m for size in others if isinstance(size, Symbolic) for m in _members(size))
-    name = _Broadcast(f"({'|'.join(sorted(map(str, members)))})")
-    name.members = members
-    if (declared := set(map(nominal, members))) != members and (common := broadcast(declared)):
-        name.nominal = common
-    return Symbolic((name,)) if len(name) <= _LONGEST_NAME else None
-
-
-def _members(size: Symbolic) -> frozenset[Symbolic]:
-    name = size.names[0]
-    alone = size == Symbolic((name,))
-    return name.members if alone and isinstance(name, _Broadcast) else frozenset([size])
 
 
 def _aligned(*shapes: Sizes) -> Sizes:

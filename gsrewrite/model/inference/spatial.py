@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from gsrewrite.model.inference.sizes import Rule, Sizes, entries, option
+from gsrewrite.model.inference.symbolic import floor_divide
 from gsrewrite.model.nodes import Node
 from gsrewrite.model.tensors import Dim, Symbolic, Tensor, product
 
@@ -44,7 +45,7 @@ def _count(size: Dim, k: Kernel) -> Dim | None:
     """How many whole windows fit."""
     spare = k.stride - 1 if k.same else k.before + k.after - k.extent + k.stride
     if isinstance(size, Symbolic):
-        return size if (spare, k.stride) == (0, 1) else None
+        return floor_divide(size, spare, k.stride) if k.stride > 0 else None
     return count if (count := (size + spare) // k.stride) > 0 else None
 
 
@@ -55,7 +56,7 @@ def _pooled(size: Dim, k: Kernel, ceil_mode: bool) -> Dim | None:
     if not ceil_mode:
         return count
     if not isinstance(size, int):
-        return count if k.after < k.extent else None
+        return count if k.stride == 1 and k.after < k.extent else None
     room = k.before + size + k.after - k.extent
     last = -(-room // k.stride)
     # Some keep a last window that starts in the padding, and some drop it.

@@ -97,6 +97,20 @@ def test_two_axes_of_one_name_may_differ():
     assert found["y"].constant is None
 
 
+@pytest.mark.parametrize(("kernel", "stride", "pad"), [(3, 2, 1), (2, 2, 0), (3, 1, 0), (5, 3, 1)])
+def test_a_size_that_nodes_compute_equals_the_one_that_pooling_gives(kernel, stride, pad):
+    window = {"kernel_shape": [kernel, 1], "strides": [stride, 1], "pads": [pad, 0, pad, 0]}
+    steps = [("once = MaxPool x", window), ("twice = MaxPool once", window)]
+    for name, value in {"spare": kernel - 2 * pad, "stride": stride}.items():
+        steps.append((f"{name} = Constant", {"value_int": value}))
+    for old, new in ("h", "half"), ("half", "quarter"):  # PyTorch's formula
+        steps += [f"{old}1 = Sub {old} spare", f"{old}2 = Div {old}1 stride"]
+        steps += [f"{new} = Add 1 {old}2"]
+    found = result(*steps)
+    assert found["half"].content == found["once"].dims[2] != found["half2"].content
+    assert found["quarter"].content == found["twice"].dims[2] != found["half"].content
+
+
 def test_the_expand_that_pytorch_exports():
     tensors = result(
         "tall = Unsqueeze h [0]",
