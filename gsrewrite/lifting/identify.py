@@ -14,7 +14,7 @@ import numpy as np
 
 from gsrewrite.lifting.lazy import FAILURES
 from gsrewrite.lifting.structure import Cut, candidates
-from gsrewrite.lifting.trial import Map, Trial, draw, pixel, positions_to_probe, spread, trials
+from gsrewrite.lifting.trial import Map, Trial, draw, pixel, spread, trials
 from gsrewrite.model.scopes import Scope
 from gsrewrite.model.tensors import Array
 from gsrewrite.operators.base import ParsedNode, Site
@@ -54,7 +54,8 @@ def _identify(cuts: list[Cut], gathers: int) -> Site | None:
         site = Site(
             cut.scope, cut.scope.producers[cut.result.name], None, "", cut.nodes, cut.gather
         )
-        standing, nearest = _test(cut)
+        with np.errstate(all="ignore"):
+            standing, nearest = _test(cut)
         misses.append((nearest.score, replace(site, refusal=nearest.reason)))
         for description in standing:
             found.append(replace(site, parsed=ParsedNode(description)))
@@ -68,6 +69,8 @@ def _identify(cuts: list[Cut], gathers: int) -> Site | None:
 
 def _test(cut: Cut) -> tuple[list[GridSample | Lookup], _Miss]:
     """The hypotheses that stand, and the nearest of those that do not."""
+    if cut.tests_pixels:
+        return [], _Miss(0, "it is built like a linear sampler, but it tests the pixels' values")
     standing: list[GridSample | Lookup] | None = None
     try:
         for trial, shape in trials(cut):
@@ -92,7 +95,7 @@ def _hypotheses(
         named = named_sizes(layout, trial.shape(cut.image), trial.points, batched)
         if named["ncp"] != math.prod(shape):
             continue
-        pools = [(positions_to_probe(sizes) - shift) / (scale or 1) for scale, shift in maps]
+        pools = trial.pools(maps, sizes)
         actual = trial.run(pools)(cut.result.name).at(flat)
         for order, components, margin, padding in itertools.product(
             _ORDERS, itertools.permutations(range(cut.rank)), _margins(cut), _PADDINGS

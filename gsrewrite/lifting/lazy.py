@@ -1,7 +1,10 @@
 """Standard operators that compute chosen elements only, so that no cost grows with the image.
 
-Each operator asks its inputs for just the elements that it needs. Numbers are computed in float64
-and int64. What a runtime would reject, and what is not implemented here, raises one of FAILURES.
+Each operator asks its inputs for just the elements that it needs, and its k-th element comes from
+their k-th elements alone. So one request can hold many probes, each with inputs of its own.
+
+Numbers are computed in float64 and int64. What a runtime would reject, and what is not implemented
+here, raises one of FAILURES.
 """
 
 import math
@@ -82,7 +85,7 @@ def _elementwise(function: Callable[..., Any], _: Node, *inputs: Lazy) -> Lazy:
 
     def read(x: Lazy, flat: Array) -> Array:
         if x.size in (1, math.prod(shape)):
-            return x.at(flat if x.size > 1 else np.zeros(1, np.int64))
+            return x.at(flat if x.size > 1 else np.zeros_like(flat))
         return _indexed(shape, x.pick).at(flat)
 
     return Lazy(shape, lambda flat: function(*(read(x, flat) for x in inputs)))
@@ -222,8 +225,8 @@ def _join(axis: int, *parts: Lazy) -> Lazy:
     def compute(i: Array) -> Array:
         which = np.searchsorted(bounds, i[axis], "right") - 1
         i[axis] -= bounds[which]
-        found = np.concatenate([part.pick(i[:, which == k]) for k, part in enumerate(parts)])
-        return found[np.argsort(np.argsort(which, kind="stable"))]
+        found = np.stack([part.pick(i % np.array(part.shape)[:, None]) for part in parts])
+        return np.take_along_axis(found, which[None], 0).reshape(-1)
 
     return _indexed(shape, compute)
 

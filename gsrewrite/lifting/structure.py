@@ -24,6 +24,8 @@ _MOVES = _RESHAPES | {"Cast", "CastLike", "Identity", "Transpose"}
 _SUMS = {"Add", "ReduceSum", "Sub", "Sum"}
 _ARITHMETIC = {"Add", "Div", "Mul", "Sub"}
 _LINEAR = _MOVES | _SUMS | _ARITHMETIC | {"Concat", "Gather", "Neg", "Slice", "Split", "Where"}
+_ON_PIXELS = _LINEAR | GATHERS | {"Expand", "Pad", "Tile"}
+_COMPARISONS = {"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"}
 _MOST_NODES = 600  # of a sampler, without those that compute sizes
 _LONGEST_CHAIN = 40  # nodes from the image or the coordinates to the gathers
 
@@ -32,7 +34,7 @@ _LONGEST_CHAIN = 40  # nodes from the image or the coordinates to the gathers
 class Cut:
     """Where a candidate may begin and end. Its nodes read the values of no other tensors."""
 
-    scope: Scope
+    flow: "Flow"
     nodes: frozenset[int]
     gather: str  # the operator that reads the image
     image: Tensor
@@ -45,6 +47,35 @@ class Cut:
     def rank(self) -> int:
         grid, axis = self.coordinates[0], self.grid_axis
         return len(self.coordinates) if axis is None else grid.static(axis) or 0
+
+    @property
+    def scope(self) -> Scope:
+        return self.flow.scope
+
+    @cached_property
+    def protos(self) -> list[NodeProto]:
+        nodes = (self.scope.body.node[index] for index in self.nodes)
+        return sorted(nodes, key=lambda node: self.flow.position[node.output[0]])
+
+    @property
+    def thresholds(self) -> list[str]:
+        """The constants and sizes that its nodes compare with."""
+        comparisons = (node for node in self.protos if node.op_type in _COMPARISONS)
+        return [name for node in comparisons for name in node.input if name in self.flow.fixed]
+
+    @property
+    def tests_pixels(self) -> bool:
+        """Whether it does more than move, weight and add pixels, as a mask of valid depths does.
+
+        Probes would miss that, since they cannot try every value of a pixel.
+        """
+        pixels = {self.image.name}
+        for node in self.protos:
+            if not pixels.isdisjoint(walk.reads(node)):
+                if node.op_type not in _ON_PIXELS or self.flow.tensor(node.output[0]).dtype == BOOL:
+                    return True
+                pixels.update(node.output)
+        return False
 
 
 @dataclass(frozen=True)
@@ -229,9 +260,7 @@ def _cuts(flow: Flow, group: dict[int, list[str]]) -> Iterator[Cut]:
     ):
         nodes = flow.region(result.name, {tensor.name for tensor in (image, *coordinates)})
         if nodes and image.dtype == result.dtype and image not in coordinates:
-            yield Cut(
-                flow.scope, nodes, gathers[0].op_type, image, coordinates, axis, positions, result
-            )
+            yield Cut(flow, nodes, gathers[0].op_type, image, coordinates, axis, positions, result)
 
 
 def _is_clamped_by_gsrewrite(flow: Flow, position: str) -> bool:

@@ -67,6 +67,19 @@ class Trial:
         inputs[cut.image.name] = Lazy(self.shape(cut.image), pixel)
         return evaluator(cut.scope, inputs, self.size)
 
+    def pools(self, maps: Sequence[Map], sizes: Sequence[int]) -> list[Array]:
+        """The values to probe for each component.
+
+        A mask may single out a value, such as -999 for a missing point. So the numbers that the
+        nodes compare with are among them, as coordinates and as positions, unless they are bounds.
+        """
+        tensors = map(self.run([np.zeros(1)] * self.cut.rank), self.cut.thresholds)
+        numbers = {float(x) for each in tensors for x in each.at(np.arange(min(each.size, 3)))}
+        odd = [x for x in sorted(numbers) if all(3 < abs(x - n) < math.inf for n in sizes)]
+        marks = np.outer([0, 1, *odd], [1, -1, 2, -2]).reshape(-1)
+        positions = np.concatenate([marks, _positions_to_probe(sizes)])
+        return [np.append(marks, (positions - shift) / (scale or 1)) for scale, shift in maps]
+
     def measure(self) -> list[Map]:
         """How each component maps to what is rounded, seen at 0.25 and 0.5, inside any clamp."""
 
@@ -191,7 +204,13 @@ def pixel(flat: Array) -> Array:
 
 
 def draw(pool: Array, points: Array, component: int) -> Array:
-    return np.take(pool, _noise(points, 1 + component) % len(pool))
+    """Each probe draws anew, since a model may have just one point.
+
+    Every fourth takes the same entry for all components, and so they go through the pool in order.
+    """
+    probe = np.arange(len(points))
+    random = _noise(_noise(points, 1 + component) + probe, 0)
+    return np.take(pool, np.where(probe % 4 == 3, probe // 4, random) % len(pool))
 
 
 def spread(shape: tuple[int, ...], count: int) -> Array:
@@ -202,7 +221,7 @@ def spread(shape: tuple[int, ...], count: int) -> Array:
     return np.asarray(np.ravel_multi_index(shuffled, shape))
 
 
-def positions_to_probe(sizes: Sequence[int]) -> Array:
+def _positions_to_probe(sizes: Sequence[int]) -> Array:
     """For an axis of any of these sizes: inside, on and around both edges, and far outside."""
     fractions, steps = _noise(np.arange(60), 7) / 2**32, np.arange(-2, 4, 0.25)
     edge = np.concatenate([steps, steps[::2] + fractions[:12] / 2])

@@ -7,8 +7,8 @@ from onnx import numpy_helper
 from gsrewrite.lifting import identify
 from gsrewrite.operators.grid_sample import GridSample
 from gsrewrite.passes.find import survey
-from tests.support import by_hand
-from tests.support.by_hand import INT, Graph, Spelling
+from tests.support import by_hand, run
+from tests.support.by_hand import FLOAT, INT, Graph, Spelling
 
 
 def sites(model):
@@ -47,6 +47,35 @@ def test_a_near_miss_is_told_where_it_differs(edges, fault, where):
     site = site_of(Spelling(edges, "Gather", fault=fault))
     assert site.parsed is None
     assert "looks like a bilinear sampler" in site.refusal and where in site.refusal
+
+
+def test_a_single_point_is_probed_everywhere():
+    how = Spelling("masked", fault="short bound")
+    assert site_of(how, (1, 1, 60, 80), (1, 1)).parsed is None
+
+
+@pytest.mark.parametrize(
+    "keeps, missing",
+    [
+        (lambda x, y: x.to("Abs") + y.to("Abs") > 0, 0),
+        (lambda x, y: x.to("Equal", x.like(-999)).to("Not"), -999),
+        (lambda x, y: y < 1e5, 3e5),
+    ],
+)
+def test_a_mask_of_missing_points_is_kept(keeps, missing):
+    how = Spelling("clamped", units="pixels", planes=True)
+    g = Graph(by_hand.inputs(how, (1, 1, 60, 80), (1, 2))[0])
+    g.feeds["u"][..., 0] = g.feeds["v"][..., 0] = missing
+    planes = [g.input("u"), g.input("v")]
+    y = by_hand.sample(g, g.input("image"), planes, (1, 1, 60, 80), (1, 2), how)
+    (site,) = sites(model := g.model(y * keeps(*planes).cast(FLOAT), 4))
+    assert run(model, g.feeds)[0].flat[0] == 0
+    assert site.parsed and site.proto.output == [y.name]
+
+
+def test_a_sampler_that_masks_pixels_by_their_value_is_a_near_miss():
+    site = site_of(Spelling(fault="valid depth"))
+    assert site.parsed is None and "tests the pixels' values" in site.refusal
 
 
 def test_a_bound_that_holds_at_one_size_only_is_a_near_miss_with_dynamic_shapes():

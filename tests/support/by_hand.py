@@ -12,6 +12,7 @@ from onnx import TensorProto, helper
 from tests.support.models import make_model
 
 FLOAT, INT = TensorProto.FLOAT, TensorProto.INT64
+_RESULT_TYPES = {"Shape": INT} | dict.fromkeys(["Equal", "Greater", "Less"], TensorProto.BOOL)
 
 
 class Graph:
@@ -39,7 +40,7 @@ class Graph:
         self.nodes.append(
             helper.make_node(op_type, [w.name for w in wires], [f"{name}_out"], name, **attributes)
         )
-        dtype = INT if op_type == "Shape" else wires[op_type == "Where"].dtype
+        dtype = _RESULT_TYPES.get(op_type, wires[op_type == "Where"].dtype)
         return Wire(self, f"{name}_out", attributes.get("to", dtype))
 
     def sizes(self, x, static):
@@ -125,7 +126,8 @@ def sample(g, image, coordinates, image_shape, points, how):
         """From places (N, 1, P) to (N, C, P)."""
         if how.gather in ("GatherElements", "stacked"):
             index = flat(places).to("Expand", [1, c, 1])
-            return image.to("Reshape", [n, c, -1]).to("GatherElements", index, axis=2)
+            pixels = image.to("Reshape", [n, c, -1]).to("GatherElements", index, axis=2)
+            return pixels * (pixels < 80).cast(FLOAT) if how.fault == "valid depth" else pixels
         last = image.to("Transpose", perm=[0, *range(2, rank + 2), 1])
         if how.gather == "GatherND":
             index = g.op("Concat", *places, axis=1).to("Transpose", perm=[0, 2, 1])
