@@ -90,12 +90,12 @@ def _hypotheses(
     """Those that agree with the nodes on every probe. The others are added to `misses`."""
     cut, flat = trial.cut, spread(shape, _PROBES)
     for layout in _layouts(trial, math.prod(shape) / math.prod(trial.points)):
-        maps, sizes = trial.measure(), layout.split(trial.shape(cut.image))[2]
-        batched = layout.split(trial.shape(cut.image))[0] == trial.points[0]
+        batch, _, sizes = layout.split(trial.shape(cut.image))
+        maps, batched = trial.maps, batch == trial.points[0]
         named = named_sizes(layout, trial.shape(cut.image), trial.points, batched)
         if named["ncp"] != math.prod(shape):
             continue
-        pools = trial.pools(maps, sizes)
+        pools = trial.pools(sizes)
         actual = trial.run(pools)(cut.result.name).at(flat)
         for order, components, margin, padding in itertools.product(
             _ORDERS, itertools.permutations(range(cut.rank)), _margins(cut), _PADDINGS
@@ -224,7 +224,7 @@ def _result_dims(
     trial: Trial, shape: tuple[int, ...], named: dict[str, int]
 ) -> tuple[int | str, ...]:
     """A size that may be dynamic goes by its name. If that is wrong, the next trial differs."""
-    names = {size: name for name, size in reversed(named.items()) if trial.sizes}
+    names = {size: name for name, size in reversed(named.items()) if trial.sizes.chosen}
     pairs = zip(shape, trial.cut.result.dims, strict=True)
     return tuple(size if isinstance(dim, int) else names.get(size, size) for size, dim in pairs)
 

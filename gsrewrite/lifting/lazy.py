@@ -8,17 +8,19 @@ here, raises one of FAILURES.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial, reduce
+from functools import cache, partial, reduce
 from typing import Any
 
 import numpy as np
-from onnx import numpy_helper
+from onnx import NodeProto, numpy_helper
 from onnx.helper import tensor_dtype_to_np_dtype
 
+from gsrewrite import limits
 from gsrewrite.model.nodes import Node
-from gsrewrite.model.tensors import FLOAT32, FLOAT64, FLOATS, INT32, INT64, Array
+from gsrewrite.model.scopes import Scope
+from gsrewrite.model.tensors import FLOAT32, FLOAT64, FLOATS, INT32, INT64, Array, Dim
 
 FAILURES = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 _MOST_ELEMENTS = 2**22  # in an array of indices
@@ -246,15 +248,27 @@ def _pad(node: Node, x: Lazy, *inputs: Lazy | None) -> Lazy:
     return x
 
 
+def _fold(function: Any, node: Node, x: Lazy, axis: int, keeps: bool) -> Lazy:
+    if x.shape[axis] > 8:
+        raise ValueError("they reduce a long axis")
+    places = (np.array([k] if keeps else k) for k in range(x.shape[axis]))
+    slices = [_take(x, axis, from_array(place)) for place in places]
+    return _elementwise(lambda *terms: reduce(function, terms), node, *slices)
+
+
 def _reduce(function: Any, node: Node, x: Lazy, axes: Lazy | None = None) -> Lazy:
     for axis in (chosen := _option(node, "axes", axes) or range(len(x.shape))):
-        if x.shape[axis] > 8:
-            raise ValueError("they reduce a long axis")
-        slices = [_take(x, axis, _steps(k, 1, 1)) for k in range(x.shape[axis])]
-        x = _elementwise(lambda *terms: reduce(function, terms), node, *slices)
+        x = _fold(function, node, x, axis, keeps=True)
     if node.attribute("noop_with_empty_axes") and isinstance(chosen, range):
         raise ValueError("they reduce over no axis")
     return x if node.attribute("keepdims", 1) else _squeeze(node, x, from_array(np.array(chosen)))
+
+
+def _matmul(node: Node, a: Lazy, b: Lazy) -> Lazy:
+    """TensorFlow's spatial transformer repeats each image's offset by an outer product."""
+    (*left, rows, inner), (*right, _, columns) = a.shape, b.shape
+    a, b = _reshaped(a, [*left, rows, inner, 1]), _reshaped(b, [*right, 1, inner, columns])
+    return _fold(np.add, node, _elementwise(np.multiply, node, a, b), -2, keeps=False)
 
 
 def _range(_: Node, *bounds: Lazy) -> Lazy:
@@ -309,6 +323,7 @@ RULES: dict[str, Callable[..., Lazy | list[Lazy]]] = {
     "Gather": lambda node, x, places: _take(x, node.attribute("axis", 0), places),
     "GatherElements": _gather_elements,
     "GatherND": _gather_nd,
+    "MatMul": _matmul,
     "Mod": lambda node, *x: _elementwise(np.fmod if node.attribute("fmod") else np.mod, node, *x),
     "Pad": _pad,
     "Range": _range,
@@ -324,3 +339,53 @@ RULES: dict[str, Callable[..., Lazy | list[Lazy]]] = {
     "Transpose": _transpose,
     "Unsqueeze": _unsqueeze,
 }
+
+
+def evaluator(
+    scope: Scope, inputs: Mapping[str, Lazy], size_of: Callable[[Dim], int]
+) -> Callable[[str], Lazy]:
+    """Look up the tensors that follow from the inputs. Of others, only the shape can be read."""
+    known, in_branches = dict(inputs), dict[str, NodeProto]()
+
+    def tensor(name: str) -> Lazy:
+        if name not in known:
+            known[name] = compute(name)
+        return known[name]
+
+    def compute(name: str) -> Lazy:
+        facts = scope.tensors.get(name)
+        if facts and (facts.constant is not None or facts.load):
+            entries = cache(lambda: _regular(facts.stored()).reshape(-1))
+            return Lazy(tuple(map(size_of, facts.dims)), lambda flat: widened(entries()[flat]))
+        if facts and facts.content is not None and name not in scope.producers:
+            return from_array(np.vectorize(size_of)(facts.content))
+        proto = in_branches.get(name) or scope.body.node[scope.producers[name]]
+        node, position = scope.node(proto), list(proto.output).index(name)
+        if node.op_type == "Shape":
+            sizes = shape(proto.input[0])[node.attribute("start", 0) : node.attribute("end")]
+            return from_array(np.array(sizes, np.int64))
+        if node.op_type == "If":
+            (condition,) = tensor(proto.input[0]).tolist()
+            branch = node.attribute("then_branch" if condition else "else_branch")
+            in_branches.update({output: inner for inner in branch.node for output in inner.output})
+            return tensor(branch.output[position].name)
+        rule = RULES[node.domain + node.op_type]
+        result = rule(node, *(tensor(each) if each else None for each in proto.input))
+        return result if isinstance(result, Lazy) else result[position]
+
+    def shape(name: str) -> tuple[int, ...]:
+        try:
+            return tensor(name).shape
+        except (KeyError, RecursionError):
+            return tuple(map(size_of, scope.tensors[name].shape))  # type: ignore[arg-type]
+
+    return tensor
+
+
+def _regular(array: Any) -> Array:
+    """Probes could miss one odd entry of a large constant, so those must be even ramps, or flat."""
+    if array.size > limits.FOLDED_ENTRIES and array.min() != array.max():
+        values, counts = np.unique(array, return_counts=True)
+        if np.ptp(counts) or np.ptp(np.diff(values)):
+            raise ValueError("they read a large constant")
+    return np.asarray(array)

@@ -16,7 +16,7 @@ from gsrewrite.lifting.lazy import RULES
 from gsrewrite.model import walk
 from gsrewrite.model.nodes import domain_of
 from gsrewrite.model.scopes import Scope
-from gsrewrite.model.tensors import BOOL, FLOATS, INTEGERS, Dim, Tensor, product
+from gsrewrite.model.tensors import BOOL, FLOATS, INTEGERS, Dim, Symbolic, Tensor, product, quotient
 
 GATHERS = {"Gather", "GatherElements", "GatherND"}
 _RESHAPES = {"Flatten", "If", "Reshape", "Squeeze", "Unsqueeze"}  # PyTorch squeezes in an If
@@ -24,6 +24,7 @@ _MOVES = _RESHAPES | {"Cast", "CastLike", "Identity", "Transpose"}
 _SUMS = {"Add", "ReduceSum", "Sub", "Sum"}
 _ARITHMETIC = {"Add", "Div", "Mul", "Sub"}
 _LINEAR = _MOVES | _SUMS | _ARITHMETIC | {"Concat", "Gather", "Neg", "Slice", "Split", "Where"}
+_STOPS = {"Concat", "Floor", "MatMul", "ReduceSum"}  # end the search for the coordinates
 _ON_PIXELS = _LINEAR | GATHERS | {"Expand", "Pad", "Tile"}
 _COMPARISONS = {"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"}
 _MOST_NODES = 600  # of a sampler, without those that compute sizes
@@ -115,6 +116,16 @@ class Flow:
                 found.update(node.output)
         return found
 
+    @cached_property
+    def origins(self) -> dict[str, tuple[str, int]]:
+        """For each dynamic size that a node computes, the first tensor and axis that have it."""
+        found: dict[str, tuple[str, int]] = {}
+        for name in sorted(self.scope.tensors, key=lambda each: self.position.get(each, -1)):
+            for axis, dim in enumerate(self.tensor(name).shape or ()):
+                if isinstance(dim, Symbolic) and dim == Symbolic(dim.names[:1]):
+                    found.setdefault(dim.names[0], (name, axis))
+        return {size: place for size, place in found.items() if place[0] in self.position}
+
     def sources(self, name: str) -> list[str]:
         return [each for each in walk.reads(self.node(name)) if each not in self.fixed]
 
@@ -182,10 +193,13 @@ def _rounded(flow: Flow, index: str, by_cast: bool, depth: int = 3) -> list[str]
 
 
 def _before_step(flow: Flow, name: str) -> str:
-    """The second corner may be written as Floor(x + 1)."""
+    """The second corner may be written as Floor(x + 1), beside Floor(x)."""
     node = flow.node(name)
     steps = (flow.tensor(each).constant for each in node.input if node.op_type == "Add")
-    return flow.sources(name)[0] if any(x is not None and (x == 1).all() for x in steps) else name
+    if not any(x is not None and (x == 1).all() for x in steps):
+        return name
+    (x,) = flow.sources(name)
+    return x if any(reader.op_type in ("Cast", "Floor") for reader in flow.readers[x]) else name
 
 
 def _expression(flow: Flow, name: str, depth: int = 6) -> Hashable:
@@ -222,7 +236,7 @@ def _coordinate_chain(flow: Flow, position: str) -> list[str]:
         node = flow.node(name := max(frontier, key=lambda each: flow.position.get(each, -1)))
         operands = [flow.tensor(each) for each in node.input if each in flow.fixed]
         uneven = node.op_type in _ARITHMETIC and not all(map(_is_scalar, operands))
-        if uneven or not _is_known(node) or node.op_type in ("Concat", "Floor", "ReduceSum"):
+        if uneven or not _is_known(node) or node.op_type in _STOPS:
             break
         frontier = frontier - {name} | set(flow.sources(name))
         if len(frontier) == 1:
@@ -286,16 +300,22 @@ def _floats(flow: Flow, names: Sequence[str]) -> list[Tensor]:
 def _coordinates(
     flow: Flow, chains: list[list[str]], ranks: Container[Dim]
 ) -> Iterator[tuple[tuple[Tensor, ...], int | None]]:
-    grids = _common(chains)
+    grids, points = _common(chains), flow.tensor(chains[0][0]).shape if chains[0] else None
     for grid in _floats(flow, grids):
+        # A grid that also holds other samplers' points, as for other levels, is not this one's.
+        share = points and quotient(product(grid.dims), product(points))
         for axis, size in reversed(list(enumerate(grid.dims))):
-            if size in ranks and len(chains) in (1, size):
+            if size in ranks and len(chains) in (1, size) and not _exceeds(share, size):
                 yield (grid,), axis
     own = [_floats(flow, [name for name in chain if name not in grids]) for chain in chains]
     if all(own) and len(own) in ranks:
         # Planes begin as early as they can, or where they are in pixels, or where they are rounded.
         starts = [(chain[0], _last_computed(flow, chain), chain[-1]) for chain in own]
         yield from ((planes, None) for planes in dict.fromkeys(zip(*starts)))
+
+
+def _exceeds(a: object, b: object) -> bool:
+    return isinstance(a, int) and isinstance(b, int) and a > b
 
 
 def _last_computed(flow: Flow, chain: list[Tensor]) -> Tensor:

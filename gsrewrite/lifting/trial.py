@@ -5,41 +5,31 @@ Inputs are functions of an element's index, so they take no memory and are the s
 
 import itertools
 import math
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
-from typing import Any
+from functools import cached_property
 
 import numpy as np
-from onnx import NodeProto
 
-from gsrewrite import limits
-from gsrewrite.lifting.lazy import FAILURES, RULES, Lazy, from_array, widened
+from gsrewrite.lifting.lazy import FAILURES, Lazy, evaluator
+from gsrewrite.lifting.sizes import Sizes
 from gsrewrite.lifting.structure import Cut
-from gsrewrite.model.scopes import Scope
-from gsrewrite.model.tensors import Array, Dim, Symbolic, Tensor, nominal
+from gsrewrite.model.tensors import BFLOAT16, FLOAT16, Array, Dim, Symbolic, Tensor
 
 Map = tuple[float, float]  # position = coordinate·scale + shift
 # Dynamic sizes are unequal primes, so that no product of some passes for another.
 _SIZES = ((5, 7, 11, 13, 17, 19, 23), (61, 3, 53, 2, 47, 43), (2, 37, 29, 41, 31))
 _MORE_SIZES = (67, 71, 73, 79, 83, 89, 97)
+_FAR: dict[int, float] = {FLOAT16: 2e3, BFLOAT16: 250}  # further out, they skip whole pixels
 
 
 @dataclass(frozen=True)
 class Trial:
     cut: Cut
-    sizes: dict[str, int]  # of dynamic axes, by name; it makes up those that it lacks
-    trusts_names: bool  # the model's input axes of one name are equal
-
-    def size(self, size: Dim) -> int:
-        size = nominal(size) if self.trusts_names else size
-        if isinstance(size, Symbolic):
-            return size.factor * math.prod(self.sizes[name] for name in size.names)
-        return int(size)
+    sizes: Sizes
 
     def shape(self, tensor: Tensor) -> tuple[int, ...]:
-        return tuple(map(self.size, tensor.dims))
+        return self.sizes.shape(tensor)
 
     @property
     def points(self) -> tuple[int, ...]:
@@ -65,9 +55,9 @@ class Trial:
             for k, tensor in enumerate(cut.coordinates)
         }
         inputs[cut.image.name] = Lazy(self.shape(cut.image), pixel)
-        return evaluator(cut.scope, inputs, self.size)
+        return evaluator(cut.scope, inputs, self.sizes.size)
 
-    def pools(self, maps: Sequence[Map], sizes: Sequence[int]) -> list[Array]:
+    def pools(self, sizes: Sequence[int]) -> list[Array]:
         """The values to probe for each component.
 
         A mask may single out a value, such as -999 for a missing point. So the numbers that the
@@ -77,10 +67,12 @@ class Trial:
         numbers = {float(x) for each in tensors for x in each.at(np.arange(min(each.size, 3)))}
         odd = [x for x in sorted(numbers) if all(3 < abs(x - n) < math.inf for n in sizes)]
         marks = np.outer([0, 1, *odd], [1, -1, 2, -2]).reshape(-1)
-        positions = np.concatenate([marks, _positions_to_probe(sizes)])
-        return [np.append(marks, (positions - shift) / (scale or 1)) for scale, shift in maps]
+        far = _FAR.get(self.cut.flow.tensor(self.cut.positions[0]).dtype, 2e4)
+        positions = np.concatenate([marks, _positions_to_probe(sizes, far)])
+        return [np.append(marks, (positions - shift) / (scale or 1)) for scale, shift in self.maps]
 
-    def measure(self) -> list[Map]:
+    @cached_property
+    def maps(self) -> list[Map]:
         """How each component maps to what is rounded, seen at 0.25 and 0.5, inside any clamp."""
 
         def positions(values: Array) -> Array:
@@ -101,19 +93,40 @@ def trials(cut: Cut) -> Iterator[tuple[Trial, tuple[int, ...]]]:
     image, first, *others = (tensor.dims for tensor in (cut.image, *cut.coordinates))
     batch = [(image[0], first[0]), *(pair for dims in others for pair in zip(first, dims))]
     spatial = zip(*([n for n in dims[:0:-1] if isinstance(n, Symbolic)] for dims in (image, first)))
-    options = [(False, []), (False, batch), (True, batch), (True, [*spatial, *batch])]
+    # Beside a batch of n·heads, an axis m is more likely n than the whole.
+    names = [(_without_factor(a), _without_factor(b)) for a, b in batch]
+    options = [(False, []), (False, names), (False, batch), (True, names), (True, batch)]
+    options.append((True, [*spatial, *batch]))
     static = math.prod(n if isinstance(n, int) else n.factor for n in (*image, *first)) or 1
+    infers = _reads_other_sizes(cut)
     for primes in _SIZES:
         spare = [n for n in (*primes, *_MORE_SIZES) if static % n]
-        for option in options:
-            if shape := _result_shape(trial := _with_equal_sizes(cut, spare, *option)):
-                options = [option]
+        for trusts_names, pairs in options:
+            trial = Trial(cut, Sizes(cut.flow, spare, infers, trusts_names))
+            for pair in pairs:
+                trial.sizes.equate(*pair)
+            if shape := _result_shape(trial):
+                options = [(trusts_names, pairs)]
                 break
         else:
             raise ValueError("the nodes do not run")
         yield trial, shape
-        if not trial.sizes:
+        if not trial.sizes.chosen:
             return
+
+
+def _without_factor(dim: Dim) -> Dim:
+    return Symbolic(dim.names) if isinstance(dim, Symbolic) else dim
+
+
+def _reads_other_sizes(cut: Cut) -> bool:
+    """The dynamo exporter computes an image's size anew from that of the model's input."""
+    trial = Trial(cut, Sizes(cut.flow, _SIZES[0], infers=False, trusts_names=True))
+    for tensor in cut.image, *cut.coordinates:
+        trial.shape(tensor)
+    if own := len(trial.sizes.chosen):
+        _result_shape(trial)
+    return len(trial.sizes.chosen) > own
 
 
 def _result_shape(trial: Trial) -> tuple[int, ...] | None:
@@ -123,71 +136,9 @@ def _result_shape(trial: Trial) -> tuple[int, ...] | None:
         result = trial.run([np.zeros(1)] * cut.rank)(cut.result.name)
     except FAILURES:
         return None
-    batch = cut.image.dims[0] if len(cut.image.dims) > cut.rank + 1 else 1
+    batch = trial.shape(cut.image)[0] if len(cut.image.dims) > cut.rank + 1 else 1
     alike = len(set(map(trial.shape, cut.coordinates))) == 1
-    return result.shape if alike and result.size and result.size % trial.size(batch) == 0 else None
-
-
-def _with_equal_sizes(
-    cut: Cut, primes: Sequence[int], trusts_names: bool, pairs: list[tuple[Dim, Dim]]
-) -> Trial:
-    trial = Trial(cut, defaultdict(itertools.cycle(primes).__next__), trusts_names)
-    for a, b in pairs:
-        for size, other in (b, a), (a, b):
-            size = nominal(size) if trusts_names else size
-            if isinstance(size, Symbolic) and size == Symbolic(size.names[:1]):
-                trial.sizes.setdefault(size.names[0], trial.size(other))
-    return trial
-
-
-def evaluator(
-    scope: Scope, inputs: Mapping[str, Lazy], size_of: Callable[[Dim], int]
-) -> Callable[[str], Lazy]:
-    """Look up the tensors that follow from the inputs. Of others, only the shape can be read."""
-    known, in_branches = dict(inputs), dict[str, NodeProto]()
-
-    def tensor(name: str) -> Lazy:
-        if name not in known:
-            known[name] = compute(name)
-        return known[name]
-
-    def compute(name: str) -> Lazy:
-        facts = scope.tensors.get(name)
-        if facts and (facts.constant is not None or facts.load):
-            entries = cache(lambda: _regular(facts.stored()).reshape(-1))
-            return Lazy(tuple(map(size_of, facts.dims)), lambda flat: widened(entries()[flat]))
-        if facts and facts.content is not None and name not in scope.producers:
-            return from_array(np.vectorize(size_of)(facts.content))
-        proto = in_branches.get(name) or scope.body.node[scope.producers[name]]
-        node, position = scope.node(proto), list(proto.output).index(name)
-        if node.op_type == "Shape":
-            sizes = shape(proto.input[0])[node.attribute("start", 0) : node.attribute("end")]
-            return from_array(np.array(sizes, np.int64))
-        if node.op_type == "If":
-            (condition,) = tensor(proto.input[0]).tolist()
-            branch = node.attribute("then_branch" if condition else "else_branch")
-            in_branches.update({output: inner for inner in branch.node for output in inner.output})
-            return tensor(branch.output[position].name)
-        rule = RULES[node.domain + node.op_type]
-        result = rule(node, *(tensor(each) if each else None for each in proto.input))
-        return result if isinstance(result, Lazy) else result[position]
-
-    def shape(name: str) -> tuple[int, ...]:
-        try:
-            return tensor(name).shape
-        except (KeyError, RecursionError):
-            return tuple(map(size_of, scope.tensors[name].shape))  # type: ignore[arg-type]
-
-    return tensor
-
-
-def _regular(array: Any) -> Array:
-    """Probes could miss one odd entry of a large constant, so those must be even ramps, or flat."""
-    if array.size > limits.FOLDED_ENTRIES and array.min() != array.max():
-        values, counts = np.unique(array, return_counts=True)
-        if np.ptp(counts) or np.ptp(np.diff(values)):
-            raise ValueError("they read a large constant")
-    return np.asarray(array)
+    return result.shape if alike and result.size and result.size % batch == 0 else None
 
 
 def _noise(flat: Array, salt: int) -> Array:
@@ -221,9 +172,10 @@ def spread(shape: tuple[int, ...], count: int) -> Array:
     return np.asarray(np.ravel_multi_index(shuffled, shape))
 
 
-def _positions_to_probe(sizes: Sequence[int]) -> Array:
+def _positions_to_probe(sizes: Sequence[int], far: float) -> Array:
     """For an axis of any of these sizes: inside, on and around both edges, and far outside."""
     fractions, steps = _noise(np.arange(60), 7) / 2**32, np.arange(-2, 4, 0.25)
     edge = np.concatenate([steps, steps[::2] + fractions[:12] / 2])
-    parts = ([fractions * (n - 1), edge, n - 1 + edge, [-2.3 * n, 3.3 * n]] for n in sizes)
-    return np.concatenate([[-2e4, 2e4], *itertools.chain(*parts)])
+    near = ([fractions * (n - 1), edge, n - 1 + edge] for n in sizes)
+    outside = np.append(np.outer(sizes, [-2.3, 3.3]), [-far, far]).clip(-far, far)
+    return np.concatenate([outside, *itertools.chain(*near)])

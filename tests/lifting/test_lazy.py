@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 from onnx import numpy_helper
 
-from gsrewrite.lifting.lazy import FAILURES, Lazy
-from gsrewrite.lifting.trial import evaluator
+from gsrewrite.lifting.lazy import FAILURES, Lazy, evaluator
 from gsrewrite.passes.find import survey
 from tests.support import run
 from tests.support.by_hand import FLOAT, INT, Graph
@@ -27,6 +26,7 @@ CASES = {
     "sum": lambda x: x.to("ReduceSum", [0, -1], keepdims=0),
     "integer division": lambda x: (x.cast(INT) / -4).cast(FLOAT),
     "narrow cast": lambda x: x.cast(10).cast(FLOAT),
+    "matmul": lambda x: x.to("MatMul", x.to("Gather", 1).to("Transpose") / 9),
     "clip": lambda x: x.to("Clip", -2.0, 3.0),
     "range": lambda x: x + x.graph.op("Range", 1.0, 8.0, 2.0),
 }

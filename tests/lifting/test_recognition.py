@@ -84,6 +84,28 @@ def test_a_bound_that_holds_at_one_size_only_is_a_near_miss_with_dynamic_shapes(
     assert site_of(how, (1, 2, 6, 6), dynamic=True).parsed is None
 
 
+@pytest.mark.parametrize("step, lifted", [(2, True), (3, False)])
+def test_an_image_size_may_be_computed_from_the_models_input(step, lifted):
+    """As the dynamo exporter does behind a Conv or a pooling."""
+    g = Graph(by_hand.inputs(Spelling())[0], dynamic=True)
+    n, c, *sizes = g.sizes(g.input("image"), (2, 3, 6, 8))
+    image = g.input("image").to("MaxPool", kernel_shape=[2, 2], strides=[2, 2])
+    planes = [g.input("grid").to("Gather", k, axis=3) for k in range(2)]
+    points = g.sizes(g.input("grid"), (2, 4, 5))[1:]
+    y = by_hand.sample(g, image, planes, [n, c, *(x / step for x in sizes)], points, Spelling())
+    (site,) = sites(g.model(y, 4))
+    assert bool(site.parsed) == lifted
+
+
+def test_a_position_that_ends_in_plus_one_is_not_the_second_corner():
+    how = Spelling("masked", units="pixels")
+    g = Graph(by_hand.inputs(how, points=(20,))[0])
+    x, y = (g.input("grid").to("Gather", k, axis=2) for k in range(2))
+    sampled = by_hand.sample(g, g.input("image"), [x, y + 1], (2, 3, 6, 8), (20,), how)
+    (site,) = sites(g.model(sampled, 3))
+    assert site.parsed.description.maps == ((1, 0), (1, 1))
+
+
 def test_one_odd_entry_in_a_large_constant_is_not_passed_over():
     feeds = by_hand.inputs(Spelling(), points=(300, 400))[0]
     g, scale = Graph(feeds), np.ones((2, 300, 400, 2), np.float32)
