@@ -49,9 +49,8 @@ def _lowered(
         case "Pad":
             pads, rank = others[0].entries, len(shape)
             for axis in range(rank):
-                padded = _around(x, axis).apply(
-                    "Pad", b.vector([0, pads[axis], 0, 0, pads[rank + axis], 0])
-                )
+                widths = b.vector([0, pads[axis], 0, 0, pads[rank + axis], 0])
+                padded = _around(x, axis).apply("Pad", widths)
                 x = padded.reshape(*shape[: axis + 1], *x.shape[axis + 1 :])
             return [x]
         case "ReduceMax" | "ReduceSum" | "Slice":
@@ -124,12 +123,8 @@ def transposed(x: Value, perm: Sequence[int], most: int = 4) -> Value:
         start = stop = order.index(axis)
         while stop < len(order) and order[stop] == perm[place + stop - start]:
             stop += 1
-        done, passed, moved, rest = (
-            order[:place],
-            order[place:start],
-            order[start:stop],
-            order[stop:],
-        )
+        done, passed = order[:place], order[place:start]
+        moved, rest = order[start:stop], order[stop:]
         a, b, c, d = map(product, (done, passed, moved, rest))
         if b != 1 and c != 1 and most > 3:
             x = x.reshape(a, b, c, d).transpose(0, 2, 1, 3)
@@ -182,6 +177,5 @@ def transposed_into(x: Value, shape: Sequence[Any]) -> Value | None:
             return None
     first = homes[0] == min(home for home in homes if home >= 0)
     order = sorted(range(len(shape)), key=lambda a: (not (first and a == 0), homes[a]))
-    return source.reshape(*(shape[a] for a in order)).transpose(
-        *map(order.index, range(len(shape)))
-    )
+    split = source.reshape(*(shape[a] for a in order))
+    return split.transpose(*map(order.index, range(len(shape))))

@@ -19,9 +19,8 @@ from gsrewrite.model.opset.nodes import as_inferred, at_opset
 from gsrewrite.model.scopes import Scope
 
 _LOWEST = 11  # what changed up to here is not listed
-_PARKED = (
-    "gsrewrite.not_downgraded"  # the domain of a node that blocks, in a function that never runs
-)
+# The domain of a node that blocks, in a function that never runs.
+_PARKED = "gsrewrite.not_downgraded"
 _NOWHERE = "#weights"  # the checker looks for no file whose name starts so
 _MALFORMED = LookupError, TypeError, ValueError  # what a node that breaks its schema raises
 

@@ -75,10 +75,8 @@ def _contract(new: Fragment, a: _Operand, b: _Operand, needed: str) -> _Operand:
     sizes = a.sizes | b.sizes | {c: a.sizes[c] for c in batch if b.sizes[c] == 1}
     if len(rows) != 1 or len(columns) != 1:
         matrices = _Operand(product, batch, sizes)
-        axes = [
-            (x, c) for x, labels in [(matrices, batch), (a, rows), (b, columns)] for c in labels
-        ]
-        product = _reshape(new, product, [[axis] for axis in axes])
+        parts = (matrices, batch), (a, rows), (b, columns)
+        product = _reshape(new, product, [[(x, c)] for x, labels in parts for c in labels])
     return _Operand(product, batch + rows + columns, sizes)
 
 

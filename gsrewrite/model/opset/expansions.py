@@ -71,18 +71,28 @@ def _group_normalization(new: Fragment, node: Node) -> list[NodeProto]:
 
 def _layer_normalization(new: Fragment, node: Node) -> list[NodeProto]:
     """onnx's own body takes the variance as E[x^2] - E[x]^2, which cancels for a large mean."""
-    x, axis = _typed(node, 0), node.attribute("axis", -1)
     if any(new.old.output[1:]):  # the statistics, which only training reads
         return _as_defined(new, node)
-    if axis >= 0:
-        axis -= _rank(node)
-    result = new.add("Mul", _standardize(new, node, x.name, range(axis, 0)), new.old.input[1])
+    normal = _standardize(new, node, new.old.input[0], _last_axes(node))
+    result = new.add("Mul", normal, new.old.input[1])
     if bias := node.input(2):
         new.add("Add", result, bias.name)
     return new.finish()
 
 
-def _standardize(new: Fragment, node: Node, x: str, axes: range) -> str:
+def _rms_normalization(new: Fragment, node: Node) -> list[NodeProto]:
+    """onnx's own body computes its axes, which must be constant before opset 18."""
+    normal = _standardize(new, node, new.old.input[0], _last_axes(node), centres=False)
+    new.add("Mul", normal, new.old.input[1])
+    return new.finish()
+
+
+def _last_axes(node: Node) -> range:
+    axis = node.attribute("axis", -1)
+    return range(axis if axis < 0 else axis - _rank(node), 0)
+
+
+def _standardize(new: Fragment, node: Node, x: str, axes: range, centres: bool = True) -> str:
     """(x - mean) / sqrt(variance + epsilon) in float32 at least, as compilers recognise it."""
     dtype = _typed(node, 0).dtype
     inner = FLOAT64 if dtype == FLOAT64 else FLOAT32
@@ -94,7 +104,7 @@ def _standardize(new: Fragment, node: Node, x: str, axes: range) -> str:
         return new.add("ReduceMean", value, np.array(axes, np.int64))
 
     x = cast(x, inner)
-    centred = new.add("Sub", x, mean(x))
+    centred = new.add("Sub", x, mean(x)) if centres else x
     variance = mean(new.add("Pow", centred, _number(new, 2, inner)))
     epsilon = _number(new, node.attribute("epsilon", 1e-5), inner)
     return cast(new.add("Div", centred, new.add("Sqrt", new.add("Add", variance, epsilon))), dtype)
@@ -127,6 +137,20 @@ def _trilu(new: Fragment, node: Node) -> list[NodeProto]:
     return new.finish()
 
 
+def _clamp_by_where(new: Fragment, node: Node) -> list[NodeProto]:
+    """Clip, Max and Min take integers from opset 12 on, and Relu from 14."""
+    x, *bounds = (tensor.name if tensor else "" for tensor in node.inputs)
+    if node.op_type == "Relu":
+        bounds = [_number(new, 0, _typed(node, 0).dtype)]
+    for place, bound in enumerate(bounds):
+        upper = node.op_type == "Min" or (node.op_type == "Clip" and place == 1)
+        if bound:
+            x = new.add("Where", new.add("Greater" if upper else "Less", x, bound), bound, x)
+    if not new.nodes:
+        new.add("Identity", x)
+    return new.finish()
+
+
 def _as_defined(new: Fragment, node: Node) -> list[NodeProto]:
     """The body by which the standard defines the operator."""
     schema: Any = find_schema(node.op_type, node.opset)  # onnx's stubs lack its functions
@@ -152,9 +176,8 @@ def _as_defined(new: Fragment, node: Node) -> list[NodeProto]:
     for inner in body.node:
         new.add(inner.op_type, *(names.get(name, "") for name in inner.input))
         added = new.nodes[-1]
-        added.output[:] = [
-            ends.get(name) or new.unique(f"{added.name}_out") for name in inner.output
-        ]
+        outputs = [ends.get(name) or new.unique(f"{added.name}_out") for name in inner.output]
+        added.output[:] = outputs
         names.update(zip(inner.output, added.output))
         for attribute in inner.attribute:
             value = bound[attribute.ref_attr_name] if attribute.ref_attr_name else attribute
@@ -198,10 +221,11 @@ def _copies_zero(size: Dim | None, copied: Dim | None) -> bool:
 
 
 # Not every body in onnx is right: Bernoulli's draws ones with the probability of zeros.
-_DEFINED_BY_A_BODY = (
-    "Attention CastLike Celu GreaterOrEqual HardSwish LessOrEqual Mish RMSNormalization "
-    "RotaryEmbedding Swish"
-)
+_DEFINED_BY_A_BODY = """
+Attention CastLike Celu GreaterOrEqual HardSwish LessOrEqual Mish RotaryEmbedding Swish
+"""
+
+CLAMPS = "Clip", "Max", "Min", "Relu"
 
 # Each gives nodes of EXPANSION_OPSET, or of the old node's if that is newer. They are downgraded in
 # their turn.
@@ -211,7 +235,9 @@ EXPANSIONS: dict[str, Callable[[Fragment, Node], list[NodeProto]]] = {
     "Gelu": _gelu,
     "GroupNormalization": _group_normalization,
     "LayerNormalization": _layer_normalization,
+    "RMSNormalization": _rms_normalization,
     "Trilu": _trilu,
+    **dict.fromkeys(CLAMPS, _clamp_by_where),
     **dict.fromkeys(["Softmax", "LogSoftmax", "Hardmax"], _along_last_axis),
     **dict.fromkeys(_DEFINED_BY_A_BODY.split(), _as_defined),
 }

@@ -20,9 +20,9 @@ from gsrewrite.model.inference import infer_nodes
 from gsrewrite.model.inference.shapes import find_schema, to_type
 from gsrewrite.model.inference.spatial import kernels
 from gsrewrite.model.nodes import Node
-from gsrewrite.model.opset.expansions import EXPANSION_OPSET, EXPANSIONS, without_allowzero
+from gsrewrite.model.opset.expansions import CLAMPS, EXPANSION_OPSET, EXPANSIONS, without_allowzero
 from gsrewrite.model.scopes import Scope
-from gsrewrite.model.tensors import INTEGERS, Array, Tensor, type_name
+from gsrewrite.model.tensors import INT32, INT64, INTEGERS, Array, Tensor, type_name
 
 Test = Callable[[Node], bool]
 
@@ -51,13 +51,11 @@ def _one_scale(node: Node) -> bool:
 def _no_window_in_padding(node: Node) -> bool:
     """From opset 22 on, a last window that starts in the padding is dropped."""
     result = node.outputs[0]
-    if not node.attribute("ceil_mode") or (
-        result.shape and all(isinstance(size, int) for size in result.shape[2:])
-    ):
+    static = result.shape and all(isinstance(size, int) for size in result.shape[2:])
+    if static or not node.attribute("ceil_mode"):
         return True  # inference leaves the size open wherever that happens
-    return all(
-        w.after + w.stride <= w.extent for w in kernels(node, node.attribute("kernel_shape"))
-    )
+    windows = kernels(node, node.attribute("kernel_shape"))
+    return all(w.after + w.stride <= w.extent for w in windows)
 
 
 def _divides(node: Node) -> bool:
@@ -125,17 +123,17 @@ def at_opset(
             return _expanded(proto, node, opset, unique)
         raise Refusal(f"{node.op_type} does not exist at opset {opset}")
     for names, changed, same in _CHANGES:
-        if (
-            node.op_type in names.split()
-            and opset < changed <= node.opset
-            and (unbound or not same(node))
-        ):
+        crosses = node.op_type in names.split() and opset < changed <= node.opset
+        if crosses and (unbound or not same(node)):
             if expands:
                 return _expanded(proto, node, opset, unique)
             raise Refusal(f"this {node.op_type} may mean something else before opset {changed}")
     if lacking := unbound - old.attributes.keys():
         raise Refusal(f"{node.op_type} has no attribute {min(lacking)} at opset {opset}")
-    _check_types(node, old, opset)
+    if dtype := _lacking_type(node, old):
+        if node.op_type in CLAMPS and _input(node, 0).dtype in (INT32, INT64):
+            return _expanded(proto, node, opset, unique)
+        raise Refusal(f"{node.op_type} has no {dtype} at opset {opset}")
     if any(walk.subgraphs(proto)):  # a copy would miss the edits inside
         return None
 
@@ -157,9 +155,8 @@ def at_opset(
     elif node.op_type == "Resize" and opset < 13:  # roi and scales were not optional
         before = [constant(np.zeros(0, np.float32))]
         older.input[1:3] = [name or before[0].output[0] for name in proto.input[1:3]]
-    elif (
-        node.op_type == "Constant" and opset < 12 and (kind := proto.attribute[0].name) in _NUMBERS
-    ):
+    elif node.op_type == "Constant" and opset < 12 and proto.attribute[0].name in _NUMBERS:
+        kind = proto.attribute[0].name
         value = numpy_helper.from_array(np.array(node.attribute(kind), _NUMBERS[kind]))
         older.attribute[0].CopyFrom(helper.make_attribute("value", value))
     elif node.op_type == "GridSample" and opset < 20 <= node.opset:
@@ -219,15 +216,15 @@ def _inputs(proto: NodeProto, node: Node, new: OpSchema, old: OpSchema, opset: i
         raise Refusal(f"{node.op_type} has fewer outputs at opset {opset}")
 
 
-def _check_types(node: Node, old: OpSchema, opset: int) -> None:
+def _lacking_type(node: Node, old: OpSchema) -> str | None:
     ends = (node.inputs[: old.max_input], old.inputs), (node.outputs[: old.max_output], old.outputs)
     for tensors, formals in ends:
         for index, tensor in enumerate(tensors):
             allowed = formals[min(index, len(formals) - 1)].types
             name = _spelled(to_type(tensor)) if tensor else ""
             if tensor and name and name not in allowed:
-                kind = name if tensor.container else type_name(tensor.dtype)
-                raise Refusal(f"{node.op_type} has no {kind} at opset {opset}")
+                return name if tensor.container else type_name(tensor.dtype)
+    return None
 
 
 def _spelled(kind: TypeProto) -> str:

@@ -74,6 +74,7 @@ def at_opset_11(node, feeds, expected, opset=17, dynamic=False):
 
 
 SIX = CONSTANTS["six"]
+WHOLE = (X * 3).astype(np.int64)
 OLDER = [
     (make_node("HardSwish", ["x"], ["y"]), X * np.clip(X / 6 + 0.5, 0, 1)),
     (make_node("Mish", ["x"], ["y"]), X * np.tanh(np.log1p(np.exp(X)))),
@@ -84,6 +85,11 @@ OLDER = [
     (make_node("Trilu", ["x"], ["y"]), np.triu(X)),
     (make_node("Trilu", ["x", "k"], ["y"], upper=0), np.tril(X, -1)),
     (make_node("Trilu", ["mask", "k"], ["y"]), np.triu(X > 0, -1)),
+    (make_node("Clip", ["whole", "k", "two"], ["y"]), WHOLE.clip(-1, 2)),
+    (make_node("Clip", ["whole", "", "k"], ["y"]), np.minimum(WHOLE, -1)),
+    (make_node("Max", ["k", "whole", "two"], ["y"]), np.maximum(WHOLE, 2)),
+    (make_node("Min", ["two", "whole"], ["y"]), np.minimum(WHOLE, 2)),
+    (make_node("Relu", ["whole"], ["y"]), np.maximum(WHOLE, 0)),
     (make_node("LogSoftmax", ["x"], ["y"], axis=-3), X - np.log(np.exp(X).sum(1, keepdims=True))),
 ]
 
@@ -91,8 +97,16 @@ OLDER = [
 @pytest.mark.parametrize(("node", "expected"), OLDER, ids=[node.op_type for node, _ in OLDER])
 def test_a_node_that_opset_11_lacks(node, expected):
     arrays = {"x": X, "six": SIX, "k": np.array(-1, np.int64), "mask": X > 0}
-    feeds = {name: arrays[name] for name in node.input}
+    arrays |= {"whole": WHOLE, "two": np.array(2, np.int64)}
+    feeds = {name: arrays[name] for name in node.input if name}
     assert_gives(at_opset_11(node, feeds, expected, opset=18), feeds, expected, expected.dtype)
+
+
+@pytest.mark.skipif(newest_opset_that_runs() < 23, reason="the node is too new")
+def test_rms_normalization_at_opset_11():
+    node = make_node("RMSNormalization", ["x", "six"], ["y"], axis=2, epsilon=0.1)
+    feeds, expected = {"x": X, "six": SIX}, X / np.sqrt((X**2).mean((2, 3), keepdims=True) + 0.1)
+    assert_gives(at_opset_11(node, feeds, X, opset=23), feeds, expected * SIX)
 
 
 @pytest.mark.parametrize(
@@ -188,7 +202,7 @@ def test_a_sequence_blocks_a_node_that_took_only_tensors():
 
 @pytest.mark.parametrize("external", [False, True])
 def test_onnxs_checker_is_the_last_net(external, monkeypatch, tmp_path):
-    monkeypatch.setattr("gsrewrite.model.opset.nodes._check_types", lambda *_: None)
+    monkeypatch.setattr("gsrewrite.model.opset.nodes._lacking_type", lambda *_: None)
     path = str(tmp_path / "in.onnx")
     onnx.save(through_a_sequence(), path, save_as_external_data=external, size_threshold=0)
     with pytest.raises(gsrewrite.RewriteError, match=r"fails onnx's checker(.|\n)*passed"):
