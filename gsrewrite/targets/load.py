@@ -29,17 +29,14 @@ else:
 Table = dict[str, Any]
 
 _FOLDER = resources.files("gsrewrite.targets") / "builtin"
-_FILES = {
-    each.name.removesuffix(".toml") for each in _FOLDER.iterdir() if each.name.endswith(".toml")
-}
-_NAMES = ("generic", *sorted(_FILES - {"generic"}))
+_FILES = [each.name for each in _FOLDER.iterdir() if each.name.endswith(".toml")]
+_NAMES = ("generic", *sorted({name.removesuffix(".toml") for name in _FILES} - {"generic"}))
 _TYPES = {type_name(dtype): dtype for dtype in TensorProto.DataType.values() if dtype}
 _TYPE_GROUPS = {"any": list(_TYPES), "index": ["int32", "int64"]}
 
 # The first opset at which the new nodes may use an operator, where that is not the oldest one.
-_FIRST_OPSET = {"ThresholdedRelu": 10} | dict.fromkeys(
-    ["GatherElements", "GatherND", "Loop", "Range", "Round", "Shape"], 11
-)
+_FIRST_OPSET = dict.fromkeys(["GatherElements", "GatherND", "Loop", "Range", "Round", "Shape"], 11)
+_FIRST_OPSET["ThresholdedRelu"] = 10
 _FIRST_OPSET_FOR_INTEGERS = {"Clip": 12, "Max": 12, "Min": 12, "Relu": 14}
 
 
@@ -55,6 +52,7 @@ _LIMITS = (
     "reflect_by_clip",
 )
 _PUBLIC_KEYS = ("base", "without", "max_opset", "max_rank", "static_shapes")
+_EXAMPLE = 'write lines such as without = ["Floor", "Ceil"] and static_shapes = true'
 _HEADER = """\
 # A gsrewrite target. Save it, edit it, and pass it as --target FILE.toml.
 # Five keys are public: base, without, max_opset, max_rank and static_shapes. Write them above the
@@ -125,13 +123,16 @@ def _read(path: Path) -> Table:
     except UnicodeDecodeError:
         raise InputError("it is not UTF-8 text; save it as UTF-8, as TOML requires") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(f"it is not valid TOML: {error}") from None
+        raise InputError(f"it is not valid TOML: {error}; {_EXAMPLE}") from None
     except (OSError, ValueError) as error:
         raise InputError(f"cannot read it: {getattr(error, 'strerror', None) or error}") from None
     if not table:
         raise InputError('it is empty; write at least one key, such as without = ["Floor"]')
     if misplaced := schema.nested_key(table, _PUBLIC_KEYS):
         raise InputError(f"move the key `{misplaced}` above the first [table] of the file")
+    if strange := table.keys() - get_type_hints(_File).keys():
+        mistake = schema.unknown("key", min(strange), _PUBLIC_KEYS)
+        raise InputError(f"{mistake}; the public keys are {', '.join(_PUBLIC_KEYS)}")
     schema.convert(table, _File)
     return _inherit(table if "operators" in table else {"base": "generic"} | table)
 
@@ -221,6 +222,9 @@ def _check_values(file: _File) -> None:
         raise InputError(f"`max_opset` is {file.max_opset}, but no model is lowered below opset 11")
     if file.max_rank is not None and file.max_rank < 1:
         raise InputError(f"`max_rank` is {file.max_rank}, but should be a number of axes such as 4")
+    for key, value in file.limits.items():
+        if type(value) is int and value < 0:
+            raise InputError(f"`limits.{key}` is {value}, but should not be negative")
     if file.version and not file.native:
         raise InputError("`version` needs a base that has versions, such as tensorrt")
 
@@ -232,10 +236,13 @@ def _removed(entries: Iterable[str]) -> frozenset[str]:
 
 
 def _spelt(entry: str) -> str:
-    op, colon, dtype = map(str.strip, entry.partition(":"))
-    op = schema.known("operator", op, _operator_names())
+    op, colon, dtype = map(str.strip, entry.removeprefix("onnx::").partition(":"))
     dtype = {"float": "float32", "double": "float64"}.get(dtype.lower(), dtype)
-    return f"{op}:{schema.known(f'type for {op},', dtype, _TYPES)}" if colon else op
+    try:
+        op = schema.known("operator", op, _operator_names())
+        return f"{op}:{schema.known(f'type for {op},', dtype, _TYPES)}" if colon else op
+    except InputError as error:
+        raise InputError(f"{error}; write entries as in Floor,Gather:int32,Gather:int64") from None
 
 
 @functools.cache

@@ -13,10 +13,11 @@ _WORDS = {bool: "true or false", int: "a whole number", float: "a number", str: 
 
 
 def unknown(kind: str, name: object, valid: Iterable[str]) -> InputError:
-    """The error for a name that is not among the valid ones. It offers the nearest."""
+    """The error for a name that is not among the valid ones. It offers one that is near."""
     by_lower = {each.lower(): each for each in sorted(valid)}
-    nearest = difflib.get_close_matches(str(name).lower(), by_lower, n=1, cutoff=0)
-    return InputError(f"unknown {kind} {name!r} (the nearest is {by_lower[nearest[0]]!r})")
+    near = difflib.get_close_matches(str(name).lower(), by_lower, n=1, cutoff=0.52)
+    offer = f" (the nearest is {by_lower[near[0]]!r})" if near else ""
+    return InputError(f"unknown {kind} {name!r}{offer}")
 
 
 def known(kind: str, name: str, valid: Collection[str]) -> str:

@@ -67,6 +67,9 @@ def test_spare_operators_are_for_described_targets_and_can_be_taken_away():
     ("text", "words"),
     [
         ('withuot = ["Floor"]', "unknown key 'withuot'.* 'without'"),
+        ('name = "mine"', "unknown key 'name'.* the public keys are base, without"),
+        ('without = ["Cast:long"]', "type for Cast, 'long'; write entries as in"),
+        ("[limits]\nindex_bits = -3", "`limits.index_bits` is -3"),
         ('without = ["Flor"]', "unknown operator 'Flor'.* 'Floor'"),
         ('without = ["Split:int33"]', "type for Split, 'int33'.* 'int32'"),
         ('base = "tensorrrt@10.13"', "unknown target 'tensorrrt'.* 'tensorrt'"),
