@@ -25,6 +25,8 @@ from gsrewrite.targets.target import Target
 
 Fault = tuple[Verdict, str]  # the reason follows the target's name in a message
 
+_REPLACEMENT = Blocker(op="", kind="replacement", verdict="unproven", reason="", nodes=())
+
 
 def find(
     target: Target,
@@ -36,8 +38,7 @@ def find(
     found: dict[Blocker, list[str]] = {}
     if earlier.lost and earlier.target != target.name:
         reason = f"it was written for target {earlier.target}, and its nodes cannot be found"
-        lost = Blocker(op="Region", kind="replacement", verdict="unproven", reason=reason, nodes=())
-        found[lost] = earlier.lost
+        found[replace(_REPLACEMENT, op="Region", reason=reason)] = earlier.lost
     # A target that stands for many runtimes has the workarounds of all, and a file needs only some.
     skipped = target.profile.workarounds - earlier.workarounds if target.products else frozenset()
     for scope in (scope for scope in scopes if scope.called):
@@ -46,6 +47,9 @@ def find(
             reason = f"target {target.name} stops at opset {target.newest_opset}"
             opset = Blocker(op=f"opset {scope.opset}", verdict="rejected", reason=reason, nodes=())
             found[opset] = []
+        if new and "read_every_input" in skipped and (unread := _unread_inputs(scope)):
+            reason = f"target {target.name} rejects an input that nothing reads"
+            found[replace(_REPLACEMENT, op="Input", verdict="rejected", reason=reason)] = unread
         for index in scope.order if target.described else sorted(new):
             proto = scope.body.node[index]
             if not any(proto.output) or is_exempt(scope, index):
@@ -60,6 +64,12 @@ def find(
                 key = Blocker(op=proto.op_type, kind=kind, verdict=verdict, reason=reason, nodes=())
                 found.setdefault(key, []).append(walk.label(proto))
     return tuple(replace(blocker, nodes=tuple(names)) for blocker, names in found.items())
+
+
+def _unread_inputs(scope: Scope) -> list[str]:
+    read = {name for node in scope.body.node for name in walk.reads(node)}
+    inputs = () if scope.path else walk.names(scope.body.input)
+    return [name for name in inputs if name not in read and not scope.tensors[name].is_constant]
 
 
 def _of_own_node(target: Target, scope: Scope, node: Node) -> Iterator[Fault]:
@@ -100,9 +110,15 @@ def _of_new_node(target: Target, node: Node, skipped: Set[str]) -> Iterator[Faul
     if max(_static_size(x.shape or ()) for x in tensors) > profile.max_elements:
         yield "unproven", f"is not known to take more than {profile.max_elements:,} elements"
     for name in sorted(skipped):
-        rule, is_exposed = WORKAROUNDS[name], _EXPOSED.get(name, lambda _: True)
-        if node.op_type in rule.op_types and not rule.optional and is_exposed(node):
+        if _needs(name, node):
             yield "unproven", f"needs the workaround {name}, which the file does not record"
+
+
+def _needs(name: str, node: Node) -> bool:
+    if name in _SYMPTOMS:
+        return _SYMPTOMS[name](node)
+    rule, is_exposed = WORKAROUNDS[name], _EXPOSED.get(name, lambda _: True)
+    return node.op_type in rule.op_types and not rule.optional and is_exposed(node)
 
 
 def _removed(target: Target, node: Node) -> Iterator[Fault]:
@@ -157,6 +173,10 @@ def _is_dynamic(tensor: Tensor) -> bool:
     return tensor.shape is None or not all(isinstance(size, int) for size in tensor.shape)
 
 
+def _is_constant(tensor: Tensor | None) -> bool:
+    return tensor is None or tensor.is_constant
+
+
 def _has_inexact_constant(node: Node) -> bool:
     arrays = (x.stored() for x in node.inputs if x and x.dtype == FLOAT32)
     with np.errstate(over="ignore"):
@@ -174,6 +194,11 @@ _EXPOSED: dict[str, Callable[[Node], bool]] = {
     "outer_product_as_mul": lambda node: _operand(node).static(-1) == 1,
     "restate_static_sizes": lambda node: _is_dynamic(node.outputs[0]),
     "transpose_four_axes": lambda node: (_operand(node).rank or 5) > 4,
+}
+# For a workaround on one of the builder's own operators, the nodes that are left without it.
+_SYMPTOMS: dict[str, Callable[[Node], bool]] = {
+    "fold_constant_pixels": lambda node: bool(node.inputs) and all(map(_is_constant, node.inputs)),
+    "no_constant_mask": lambda node: node.op_type == "Where" and _is_constant(node.input(0)),
 }
 
 

@@ -92,6 +92,19 @@ def test_a_file_that_lacks_a_workaround_is_unproven():
     assert "Gather" not in blocked(gsrewrite.rewrite(LINEAR), "rknn")
 
 
+def test_a_constant_mask_fails_for_opencv_which_reads_none():
+    model = make_model([sampler()], {"x": X}, {"y": IMAGE}, constants={"grid": GRID * 2})
+    assert blocked(gsrewrite.rewrite(model, target="cuda"), "opencv")["Where"] == "unproven"
+    assert blocked(gsrewrite.rewrite(model, target="opencv"), "opencv") == {}
+
+
+def test_an_input_that_a_replacement_no_longer_reads_fails_for_opencv():
+    inputs = {"x": X[:1], "r": np.zeros((2, 4), np.float32), "i": np.zeros(2, np.int64)}
+    model = make_model([make_node("RoiAlign", "xri", "y", sampling_ratio=1)], inputs, {"y": IMAGE})
+    assert blocked(gsrewrite.rewrite(model, target="tensorrt"), "opencv")["Input"] == "rejected"
+    assert blocked(gsrewrite.rewrite(model, target="opencv"), "opencv") == {}
+
+
 @pytest.mark.parametrize(("target", "notes"), [("npu", 1), ("nnapi", 1), ("generic", 0)])
 def test_the_report_says_when_inputs_must_be_finite(target, notes, tmp_path):
     (tmp_path / "in.onnx").write_bytes(LINEAR.SerializeToString())
