@@ -80,7 +80,7 @@ def mismatch(fault: str, infos: Iterable[ValueInfoProto]) -> InputError:
     return InputError(f"{fault}, but the model expects {wanted}")
 
 
-def usual_shapes(graph: GraphProto, given: Shapes, batch: int = 2) -> Shapes:
+def usual_shapes(graph: GraphProto, given: Shapes, batch: int = 2, side: int = 64) -> Shapes:
     """The shapes that were given, and the usual sizes for the open axes of the other inputs."""
     infos = required(graph)
     for name, shape in given.items():
@@ -88,7 +88,7 @@ def usual_shapes(graph: GraphProto, given: Shapes, batch: int = 2) -> Shapes:
             raise mismatch(f"--shape gives '{name}' the shape {list(shape)}", infos.values())
 
     def usual(name: str, axis: int, rank: int) -> int:
-        return batch if axis == 0 else 64 if rank < 5 else 16
+        return batch if axis == 0 else side if rank < 5 else side // 4
 
     return _filled(graph, given, usual)
 
@@ -134,11 +134,11 @@ def _filled(graph: GraphProto, given: Shapes, choose: Callable[[str, int, int], 
     return shapes
 
 
-def fixed(source: Source) -> Source:
+def fixed(source: Source, side: int = 64) -> Source:
     """A copy whose inputs have static shapes."""
     copy = source.copy()
     infos = required(copy.model.graph)
-    for name, shape in usual_shapes(copy.model.graph, {}, batch=1).items():
+    for name, shape in usual_shapes(copy.model.graph, {}, 1, side).items():
         for dim, size in zip(tensor_of(infos[name]).shape.dim, shape):
             dim.dim_value = size
     return copy

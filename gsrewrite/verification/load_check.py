@@ -17,12 +17,13 @@ from gsrewrite.model.tensors import FLOAT32, Tensor
 from gsrewrite.passes.options import Options, Progress, is_named
 from gsrewrite.report import Blocker, Loading, Report
 from gsrewrite.runtimes.adapter import Session, TimedOut, Unavailable
-from gsrewrite.runtimes.runner import Runner, find
+from gsrewrite.runtimes.runner import Runner, Values, find, outputs_of
 from gsrewrite.verification import extract, inputs
-from gsrewrite.verification.context import other_version
+from gsrewrite.verification.context import default_runner, other_version
 from gsrewrite.verification.extract import Model, tensor_in
 
 _ANY_IMAGE = (1, 4, 8, 8)  # stands in for a shape that is not known
+_SIDES = (64, 224, 448, 640)  # of a dynamic image
 
 
 @dataclass(frozen=True)
@@ -38,12 +39,19 @@ def add_to(report: Report, source: Source, options: Options, progress: Progress)
     if remark := other_version(options.target, runner.info):
         notes.append(remark)
     progress((), "Loading")
+    side = _SIDES[0]
     try:
-        session, error = _load(runner, source), ""
-        found = [_on_cpu(op, walk.nodes(source.model)) for op in session.on_cpu]
+        try:
+            session = _load(runner, source, side)
+        except Refusal:  # the made-up sizes may be the cause
+            side = _side_that_runs(source, notes)
+            if side == _SIDES[0]:
+                raise
+            session = _load(runner, source, side)
+        error, found = "", [_on_cpu(op, walk.nodes(source.model)) for op in session.on_cpu]
     except Refusal as refusal:  # a runtime stops at the first node that it rejects
         session, error = runner.info, str(refusal)
-        found = _merged(_each_alone(runner, Model(inputs.fixed(source)), progress))
+        found = _merged(_each_alone(runner, Model(inputs.fixed(source, side)), progress))
     except TimedOut as timeout:
         session, error, found = runner.info, str(timeout), []
 
@@ -75,12 +83,29 @@ def _find_runner(options: Options) -> Runner:
     return runner
 
 
-def _load(runner: Runner, source: Source) -> Session:
-    graph, samples = source.model.graph, []
-    with suppress(InputError):  # only a runtime that compiles for given sizes asks for them
-        samples = [inputs.random(graph, inputs.usual_shapes(graph, {}, batch=1))]
-    with runner.load(source, samples) as session:
+def _load(runner: Runner, source: Source, side: int = _SIDES[0]) -> Session:
+    with runner.load(source, _samples(source, side)) as session:
         return session.unloaded()
+
+
+def _samples(source: Source, side: int) -> list[Values]:
+    graph = source.model.graph
+    with suppress(InputError):  # only a runtime that compiles for given sizes asks for them
+        return [inputs.random(graph, inputs.usual_shapes(graph, {}, 1, side))]
+    return []
+
+
+def _side_that_runs(source: Source, notes: list[str]) -> int:
+    """A detector may need more anchors than a small image has, or a multiple of its patch size."""
+    if inputs.open_inputs(source.model.graph):
+        with suppress(Refusal), default_runner().load(source) as session:
+            for side in _SIDES:
+                for feeds in _samples(source, side):
+                    with suppress(Refusal):
+                        outputs_of(session, source, feeds)
+                        return side
+        notes.append("the dynamic sizes were made up; if an error is about sizes, give static ones")
+    return _SIDES[0]
 
 
 def _on_cpu(op: str, nodes: Iterable[NodeProto]) -> Blocker:

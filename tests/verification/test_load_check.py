@@ -77,6 +77,17 @@ def test_without_the_runtime_the_package_is_named(fake_runtime, monkeypatch):
             gsrewrite.check(PLAIN, target=target, load=True)
 
 
+def test_made_up_sizes_that_the_model_does_not_take_are_not_held_against_it():
+    need("tensorrt_rtx")
+    model = model_of(
+        make_node("Flatten", "x", "f"),
+        make_node("TopK", "fk", "yi"),
+        inputs={"x": (X.dtype, [1, 1, "h", 2])},
+        constants={"k": np.array([300])},
+    )
+    assert gsrewrite.check(model, target="tensorrt-rtx", load=True).ok
+
+
 def test_on_openvino():
     need("openvino")
     square = {"q": np.eye(3, dtype=np.float32)}
