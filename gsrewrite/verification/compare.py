@@ -16,6 +16,7 @@ _BLANK = "no finite value to compare"
 _PIECE = 2**20  # values that are compared at once, so that the copies stay small
 ROUNDING: dict[int, float] = {FLOAT16: 2e-3, BFLOAT16: 2e-2}  # relative, of one result
 _SIXTEEN_BITS = 1e-2  # relative, of a model's output
+_SIXTEEN_BITS_AT_A_TIE = 5e-2  # a Softmax turns the rounding of its logits into several percent
 
 
 @dataclass(frozen=True)
@@ -108,6 +109,7 @@ class Tolerance:
     rtol: float | None = None
     precision: float = 1e-3  # relative, of the coarsest sampler
     longest: int = 1  # of the axes that are sampled
+    half: bool = False  # whether the model samples in 16 bits
 
     def in_half(self) -> "Tolerance":
         return replace(self, precision=max(self.precision, _half_positions(self.longest)))
@@ -127,7 +129,9 @@ class Tolerance:
 
     def at_a_tie(self, expected: Array) -> Bounds:
         """Values that all lie close together must be closer still to count as tied."""
-        bounds, values = self.inner(expected), _ordinary(expected)
+        precision = max(self.precision, _SIXTEEN_BITS_AT_A_TIE if self.half else 0)
+        bounds = replace(self, precision=precision).inner(expected)
+        values = _ordinary(expected)
         spread = float(np.ptp(values)) / _typical(expected) if values.size else 1
         share = min(max(spread, 0.1), 1)
         return Bounds(bounds.atol * share, bounds.rtol * share)
@@ -141,16 +145,17 @@ class Tolerance:
 
 def for_outputs(original: Model, samples: Sequence[Values], request: Request) -> Tolerance:
     types = {output.type.tensor_type.elem_type for output in original.graph.output}
-    precision, longest = _SIXTEEN_BITS if BFLOAT16 in types else 1e-3, 1  # it is read as float32
+    rounding, longest = 0.0, 1
     for sampler in (site.parsed.description for site in original.found.sites if site.parsed):
         if isinstance(sampler, GridSample):
             if sampler.mode == "nearest":  # it only copies
                 continue
             longest = max(longest, _longest_axis(sampler, samples))
-        precision = max(precision, 5 * ROUNDING.get(sampler.result.dtype, 0))
+        rounding = max(rounding, ROUNDING.get(sampler.result.dtype, 0))
+    least = _SIXTEEN_BITS if BFLOAT16 in types else 1e-3  # such an output is read as float32
     # Positions are float32, so their error grows with the axis.
-    precision = max(precision, min(1e-6 * longest, 0.02))
-    return Tolerance(request.atol, request.rtol, precision, longest)
+    precision = max(least, 5 * rounding, min(1e-6 * longest, 0.02))
+    return Tolerance(request.atol, request.rtol, precision, longest, half=rounding > 0)
 
 
 def for_region(expected: Array, dtype: int, longest: int, half: bool) -> Bounds:

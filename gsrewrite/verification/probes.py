@@ -87,8 +87,12 @@ def _probe(
             failure = Difference(str(error))
             continue
         del session  # the reference needs the memory
-        pairs = zip(probes, results)
-        return runner.info.where, worst(reference.judge(p.feeds, y, p.longest) for p, y in pairs)
+        found = worst(reference.judge(p.feeds, y, p.longest) for p, y in zip(probes, results))
+        if found.differs and any(reference.is_ill_conditioned(p.feeds) for p in probes):
+            with suppress(Refusal):
+                where = f"{context.runners.evaluator.title}, in float64"
+                return where, worst(reference.judge_in_float64(part, p) for p in probes)
+        return runner.info.where, found
     return "", failure
 
 

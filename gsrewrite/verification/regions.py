@@ -21,7 +21,7 @@ from gsrewrite.operators import operator_of
 from gsrewrite.operators.base import Description
 from gsrewrite.operators.grid_sample import GridSample
 from gsrewrite.operators.interpolation import as_type
-from gsrewrite.operators.probing import stored
+from gsrewrite.operators.probing import Probe, stored
 from gsrewrite.runtimes.runner import refusing
 from gsrewrite.verification import evaluator
 from gsrewrite.verification.compare import ROUNDING, Bounds, Difference, difference, for_region
@@ -38,7 +38,7 @@ _PLAIN = {
     *("Concat", "Slice", "Split", "SplitToSequence", "SequenceAt", "ScatterND", "ScatterElements"),
     *("Add", "Sub", "Mul", "Div", "Sum", "Neg", "Abs", "Reciprocal", "Pow", "Sqrt", "Mod"),
     *("Floor", "Ceil", "Round", "Min", "Max", "Clip", "Relu", "ThresholdedRelu"),
-    *("ReduceSum", "ReduceProd", "Xor"),
+    *("ReduceSum", "ReduceProd"),
     *("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "And", "Or", "Not", "Where"),
     *("ReduceMin", "ReduceMax", "Sign", "Xor"),
 }
@@ -218,6 +218,11 @@ def _reflected_within_reach(sampler: Description, operands: Feeds) -> Array:
     return evaluator.reference(sampler, operands)
 
 
+def _noise_limit(values: Array) -> float:
+    """A tenth of the values' range is no rounding error."""
+    return 0.1 * float(np.abs(values[np.isfinite(values)]).max(initial=0))
+
+
 class Reference:
     """A region's original nodes, for inputs of one size. Samplers use the NumPy reference."""
 
@@ -290,16 +295,28 @@ class Reference:
             return difference(actual, expected, bounds)
         if found.differs and not region.lone and dtype.kind == "f":
             # The original's own arithmetic rounds too. A replacement may be as far from the exact
-            # result as the original is, but a tenth of the values' range is no rounding error.
+            # result as the original is.
             exact = self.evaluate(feeds, float64=True)
             own_error = difference(expected, exact, bounds).error or 0
-            limit = 0.1 * float(np.abs(exact[np.isfinite(exact)]).max(initial=0))
             expected = np.clip(actual, np.fmin(expected, exact), np.fmax(expected, exact))
-            bounds = Bounds(bounds.atol + min(2 * own_error, limit), bounds.rtol)
+            bounds = Bounds(bounds.atol + min(2 * own_error, _noise_limit(exact)), bounds.rtol)
             (near,) = self.compute([region.output], feeds, sample=_reflected_within_reach)
             np.copyto(expected, near, where=np.isclose(actual, near, bounds.rtol, bounds.atol))
             return difference(actual, expected, bounds)
         return found
+
+    def is_ill_conditioned(self, feeds: Feeds) -> bool:
+        """Whether 16-bit arithmetic decides the result. Runtimes round that in other places."""
+        if self.region.lone or not self.region.coarse:
+            return False
+        exact = self.evaluate(feeds, float64=True)
+        return (difference(self.evaluate(feeds), exact, Bounds()).error or 0) > _noise_limit(exact)
+
+    def judge_in_float64(self, replacement: Source, probe: Probe) -> Difference:
+        run = refusing(refusing(evaluator.load)(replacement, None, evaluator.reference, True))
+        (actual,) = run(probe.feeds)
+        exact = self.evaluate(probe.feeds, float64=True)
+        return difference(actual, exact, for_region(exact, self.region.dtype, probe.longest, False))
 
     def _near_ties(self, feeds: Feeds) -> Iterable[Array]:
         """The other results that the region gives if its positions are rounded otherwise."""

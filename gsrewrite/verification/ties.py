@@ -185,6 +185,9 @@ def follow(pair: Pair, names: Sequence[str], bounds: Callable[[Array], Bounds]) 
     wanted = [*names, *(name for stop in stops for name in (*stop.inputs, *stop.outputs))]
     new = compute(pair.rewritten, pair.new_runner, wanted, pair.feeds)
     handed = {name: new[name] for stop in stops for name in stop.outputs}
+    if pair.tolerance.half and pair.new_runner is pair.old_runner:
+        # A runtime may skip the rounding to 16 bits at a tensor, but not at one that it is fed.
+        new = compute(pair.rewritten, pair.new_runner, wanted, {**pair.feeds, **handed})
     operands = [name for stop in stops if stop.region for name in stop.region.inputs]
     wanted += [name for name in operands if name not in pair.feeds]
     old = compute(pair.original, pair.old_runner, wanted, {**pair.feeds, **handed})

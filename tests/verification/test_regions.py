@@ -192,3 +192,25 @@ def test_float16_positions_pass_and_excuse_nothing_else():
     """ONNX Runtime does not round between its own float16 nodes, but does before a replacement."""
     assert gsrewrite.verify(half_warp(), gsrewrite.rewrite(half_warp())).diagnosis == ""
     assert not gsrewrite.verify(half_warp(), gsrewrite.rewrite(half_warp(0.1)))
+
+
+DIVIDED = """g (float16[1,1,32,32] x, float16[1,24,24,2] a, float16[1,24,24,2] b)
+  => (float16[] y, float16[] also) { square = Mul(a, a)  near = Mul(square, b)
+  gap = Sub(square, near)  also = Neg(near)  grid = %s(a, gap)
+  y = GridSample<padding_mode = "reflection">(x, grid) }"""
+
+
+@pytest.mark.parametrize("op", ["Div", "Mul"])
+def test_ill_conditioned_float16_arithmetic_is_compared_in_float64(op):
+    rewritten = without_inner_names(gsrewrite.rewrite(graph(DIVIDED % op)))
+    result = gsrewrite.verify(graph(DIVIDED % "Div"), rewritten)
+    assert passed(result, "sampler") == [op == "Div"]
+
+
+def test_a_float16_cast_that_the_runtime_skips_does_not_hide_a_near_tie():
+    model = graph("""g (float[1,1,64,64] image, float[1,64,64,2] flow) => (int64[] best)
+      <float gain = {300}, int64[1] k = {2000}> {
+      x = Cast<to = 10>(image)  grid = Cast<to = 10>(flow)  g = Cast<to = 10>(gain)
+      a = Mul(x, g)  b = Sin(a)  s = GridSample(b, grid)  f = Flatten(s)  top, best = TopK(f, k)
+    }""")
+    assert gsrewrite.verify(model, gsrewrite.rewrite(model)).diagnosis == ""
