@@ -74,9 +74,10 @@ def match(m: Matcher, root: int) -> Match:
     factors = [t for t in m.take(total.input(0), "Mul")[0].inputs if t]
     behind = {index for factor in factors for index in _samplers_behind(m, factor, 4)}
     require(behind, "it weights no samples")
-    # A correlation sums over channels, and a masked total over everything.
+    # Attention sums over one axis of points, with weights that all channels share.
     axes = total.numbers("axes", 1)
-    if len(axes or total.inputs[1:]) == 1 and axes not in ([1], [-3]):
+    per_channel = len({(t.rank, _channels(t)) for t in factors}) == 1 and _channels(factors[0]) > 1
+    if not per_channel and len(axes or total.inputs[1:]) == 1 and axes not in ([1], [-3]):
         m.suspects.update(behind)
     last = axes in ([-1], [3]) and total.attribute("keepdims", 1) == 0
     require(last and not total.domain, "its sum is not over the last axis")
@@ -109,6 +110,11 @@ def match(m: Matcher, root: int) -> Match:
 
 def _dims(tensor: Tensor) -> tuple[Dim, ...]:
     return tuple(map(nominal, tensor.dims))
+
+
+def _channels(tensor: Tensor) -> int:
+    """0 if they are not known."""
+    return (tensor.static(1) or 0) if len(tensor.shape or ()) > 1 else 0
 
 
 def _samplers_behind(m: Matcher, tensor: Tensor, depth: int) -> set[int]:

@@ -233,6 +233,11 @@ def test_a_cost_volume_is_not_taken_for_attention(rewrite):
     assert not rewrite(export(function, feeds))[1][0].notes
 
 
+def test_a_product_channel_by_channel_is_not_taken_for_attention(rewrite):
+    _, samplers = rewrite(block(NEAR_MISSES["squared"])[0])
+    assert not any(each.notes for each in samplers)
+
+
 def test_a_block_that_is_not_fused_says_why(rewrite):
     _, samplers = rewrite(exported_block(depth=4))
     assert all("not fused" in s.notes[0] and "head size is 4" in s.notes[0] for s in samplers)
