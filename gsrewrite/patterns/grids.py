@@ -1,13 +1,16 @@
 """The lowering of the patterns that trace a grid: warps, windows and pyramids."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 from string import ascii_uppercase
 
 import numpy as np
 
 from gsrewrite.emit.graph import Builder, Operand, Size, Value, multiply
 from gsrewrite.emit.layout import Labelled, join, label
+from gsrewrite.model.tensors import product
 from gsrewrite.operators.affine_grid import centres
 from gsrewrite.operators.grid_sample import sample_grid
 from gsrewrite.patterns.expressions import (
@@ -18,7 +21,7 @@ from gsrewrite.patterns.expressions import (
     Leaf,
     sources,
 )
-from gsrewrite.patterns.pyramid import Pyramid
+from gsrewrite.patterns.pyramid import Pyramid, Pyramids
 from gsrewrite.patterns.warp import Steps, Warp
 from gsrewrite.sampling.dtypes import real_type
 from gsrewrite.sampling.spec import WINDOW_AXES, Axis, Level, Sample, Sampling
@@ -45,13 +48,39 @@ def lower_warp(b: Builder, warp: Warp, sample: Sample) -> Value:
     return sample_grid(sampler, grid, points, sample, [(part.scale, part.shift) for part in parts])
 
 
-def lower_pyramid(b: Builder, pyramid: Pyramid, sample: Sample) -> Value:
-    samples = _windows(b, pyramid.levels, pyramid.scales, pyramid.shifts, sample)
-    if pyramid.batch:
-        known = [b.entry(*x) if isinstance(x, tuple) else x for x in pyramid.batch]
-        rest = samples["n"] // multiply(filter(None, known)) if None in known else 1
-        samples = samples.split("n", **{x: n or rest for x, n in zip(ascii_uppercase, known)})
-    return samples.arrange(*pyramid.layout).cast(pyramid.output.dtype)
+def lower_pyramids(b: Builder, concat: Pyramids, sample: Sample) -> Value:
+    """The first Sampling decides the form of all, so it must be the one with the largest indices.
+
+    With the channels last, an index counts only pixels.
+    """
+    runs = [(part, len(list(run))) for part, run in groupby(concat.parts)]
+    pieces: dict[int, Iterator[Value]] = {}
+    for index, pyramid in sorted(enumerate(concat.pyramids), key=lambda pair: -_pixels(pair[1])):
+        samples = _levels(b, pyramid, sample, channels_last=len(concat.pyramids) > 1)
+        width = samples[pyramid.layout[concat.axis].removeprefix("l")]
+        lengths = [count * width for part, count in runs if part == index]
+        levels = samples.arrange(*pyramid.layout).cast(concat.output.dtype)
+        pieces[index] = iter(levels.split(concat.axis, lengths))
+    parts = []
+    for part, count in runs:
+        parts += [next(pieces[part])] if isinstance(part, int) else [b.pixels(part)] * count
+    return b.concat(parts, concat.axis)
+
+
+def _pixels(pyramid: Pyramid) -> float:
+    """Of all levels and all images. A dynamic size counts as larger than any other."""
+    shapes = (level.sampler.image.dims for level in pyramid.levels)
+    counts = (product([batch, *sizes]) for batch, _, *sizes in shapes)
+    return sum(count if isinstance(count, int) else math.inf for count in counts)
+
+
+def _levels(b: Builder, pyramid: Pyramid, sample: Sample, channels_last: bool) -> Labelled:
+    samples = _windows(b, pyramid.levels, pyramid.scales, pyramid.shifts, sample, channels_last)
+    if not pyramid.batch:
+        return samples
+    known = [b.entry(*x) if isinstance(x, tuple) else x for x in pyramid.batch]
+    rest = samples["n"] // multiply(filter(None, known)) if None in known else 1
+    return samples.split("n", **{x: n or rest for x, n in zip(ascii_uppercase, known)})
 
 
 def _windows(
@@ -60,6 +89,7 @@ def _windows(
     scales: Sequence[Sequence[float]],
     shifts: Sequence[Sequence[float]],
     sample: Sample,
+    channels_last: bool = False,
 ) -> Labelled:
     """Windows around the first one's centre, with the axes that a Pyramid's layout names."""
     first, sampler = warps[0], warps[0].sampler
@@ -85,6 +115,7 @@ def _windows(
     shape = {"n": at["n"], "c": b.size((sampler.image, 1))}
     parts = [label(b.pixels(x), **shape, s=level.pixels) for x, level in zip(images, levels)]
     image = join(parts, "s", levels[-1].start + levels[-1].pixels)
+    image = image.ordered("nsc") if channels_last else image
     s = Sampling(image, tuple(levels), at, real_type(b, sampler.image), padding=sampler.padding)
     samples = sample(replace(s, window=tuple(first.window[axis].pixels for axis in kept)))
 

@@ -1,9 +1,14 @@
 """Windows around one centre on each level of a pyramid, joined by a Concat, as in RAFT.
 
-Concat(window(level, scale·centre + shift) for each level)  =  one lookup with a level axis
+    Concat(window(level, scale·centre + shift) for each level)  =  one lookup with a level axis
+
+The Concat may join several pyramids, as IGEV's does, and other tensors too.
 """
 
+import math
+from collections import defaultdict
 from collections.abc import Hashable
+from contextlib import suppress
 from dataclasses import dataclass
 from string import ascii_uppercase
 
@@ -12,10 +17,10 @@ import numpy as np
 from gsrewrite import limits
 from gsrewrite.model.inference import sizes
 from gsrewrite.model.nodes import Node
-from gsrewrite.model.tensors import FLOATS, Dim, Tensor, product
+from gsrewrite.model.tensors import FLOATS, Array, Dim, Tensor, either, product
 from gsrewrite.operators.base import Description
 from gsrewrite.patterns import window
-from gsrewrite.patterns.expressions import OPERATIONS, Expression, Leaf, select
+from gsrewrite.patterns.expressions import OPERATIONS, Leaf, select
 from gsrewrite.patterns.linear import Linear
 from gsrewrite.patterns.matcher import (
     LONGEST_CHAIN,
@@ -26,17 +31,17 @@ from gsrewrite.patterns.matcher import (
     regroup,
     require,
 )
-from gsrewrite.patterns.warp import Steps, Warp, as_match
+from gsrewrite.patterns.warp import Warp, as_match
 
 # A static size, an entry of a shape tensor, or None for whatever the other factors leave.
 Factor = int | tuple[Tensor, int] | None
 
 
 @dataclass(frozen=True)
-class Pyramid(Description):
+class Pyramid:
     """On image axis a (x first), level l is read at scales[l][a]·centre[a] + shifts[l][a] + steps.
 
-    `layout` names what each axis of the output holds, outermost first: l is the level, c the
+    `layout` names what each axis of its result holds, outermost first: l is the level, c the
     channel, x, y and z the window's axes, a digit that point axis of the grid, and n the batch.
     Where a Reshape splits the batch, A, B, ... are its factors. Axes of size 1 are left out.
     """
@@ -46,69 +51,76 @@ class Pyramid(Description):
     shifts: tuple[tuple[float, ...], ...]
     layout: tuple[str, ...]
     batch: tuple[Factor, ...]  # the sizes of A, B, ...
+
+
+@dataclass(frozen=True)
+class Pyramids(Description):
+    """A Concat, each of whose parts is the next level of one of the pyramids, or another tensor."""
+
+    pyramids: tuple[Pyramid, ...]
+    parts: tuple[int | Tensor, ...]
+    axis: int
     output: Tensor
 
-    @property
-    def centre(self) -> tuple[Expression, ...]:
-        """In the pixels of the first level."""
-        return self.levels[0].coordinates
-
-    @property
-    def window(self) -> tuple[Steps, ...]:
-        return self.levels[0].window
+    method = "pyramid"
 
     @property
     def result(self) -> Tensor:
         return self.output
 
-    method = "pyramid"
-
     def __str__(self) -> str:
-        return f"{self.levels[0]}, {len(self.levels)} levels"
+        return " and ".join(f"{x.levels[0]}, {len(x.levels)} levels" for x in self.pyramids)
 
 
 TITLE = "a pyramid"
 ROOTS = {"Concat"}
 _MOVERS = (*RESHAPES, "Cast", "Identity", "Transpose")
-_Chain = list[tuple[Node, Tensor]]  # nodes in execution order, each with its output
+_ONE_CENTRE = "its levels are not known to share one centre"
+
+
+@dataclass(frozen=True)
+class _Level:
+    """A window whose result is only moved on its way to the Concat."""
+
+    warp: Warp
+    centre: list[Linear]
+    chain: list[tuple[Node, Tensor]]  # the nodes that move it, in order, each with its output
+    match: Match
 
 
 def match(m: Matcher, root: int) -> Match:
     concat = m.node(root)
-    require(2 <= len(concat.inputs) <= limits.LEVELS and not concat.domain, "it joins no levels")
-    indices, chains = zip(*(_chain(m, part) for part in concat.inputs))
-    require(len(set(indices)) == len(indices), "it joins one level twice")
-    attempts = [Matcher(m.scope, m.samplers) for _ in indices]
-    levels, centres = zip(*map(window.find, attempts, indices))
-    require(len({level.sampler.image.name for level in levels}) > 1, "it reads only one image")
-    matches = list(map(as_match, attempts, indices, levels))
-    m.inner.update(indices, *(each.inner for each in matches))
-    m.suspects.update(indices)
+    require(len(concat.inputs) <= limits.LEVELS and not concat.domain, "it joins no levels")
+    tensors = [require(each, "a level is missing") for each in concat.inputs]
+    levels: dict[int, _Level] = {}  # by their place in the Concat
+    for place, tensor in enumerate(tensors):
+        with suppress(Mismatch):
+            levels[place] = _level(Matcher(m.scope, m.samplers), tensor)
+    matches = [level.match for level in levels.values()]
+    require(len({each.root for each in matches}) == len(matches), "it joins one level twice")
+    require(len({x.warp.sampler.image.name for x in levels.values()}) > 1, "it has one level")
+    m.suspects.update(each.root for each in matches)
+    m.inner.update(m.suspects, *(each.inner for each in matches))
 
-    for what, values in {
-        "windows": [level.window for level in levels],
-        "padding": [level.sampler.padding for level in levels],
-        "channels": [level.sampler.image.dims[1] for level in levels],
-        "type": [level.sampler.image.dtype for level in levels],
-        "number of points": [level.sampler.grid.dims for level in levels],
-    }.items():
-        require(len(set(values)) == 1, f"its levels differ in {what}")
-    maps = [[_relation(m, *pair) for pair in zip(centres[0], centre)] for centre in centres]
-    scales, shifts = zip(*(zip(*level) for level in maps))
-
-    layouts = list(map(_layout, levels, chains))
-    require(len({(axes, dims) for axes, dims, _ in layouts}) == 1, "its levels differ in layout")
-    (axes, _, batch), axis = layouts[0], concat.attribute("axis")
-    require(axis in range(-len(axes), len(axes)), "its Concat has no valid axis")
-    layout = tuple("l" + each if a == axis % len(axes) else each for a, each in enumerate(axes))
-    output = m.scope.tensors[concat.outputs[0].name]
+    output, axis = m.scope.tensors[concat.outputs[0].name], concat.attribute("axis")
     require(output.dtype in FLOATS, "its result is not of a floating-point type")
+    require({x.rank for x in tensors} == {output.rank}, "the shapes of its parts are not known")
+    require(axis in range(-len(output.dims), len(output.dims)), "its Concat has no valid axis")
+    axis %= len(output.dims)
 
-    inputs = [*matches[0].inputs, *(level.sampler.image.name for level in levels[1:])]
-    inputs += [factor[0].name for factor in batch if isinstance(factor, tuple)]
-    results = [m.scope.body.node[index].output[0] for index in indices]
+    pyramids, parts = list[Pyramid](), list[int | Tensor](tensors)
+    inputs = [level.warp.sampler.image.name for level in levels.values()]
+    for places in _grouped(m, levels):
+        pyramid = _pyramid(m, [levels[place] for place in places], axis)
+        inputs += levels[places[0]].match.inputs
+        inputs += [factor[0].name for factor in pyramid.batch if isinstance(factor, tuple)]
+        for place in places:
+            parts[place] = len(pyramids)
+        pyramids.append(pyramid)
+    inputs += [part.name for part in parts if isinstance(part, Tensor)]
+    results = [m.scope.body.node[each.root].output[0] for each in matches]
     return Match(
-        Pyramid(levels, scales, shifts, layout, batch, output),
+        Pyramids(tuple(pyramids), tuple(parts), axis, output),
         root,
         tuple(index for each in matches for index in each.samplers),
         frozenset(m.inner),
@@ -117,33 +129,80 @@ def match(m: Matcher, root: int) -> Match:
     )
 
 
-def _chain(m: Matcher, part: Tensor | None) -> tuple[int, _Chain]:
-    """The sampler whose result is only moved on its way to one input of the Concat."""
-    tensor, chain = require(part, "a level is missing"), _Chain()
+def _level(m: Matcher, tensor: Tensor) -> _Level:
+    chain: list[tuple[Node, Tensor]] = []
     while len(chain) < LONGEST_CHAIN and m.peek(tensor) in _MOVERS and tensor.dtype in FLOATS:
         node, source = m.take(tensor, *_MOVERS)
         chain.insert(0, (node, tensor))
         tensor = source
     index = m.scope.producers.get(tensor.name, -1)
-    require(index in m.samplers, "it joins other tensors than samples")
-    return index, chain
+    require(index in m.samplers, "it is no sampler's result")
+    warp, centre = window.find(m, index)
+    return _Level(warp, centre, chain, as_match(m, index, warp))
+
+
+def _grouped(m: Matcher, levels: dict[int, _Level]) -> list[list[int]]:
+    """The places of each pyramid's levels. A window that belongs to no pyramid is a mismatch."""
+    groups: list[list[int]] = []
+    reasons: dict[int, list[str]] = defaultdict(list)
+    for place, level in levels.items():
+        for group in groups:
+            try:
+                _map(m, levels[group[0]], level)
+            except Mismatch as reason:
+                reasons[group[0]].append(str(reason))
+                reasons[place].append(str(reason))
+            else:
+                group.append(place)
+                break
+        else:
+            groups.append([place])
+    for first, *others in groups:
+        if not others:  # of its reasons, the centre is the nearest miss
+            raise Mismatch(_ONE_CENTRE if _ONE_CENTRE in reasons[first] else reasons[first][0])
+    return groups
+
+
+def _map(m: Matcher, first: _Level, other: _Level) -> list[tuple[float, float]]:
+    """For each axis, the scale and shift from one level's centre to that of another like it."""
+    a, b = first.warp.sampler, other.warp.sampler
+    require(first.warp.window == other.warp.window, "its levels differ in windows")
+    require(a.padding == b.padding, "its levels differ in padding")
+    require(a.image.dims[1] == b.image.dims[1], "its levels differ in channels")
+    require(a.image.dtype == b.image.dtype, "its levels differ in type")
+    require(a.grid.dims == b.grid.dims, "its levels are not known to have equally many points")
+    return [_relation(m, *pair) for pair in zip(first.centre, other.centre)]
+
+
+def _pyramid(m: Matcher, levels: list[_Level], axis: int) -> Pyramid:
+    scales, shifts = zip(*(zip(*_map(m, levels[0], level)) for level in levels))
+    # The grid's batch is the image's, though inference may know them by different names.
+    sampler = levels[0].warp.sampler
+    batches = sampler.grid.dims[0], sampler.image.dims[0]
+    try:
+        layouts = [_layout(level, either(*batches)) for level in levels]
+    except Mismatch:
+        layouts = [_layout(level, batches[1]) for level in levels]
+    require(len({(axes, dims) for axes, dims, _ in layouts}) == 1, "its levels differ in layout")
+    axes, _, factors = layouts[0]
+    layout = (*axes[:axis], "l" + axes[axis], *axes[axis + 1 :])
+    return Pyramid(tuple(level.warp for level in levels), scales, shifts, layout, factors)
 
 
 def _layout(
-    level: Warp, chain: _Chain
+    level: _Level, images: Dim
 ) -> tuple[tuple[str, ...], tuple[Dim, ...], tuple[Factor, ...]]:
     """Follow a level's axes through its chain. Also return their sizes, and the batch's factors."""
-    grid, batch = level.sampler.grid, tuple[Factor, ...]()
-    size: dict[str, Dim] = {str(axis): grid.dims[axis] for axis in level.sampler.point_axes}
-    size |= {letter: len(steps.pixels) for letter, steps in zip("xyz", level.window)}
-    size |= {"n": grid.static(0) or level.result.static(0) or grid.dims[0]}
-    size |= {"c": level.result.dims[1]}
-    axes = ["".join(x for x in each if size[x] != 1) for each in ("n", "c", *level.point_letters)]
+    warp, sampler, batch = level.warp, level.warp.sampler, tuple[Factor, ...]()
+    size: dict[str, Dim] = {str(axis): sampler.grid.dims[axis] for axis in sampler.point_axes}
+    size |= {letter: len(steps.pixels) for letter, steps in zip("xyz", warp.window)}
+    size |= {"n": images, "c": warp.result.dims[1]}
+    axes = ["".join(x for x in each if size[x] != 1) for each in ("n", "c", *warp.point_letters)]
 
     def shape() -> tuple[Dim, ...]:
         return tuple(product(size[letter] for letter in each) for each in axes)
 
-    for node, result in chain:
+    for node, result in level.chain:
         if node.op_type == "Transpose":
             order = node.numbers("perm", 1) or range(len(axes))[::-1]
             axes = [axes[a] for a in order] if sorted(order) == list(range(len(axes))) else []
@@ -188,41 +247,38 @@ def _factor(node: Node, dims: tuple[Dim, ...], axis: int) -> Factor:
 
 def _relation(m: Matcher, first: Linear, other: Linear) -> tuple[float, float]:
     """The scale and shift that turn one level's centre into another's."""
-    differ = "its levels are not known to share one centre"
-    (a, start), (b, end) = _by_origin(m, first), _by_origin(m, other)
-    if a.keys() != b.keys():
-        tables = _table(first), _table(other)
-        require(tables[0].shape == tables[1].shape and np.ptp(tables[0]), differ)
-        x, y = (table.ravel() for table in tables)
-        scale, shift = np.polyfit(x, y, 1)
-        require(abs(scale * x + shift - y).max() <= window.tolerance(m, x), differ)
-        return float(np.float32(scale)), round(float(shift), 6)
-    scale = next((b[key] / factor for key, factor in a.items() if factor), 1.0)
-    require(all(abs(scale * a[key] - b[key]) <= 1e-7 * abs(b[key]) for key in a), differ)
-    return float(np.float32(scale)), round(end - scale * start, 9)
+    (a, x), (b, y) = _by_origin(m, first), _by_origin(m, other)
+    require(a.keys() == b.keys() and x.shape == y.shape, _ONE_CENTRE)
+    ratios = [b[key] / a[key] for key in a if a[key]]
+    if not ratios and np.ptp(x):
+        ratios = [np.polyfit(x.ravel(), y.ravel(), 1)[0]]
+    scale = float(np.float32(ratios[0])) if ratios else 1.0
+    shifts = y - scale * x
+    require(all(math.isclose(scale * a[key], b[key], rel_tol=2e-7) for key in a), _ONE_CENTRE)
+    require(abs(shifts - shifts.mean()).max() <= window.tolerance(m, x), _ONE_CENTRE)
+    return scale, round(float(shifts.mean()), 6)
 
 
-def _table(centre: Linear) -> np.ndarray:
-    """A constant centre, which is what constant folding leaves of the first iteration's."""
-    total, rank = centre.constant, centre.constant.ndim
-    for term, factor in centre.terms.items():
-        simple = isinstance(term, Leaf) and all(np.size(place) == 1 for place in term.places)
-        if not isinstance(term, Leaf) or not simple or (stored := term.tensor.stored()) is None:
-            raise Mismatch("its levels are not known to share one centre")
-        total = total + factor * select(term, stored, [1] * rank).astype(float)
-    return total
+def _by_origin(m: Matcher, centre: Linear) -> tuple[dict[Hashable, float], Array]:
+    """The centre's run-time terms, and the sum of its constant ones.
 
-
-def _by_origin(m: Matcher, centre: Linear) -> tuple[dict[Hashable, float], float]:
-    """The centre's terms and constant, with equal keys for the copies that each level makes."""
-    terms, constant = dict[Hashable, float](), float(centre.constant.item())
+    Each level scales and moves its own copy of a tensor. Those copies get equal keys, unless
+    constant folding has left a table for each.
+    """
+    terms, table = dict[Hashable, float](), centre.constant
     for term, factor in centre.terms.items():
         key: Hashable = term
         if isinstance(term, Leaf):
+            stored = term.tensor.stored()
+            if stored is not None and all(np.size(place) == 1 for place in term.places):
+                table = table + factor * select(term, stored, [1] * table.ndim).astype(float)
+                continue
             origin, scale, shift = _origin(m, term.tensor)
-            key, constant, factor = (origin, term.places), constant + factor * shift, factor * scale
+            key = origin, term.places
+            table = table + factor * shift
+            factor *= scale
         terms[key] = terms.get(key, 0) + factor
-    return terms, constant
+    return terms, table
 
 
 def _origin(m: Matcher, tensor: Tensor) -> tuple[Hashable, float, float]:

@@ -24,7 +24,7 @@ PATTERNS = (attention, pyramid, window, warp)
 LOWERINGS: dict[type, Callable[..., Any]] = {
     attention.AttentionBlock: attention.lower,
     lookup.Lookup: lookup.lower,
-    pyramid.Pyramid: grids.lower_pyramid,
+    pyramid.Pyramids: grids.lower_pyramids,
     warp.Warp: grids.lower_warp,
 }
 

@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from onnx import helper
+from onnx import compose, helper, numpy_helper
 
 from tests.support import all_nodes, need, pyramids, run
 from tests.support.idioms import to_float16
@@ -62,6 +62,35 @@ def test_what_is_nearly_a_pyramid_says_why(rewrite, last, reason):
     assert_same(original, model, feeds)
 
 
+@pytest.mark.parametrize("order", ["aAbBcC", "ABCabc", "*ab**ABC*c"])
+@pytest.mark.parametrize("batch", [2, "n"])
+def test_a_concat_of_two_pyramids_and_other_tensors(rewrite, order, batch):
+    """IGEV takes turns between two, which differ in their channels."""
+    model, feeds = pyramids.plain((1, 16), 1, batch=batch)
+    second, second_feeds = pyramids.plain((1, 12), 3, batch=batch)
+    second = compose.add_prefix(second, "second_")
+    concat = model.graph.node.pop()
+    parts = dict(zip("abcABC*", [*concat.input, *second.graph.node.pop().input, "others"]))
+    concat.input[:] = map(parts.get, order)
+    model.graph.node.extend([*second.graph.node, concat])
+    model.graph.input.extend(second.graph.input)
+    model.graph.initializer.extend(second.graph.initializer)
+    feeds |= {f"second_{name}": x for name, x in second_feeds.items()}
+    assert_pyramids(rewrite, model, feeds, 2)
+
+
+def test_centres_that_are_partly_folded_into_a_table_for_each_level(rewrite):
+    model, feeds = pyramids.plain()
+    columns = np.arange(24, dtype=np.float32).reshape(24, 1, 1, 1)
+    for level, node in enumerate([x for x in model.graph.node if x.op_type == "Reshape"][::2]):
+        table = numpy_helper.from_array(columns / 2**level + level, f"columns{level}")
+        model.graph.initializer.append(table)
+        add = helper.make_node("Add", [f"scaled{level}", table.name], node.output)
+        node.output[0] = add.input[0]
+        model.graph.node.insert(list(model.graph.node).index(node) + 1, add)
+    assert_pyramids(rewrite, model, feeds, 1)
+
+
 @pytest.mark.parametrize("form", ["static", "dynamic", "simplified", "float16"])
 @pytest.mark.parametrize("lookup", pyramids.LOOKUPS)
 def test_each_spelling(rewrite, lookup, form):
@@ -86,3 +115,9 @@ def test_a_first_iteration_that_was_folded_into_constant_nodes(rewrite):
 @pytest.mark.parametrize("lookup", pyramids.LOOKUPS)
 def test_the_dynamo_exporter(rewrite, lookup):
     assert_pyramids(rewrite, pyramids.export(lookup, dynamo=True), pyramids.frames(), 2)
+
+
+@pytest.mark.slow
+def test_the_dynamo_exporter_with_dynamic_shapes(rewrite):
+    model = pyramids.export(pyramids.raft, dynamo=True, dynamic=True)
+    assert_pyramids(rewrite, model, pyramids.frames(3, 26, 20), 2)
