@@ -1,9 +1,10 @@
 """Compare the written file with the module, and each hooked Function with its node."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import starmap
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from gsrewrite.pytorch.hooks import FunctionCall, Hooks
 from gsrewrite.pytorch.kernels import KernelNode
 from gsrewrite.pytorch.lockstep import Lockstep, tensors_at
 from gsrewrite.pytorch.perturb import ModuleRunner, Run, changed, jittered
-from gsrewrite.runtimes.adapter import Unavailable
+from gsrewrite.runtimes.adapter import Session, Unavailable
 from gsrewrite.runtimes.runner import Runner, Values, find, outputs_of
 from gsrewrite.verification import evaluator, ties
 from gsrewrite.verification.compare import Difference, Tolerance, compare, differing
@@ -83,11 +84,12 @@ class _Pair:
             return result
 
         scope = self.written.exported.flat.main
-        stops = ties.find(self.written.exported.flat, self.file.flat, feeds, names)
-        random = {scope.producers[stop.outputs[0]] for stop in stops if stop.random}
-        tied = self._agreeing_past([stop for stop in stops if not stop.random], run, feeds)
+        steps = ties.find(self.written.exported.flat, self.file.flat, feeds, names)
+        random = {scope.producers[step.outputs[0]] for step in steps if step.random}
+        tied = self._agreeing_past([step for step in steps if not step.random], run, feeds)
         # A later run shows the module's state, and other last bits show its rounding.
-        inputs, later = changed(run.inputs, jittered, self.runner.floats), self.written.state
+        inputs = changed(run.inputs, jittered, self.runner.floats)
+        later = self.written.state
         again = self.runner.run(inputs, later) or self.runner.run(run.inputs, later)
         repeated = dict(zip(actual, again.outputs if again else ()))
         for name in names:
@@ -101,15 +103,16 @@ class _Pair:
                 result.differing[name] = _describe(name, found[name], expected[name])
         return result
 
-    def _agreeing_past(self, stops: list[Discontinuity], run: Run, feeds: Values) -> set[str]:
+    def _agreeing_past(self, steps: list[Discontinuity], run: Run, feeds: Values) -> set[str]:
         """The outputs that agree once the module decides each near-tie as the file does."""
-        names, file = [info.name for info in self.file.graph.output], self.file.flat
-        if inner := tensors_at(stops, file):
+        names = [info.name for info in self.file.graph.output]
+        file = self.file.flat
+        if inner := tensors_at(steps, file):
             with suppress(Refusal):  # the difference then stands
                 values = compute(file, self.runtime, [*names, *inner], feeds)
-                mode = Lockstep(stops, {**feeds, **values}, self.tolerance)
-                if led := self.runner.run(run.inputs, mode=mode):
-                    pairs = zip(names, led.outputs)
+                mode = Lockstep(steps, {**feeds, **values}, self.tolerance)
+                if rerun := self.runner.run(run.inputs, mode=mode):
+                    pairs = zip(names, rerun.outputs)
                     return {n for n, x in pairs if not _compare(values[n], x, self.tolerance).fault}
         return set()
 
@@ -124,8 +127,10 @@ def _compare(actual: Any, expected: Any, tolerance: Tolerance) -> Difference:
 
 def _is_noise(actual: Any, expected: Any, again: Any, found: Difference) -> bool:
     """Whether the module's second run differs by about as much, in about as many values."""
-    if again is None or again.shape != expected.shape or np.size(actual) != expected.size:
-        return again is None or again.shape != expected.shape
+    if again is None or again.shape != expected.shape:
+        return True
+    if np.size(actual) != expected.size:
+        return False
     finite = np.isfinite(expected).ravel()
     actual, expected, again = (np.ravel(x).astype(float)[finite] for x in (actual, expected, again))
     errors = np.abs(actual - expected)
@@ -165,26 +170,27 @@ def _run_any(
     files: Sequence[Callable[[], Source]], samples: Sequence[Values]
 ) -> tuple[Runner, Source, list[Values | str]]:
     """Run the first of these files that runs. Where a sample fails, its result is the error."""
+    attempts = [*((file, False) for file in files), (files[-1], True)]
     causes = []
-    for file, evaluate in [*((file, False) for file in files), (files[-1], True)]:
+    for open_file, evaluate in attempts:
         try:
-            runtime, source = evaluator.runner() if evaluate else find("onnxruntime"), file()
-            results = list(_run_each(runtime, source, samples))
+            runtime = evaluator.runner() if evaluate else find("onnxruntime")
+            file = open_file()
+            with runtime.load(file, samples) as session:
+                results = [_outputs_or_error(session, file, feeds) for feeds in samples]
         except (Refusal, Unavailable, RewriteError) as error:
             results = [brief(error)]
         if not all(isinstance(each, str) for each in results):
-            return runtime, source, results
+            return runtime, file, results
         causes.append(str(results[0]))
     raise Refusal("; ".join(dict.fromkeys(causes)))
 
 
-def _run_each(runtime: Runner, file: Source, samples: Sequence[Values]) -> Iterator[Values | str]:
-    with runtime.load(file, samples) as session:
-        for feeds in samples:
-            try:
-                yield outputs_of(session, file, feeds)
-            except Refusal as refusal:
-                yield brief(refusal)
+def _outputs_or_error(session: Session, file: Source, feeds: Values) -> Values | str:
+    try:
+        return outputs_of(session, file, feeds)
+    except Refusal as refusal:
+        return brief(refusal)
 
 
 def check_hook(call: FunctionCall, hooks: Hooks) -> None:
@@ -192,17 +198,15 @@ def check_hook(call: FunctionCall, hooks: Hooks) -> None:
     floats = [i for i, each in enumerate(tensors_in(call.inputs)) if each.is_floating_point()]
     # Offsets start out as zeros, and zeros would hide in which order they are read.
     other = changed(call.inputs, lambda x, rng: rng.uniform(-0.25, 1.25, x.shape), floats)
-    pairs = []
+    results = []
     for inputs in (call.inputs, other):
         with suppress(Exception):  # the kernel's own objection to these values
             if node := hooks.node_for(replace(call, inputs=inputs)):
-                pairs.append((node, call.function.apply(*inputs.args, **inputs.kwargs)))
-    if not pairs:
+                results.append((node, call.function.apply(*inputs.args, **inputs.kwargs)))
+    if not results:
         raise Refusal("it does not run here")
-    for node, result in pairs:
-        if reason := _hook_difference(node, result):
-            hooks.reject(call.function, reason)
-            return
+    if reason := next(filter(None, starmap(_hook_difference, results)), ""):
+        hooks.reject(call.function, reason)
 
 
 def _hook_difference(node: KernelNode, result: Any) -> str:

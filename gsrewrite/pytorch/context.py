@@ -49,9 +49,8 @@ class ExportContext:
     @property
     def traceable(self) -> bool:
         """Whether a trace of the module shows what the exporter saw."""
-        return self.torchscript and not isinstance(
-            self.module, torch.jit.ScriptModule | torch.jit.ScriptFunction
-        )
+        scripted = isinstance(self.module, torch.jit.ScriptModule | torch.jit.ScriptFunction)
+        return self.torchscript and not scripted
 
 
 class DispatchMode(TorchDispatchMode):
@@ -154,11 +153,13 @@ class Snapshot:
         elif isinstance(item, torch.jit.ScriptModule):
             parts = [vars(item), *item.children(), *_script_attributes(item).values()]
         elif isinstance(item, torch.nn.Module):
-            parts, helpers = [vars(item)], True
+            parts = [vars(item)]
+            helpers = True
         elif isinstance(item, torch.export.ExportedProgram):
             parts = [item.state_dict, item.constants]
         elif helpers and _is_helper(item):
-            parts, helpers = [vars(item)], False
+            parts = [vars(item)]
+            helpers = False
         for part in parts:
             self._keep(part, helpers)
 
@@ -184,11 +185,10 @@ def _undo_for(item: Any) -> Callable[[], Any] | None:
 
 
 def _is_helper(item: Any) -> bool:
+    if isinstance(item, type | ModuleType | torch.Tensor) or not hasattr(item, "__dict__"):
+        return False
     package = type(item).__module__.partition(".")[0]
-    foreign = package in sys.stdlib_module_names or isinstance(
-        item, type | ModuleType | torch.Tensor
-    )
-    return isinstance(item, SimpleNamespace) or (hasattr(item, "__dict__") and not foreign)
+    return isinstance(item, SimpleNamespace) or package not in sys.stdlib_module_names
 
 
 def _reset_tensor(tensor: Any, memory: Any, values: Any) -> None:

@@ -27,7 +27,8 @@ _TWICE = "The dynamo exporter takes a tensor that is passed twice for one input:
 
 
 def describe(module: Any, args: Any, options: dict[str, Any]) -> ExportContext:
-    args, kwargs = (args,) if isinstance(args, torch.Tensor) else args, options.get("kwargs")
+    args = (args,) if isinstance(args, torch.Tensor) else args
+    kwargs = options.get("kwargs")
     if not kwargs and args and isinstance(args[-1], dict):
         *args, kwargs = args
     if isinstance(module, torch.export.ExportedProgram):
@@ -158,7 +159,8 @@ def _write(node: KernelNode) -> Any:
 
 def _affine_grid(theta: Any, size: Sequence[Any], align_corners: bool) -> Any:
     inputs = theta, torch.cat([torch.full((1,), each, dtype=torch.int64) for each in size])
-    options, sizes = {"align_corners": int(align_corners)}, (size[0], *size[2:], len(size) - 2)
+    options = {"align_corners": int(align_corners)}
+    sizes = (size[0], *size[2:], len(size) - 2)
     return _write(KernelNode("gsrewrite::AffineGrid", inputs, options, lambda *_: sizes))
 
 

@@ -31,9 +31,9 @@ _ROUND_INSIDE = (
 )
 
 
-def tensors_at(stops: Sequence[Discontinuity], file: Model) -> list[str]:
+def tensors_at(steps: Sequence[Discontinuity], file: Model) -> list[str]:
     """The file's tensors around its discontinuities, up to the result of PyTorch's operator."""
-    names = {name for stop in stops for name in stop.outputs}
+    names = {name for step in steps for name in step.outputs}
     for op_types in (("DequantizeLinear", "Mul"), ("Sub",)):  # x % y is x - Floor(x / y) * y
         readers = [n for n in file.graph.node if n.op_type in op_types and names & {*n.input}]
         names |= {node.output[0] for node in readers}
@@ -43,13 +43,15 @@ def tensors_at(stops: Sequence[Discontinuity], file: Model) -> list[str]:
             and file.main.node(node).attribute("mode", "nearest") == "nearest"
         ):
             names.add(node.output[0])
-    return sorted(names | {name for stop in stops for name in stop.inputs})
+    return sorted(names | {name for step in steps for name in step.inputs})
 
 
 class Lockstep(DispatchMode):
-    def __init__(self, stops: Sequence[Discontinuity], values: Values, tolerance: Tolerance):
+    def __init__(self, steps: Sequence[Discontinuity], values: Values, tolerance: Tolerance):
         super().__init__()  # type: ignore[no-untyped-call]
-        self.stops, self.values, self.tolerance = stops, values, tolerance
+        self.steps = steps
+        self.values = values
+        self.tolerance = tolerance
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -86,10 +88,10 @@ class Lockstep(DispatchMode):
         own = to_numpy(x)
         near = [
             torch.tensor(value).to(x)
-            for stop in self.stops
-            for value in (self.values[name] for name in stop.inputs)
+            for step in self.steps
+            for value in (self.values[name] for name in step.inputs)
             if np.size(value) == own.size
-            and is_rounding(self.tolerance, stop, np.reshape(value, own.shape), own)
+            and is_rounding(self.tolerance, step, np.reshape(value, own.shape), own)
         ]
         near = [each.reshape(x.shape) for each in near]
         return min(near, key=lambda each: (each - x).nan_to_num().abs().sum().item(), default=x)
@@ -101,7 +103,8 @@ class Lockstep(DispatchMode):
 
     def _order_as_file(self, values: Any, indices: Any, call: dict[str, Any]) -> None:
         """PyTorch leaves the order of equal values open, so the file's may be as right."""
-        x, dim = call["self"], call.get("dim", -1)
+        x = call["self"]
+        dim = call.get("dim", -1)
         for other in self._like(indices):
             in_range = x.ndim and ((other >= 0) & (other < x.shape[dim])).all()
             if in_range and other.sort(dim).values.diff(dim=dim).all():  # none is repeated

@@ -67,7 +67,8 @@ class ModuleRunner:
     def run(self, inputs: Inputs, start: Snapshot | None = None, mode: Any = None) -> Run | None:
         """Return None if the module raises an error on these inputs."""
         (start or self.start).restore()
-        context, gradients = self.context, torch.is_grad_enabled()
+        context = self.context
+        gradients = torch.is_grad_enabled()
         resized = shapes_of(inputs) != shapes_of(self.example)
         wrap = self._guard if resized else self._record
         try:
@@ -80,7 +81,8 @@ class ModuleRunner:
                 torch.set_grad_enabled(gradients),
                 mode or nullcontext(),
             ):
-                fed, traced = copied(inputs), Trace()
+                fed = copied(inputs)
+                traced = Trace()
                 if self.tracing:
                     outputs, traced = trace(context, fed, self.hooks, wrap)
                 else:
@@ -158,7 +160,8 @@ class ModuleRunner:
 
     def _groups(self, axis: Axis) -> Iterator[frozenset[Axis]]:
         """The axes to resize with this one: as few as the module may accept, and then more."""
-        names, size = self.context.dynamic_axes, self._size
+        names = self.context.dynamic_axes
+        size = self._size
 
         def role(each: Axis) -> tuple[int, int]:
             """In square inputs, this tells the heights from the widths."""
@@ -193,7 +196,8 @@ class ModuleRunner:
             if key not in calls:
                 calls[key] = replace(call, inputs=copied(call.inputs))
 
-        key, traced = identity(call.function), is_tracing()
+        key = identity(call.function)
+        traced = is_tracing()
         with hidden():
             if node := self.hooks.node_for(call):
                 keep_first(self.hooked, f"{key} {len(node.inputs)} {node.attributes}")

@@ -79,8 +79,11 @@ def export(
 @contextmanager
 def _watching_inputs() -> Iterator[Callable[[Inputs], list[Any]]]:
     """The file lacks the inputs that nothing reads, and does not say which those were."""
-    utils, declared, kept = _internal("utils"), list[int](), set[int]()
-    name_weights, convert = utils._get_named_param_dict, utils._model_to_graph
+    utils = _internal("utils")
+    declared = list[int]()
+    kept = set[int]()
+    name_weights = utils._get_named_param_dict
+    convert = utils._model_to_graph
 
     def before_pruning(graph: Any, weights: Any) -> Any:
         inputs = [each.unique() for each in graph.inputs()]
@@ -139,7 +142,8 @@ def _function_hooks(hooks: Hooks) -> AbstractContextManager[None]:
 
     def watch(call: FunctionCall, forward: Forward) -> Any:
         """The trace comes first, so a Function with other arguments never gets its hook."""
-        node, result = hooks.node_for(call), forward()
+        node = hooks.node_for(call)
+        result = forward()
         if node and not isinstance(result, torch.Tensor):
             hooks.reject(call.function, "it does not return one tensor")
         elif node and result.dtype != node.inputs[0].dtype:  # as under autocast

@@ -111,7 +111,8 @@ class _Recorder(torch.nn.Module):
         raise _Finished
 
     def apply_function(self, call: FunctionCall, forward: Forward) -> Any:
-        watch, operands = self.watch, _dense(call.inputs)
+        watch = self.watch
+        operands = _dense(call.inputs)
         node = watch.open_node() if is_tracing() else None
         direct = is_tracing() and (node is None or node in self.inlined)  # not through `apply`
         if watch.paused or direct:
@@ -143,7 +144,9 @@ class _Recorder(torch.nn.Module):
 
     def _inline(self, call: FunctionCall, forward: Forward, operands: list[Any], node: Any) -> Any:
         """The operators of `forward` follow the Function's node, and take its place."""
-        watch, outer, reads = self.watch, self.watch.functions, len(self.watch.reads)
+        watch = self.watch
+        outer = self.watch.functions
+        reads = len(self.watch.reads)
         watch.functions = outer if call.built_in else (*outer, call.name)
         self.inlined[node] = []
         try:
@@ -164,15 +167,18 @@ class _Recorder(torch.nn.Module):
         return result
 
     def _describe(self, node: Any) -> TracedNode:
-        reads, number = self.watch.reads.get(node, _Reads()), ""
-        tensors, functions = frozenset(reads.outside), reads.functions or self.within.get(node, ())
+        reads = self.watch.reads.get(node, _Reads())
+        number = ""
+        tensors = frozenset(reads.outside)
+        functions = reads.functions or self.within.get(node, ())
         stores = node.kind() == "prim::Constant" and node.hasAttribute("value")
         numeric = stores and node.kindOf("value") in ("i", "f", "t")
         value = node.output().toIValue() if numeric else None
         if isinstance(value, int | float):
             number = repr(value)
         elif isinstance(value, torch.Tensor) and _dense(value):
-            storage, content = _storage(value), _checksum(value.clone())
+            storage = _storage(value)
+            content = _checksum(value.clone())
             functions = self.watch.writers.get(storage) or functions
             # `x.data` is frozen as well, but like `item()` it often feeds what cancels out.
             if value.ndim and self.watch.written.get(storage) is None:
@@ -198,14 +204,16 @@ def _bypass(node: Any, values: Sequence[Any]) -> None:
 
 def _needed(graph: Any, outputs: Sequence[Any]) -> list[Any]:
     """The nodes whose values reach the outputs, those that write in place through a view too."""
-    nodes, base = list(graph.nodes()), dict[int, int]()
+    nodes = list(graph.nodes())
+    base = dict[int, int]()
     for node in nodes:
         if "(a" in node.schema() or node.kind() == "prim::ListUnpack":
             first = node.inputsAt(0).unique()
             base.update({each.unique(): base.get(first, first) for each in node.outputs()})
 
     values = {each.unique() for each in outputs}
-    bases, needed = set(values), []
+    bases = set(values)
+    needed = []
     for node in reversed(nodes):
         results = [each.unique() for each in node.outputs()]
         in_place = "(a!)" in node.schema() and any(base[each] in bases for each in results)
@@ -218,7 +226,8 @@ def _needed(graph: Any, outputs: Sequence[Any]) -> list[Any]:
 
 
 def _values_read(node: Any) -> list[Any]:
-    operator, inputs = node.kind().removeprefix("aten::"), list(node.inputs())
+    operator = node.kind().removeprefix("aten::")
+    inputs = list(node.inputs())
     if operator in ("type_as", "expand_as", "view_as", "reshape_as"):
         return inputs[:1]
     return inputs[_ignores_first(operator) :]
@@ -283,7 +292,8 @@ class _MemoryWatch(DispatchMode):
         if self.paused or func.is_view:
             with hidden():  # under a mode, `x.data` is a detach, which the tracer must still miss
                 return func(*args, **kwargs or {})
-        name, operands = func.overloadpacket.__name__, _dense((args, kwargs))
+        name = func.overloadpacket.__name__
+        operands = _dense((args, kwargs))
         # The tracer records a convolution only further down, where a mode keeps it out.
         if by_hand := name == "convolution" and is_tracing():
             values = list(map(CORE._get_value_trace, operands))
@@ -321,7 +331,8 @@ class _MemoryWatch(DispatchMode):
         if (node := self.open_node()) is None:
             return
         for tensor in tensors:
-            storage, reads = _storage(tensor), self.reads[node]
+            storage = _storage(tensor)
+            reads = self.reads[node]
             reads.overwritten |= storage in self._overwritten
             reads.functions = reads.functions or self.writers.get(storage, ())
             if storage not in self.written and tensor.ndim:  # sizes are traced, as scalars

@@ -41,6 +41,7 @@ _BRANCH_ON_SIZE = (
     "The export has frozen the size of a dynamic axis, as in a Python branch. Use torch.cond or "
     "arithmetic in its place, or declare the sizes that you need with torch.export.Dim"
 )
+_FROZEN_INSIDE = "The exporter may have frozen a size: try the other exporter, or a static axis"
 _TIES = "ties decide it, and the two agree once the module breaks them as the file does"
 
 
@@ -59,10 +60,10 @@ class Frozen:
     def error(self, hooks: Hooks) -> RewriteError:
         return RewriteError(
             f"the export would freeze {self}, so the file would be wrong for other inputs. "
-            + self.way_out(hooks)
+            + self.advice(hooks)
         )
 
-    def way_out(self, hooks: Hooks) -> str:
+    def advice(self, hooks: Hooks) -> str:
         known = filter(hooks.objection, self.functions)
         reasons = [f"{name} has a known name, but {hooks.objection(name)}. " for name in known]
         kind = "kernel" if self.functions and self.kind != "size" else self.kind
@@ -175,17 +176,16 @@ def _overwritten(run: Run) -> list[Frozen]:
 
 
 def _differences(first: Sequence[TracedNode], second: Sequence[TracedNode]) -> Iterator[Frozen]:
-    pairs = list(zip(first, second))
     if [node.operator for node in first] != [node.operator for node in second]:
-        pairs = list(
-            zip(*sorted([first, second], key=len, reverse=True))
-        )  # the branch's body first
+        if len(first) < len(second):  # the longer one has the body of the branch
+            first, second = second, first
+        pairs = zip(first, second)
         forks = ((a, b) for a, b in pairs if (a.operator, a.line) != (b.operator, b.line))
         fork = next(forks, [*first[-1:], *second[-1:]])
         node = max(fork, key=lambda each: (len(each.functions), bool(each.line)))
         yield Frozen("branch", node.functions, node.line)
         return
-    for one, other in pairs:
+    for one, other in zip(first, second):
         if one.tensors != other.tensors:
             yield Frozen("kernel", one.functions, one.line)
         if one.number != other.number:
@@ -222,7 +222,7 @@ def _check_outputs(
             failure = f"{prefix}the module runs but the file does not: {found.error}"
             if run not in uneven:  # many models are meant for multiples of their stride only
                 _refuse(runner, causes[run])
-                raise RewriteError(failure)
+                raise RewriteError(f"{failure}. {_FROZEN_INSIDE}")
             unproven[shapes] = failure
         elif found.error:
             unproven[""] = f"the file was not compared with the module: {found.error}"

@@ -27,15 +27,18 @@ def export(
 ) -> Report:
     exporter = dynamo if use_dynamo else torchscript
     roots = module, args, options.get("kwargs")
-    start, hooks = Snapshot(*roots), Hooks()
+    start = Snapshot(*roots)
+    hooks = Hooks()
     while True:  # again, without its hook, whenever a Function is not the kernel of its name
         with tempfile.TemporaryDirectory() as folder, ExitStack() as cleanup:
-            file, failure = Path(folder, "exported.onnx"), None
+            file = Path(folder, "exported.onnx")
+            failure = None
             hooks.written.clear()
             try:
                 context = exporter.export(module, args, file, hooks, options)
             except RuntimeError as error:  # as PyTorch's own errors are
-                context, failure = exporter.describe(module, args, options), error
+                context = exporter.describe(module, args, options)
+                failure = error
 
             # The checks run the module many times, which its owner should not notice.
             cleanup.callback((later := Snapshot(*roots)).restore)
@@ -58,7 +61,8 @@ def export(
 
 def _first_run(runner: ModuleRunner) -> tuple[Run | None, list[str]]:
     """Run the example, and check the hooked Functions that it calls."""
-    notes, example = [], runner.run(runner.example)
+    notes = []
+    example = runner.run(runner.example)
     if example is None and runner.tracing:
         notes.append(f"the trace was not searched for frozen values: {runner.error}")
         runner.tracing = False
@@ -80,7 +84,7 @@ def _explained(failure: Exception, runner: ModuleRunner) -> Exception:
             raise RewriteError(
                 f"the dynamo exporter cannot see into the autograd Function {name} "
                 f"({brief(failure.__cause__ or failure)}). "
-                + Frozen("kernel", (name,)).way_out(runner.hooks)
+                + Frozen("kernel", (name,)).advice(runner.hooks)
             )
         refuse_kernels(runner)
     except RewriteError as error:

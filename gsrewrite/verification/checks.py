@@ -63,7 +63,9 @@ def _check_runtime(context: Context) -> None:
     target, runners = context.options.target, context.runners
     stands_for_many = target.runtime is not None and not target.products
     if runners.own is None and (context.request.require_runtime or not stands_for_many):
-        context.fall_short(f"the model did not run on {target.name} itself: {runners.absent}")
+        context.report_off_target(
+            f"the model did not run on {target.name} itself: {runners.absent}"
+        )
 
 
 def _check_remaining_samplers(context: Context) -> None:
@@ -75,7 +77,7 @@ def _check_remaining_samplers(context: Context) -> None:
         if judgement.verdict not in ("wrong", "rejected", "cpu") or context.is_kept(site):
             continue
         if judgement.verdict == "cpu" and target.prefers_native:
-            context.fall_short(remark)
+            context.report_off_target(remark)
         else:
             context.faults.append(remark)
             return
@@ -84,7 +86,9 @@ def _check_remaining_samplers(context: Context) -> None:
 def _time(context: Context) -> dict[Model, float]:
     """Time both models on one runtime, or else only the rewritten one."""
     context.progress((), "Timing")
-    runner, feeds, sessions = context.runners.best, context.samples[0], {}
+    runner = context.runners.best
+    feeds = context.samples[0]
+    sessions = {}
     where = runner.info.where
     with ExitStack() as stack:
         try:
@@ -121,7 +125,8 @@ def _other_names_or_types(original: Model, rewritten: Model) -> Iterator[str]:
 def _narrower_shapes(original: Model, rewritten: Model) -> Iterator[str]:
     taken = {info.name: info for info in rewritten.graph.input}
     for old in inputs.required(original.graph).values():
-        new, declared = taken[old.name], inputs.sizes(old)
+        new = taken[old.name]
+        declared = inputs.sizes(old)
         if not (inputs.sizes(new) is None if declared is None else inputs.fits(new, declared)):
             yield _narrowed("input", old, new)
     results = {info.name: info for info in rewritten.graph.output}

@@ -12,7 +12,7 @@ from gsrewrite.runtimes.runner import Values
 from gsrewrite.verification.extract import Model
 from gsrewrite.verification.request import Request
 
-_BLANK = "no finite value to compare"
+_NOTHING_FINITE = "no finite value to compare"
 _PIECE = 2**20  # values that are compared at once, so that the copies stay small
 ROUNDING: dict[int, float] = {FLOAT16: 2e-3, BFLOAT16: 2e-2}  # relative, of one result
 _SIXTEEN_BITS = 1e-2  # relative, of a model's output
@@ -35,13 +35,13 @@ class Difference:
     count: int = 0  # of the values that were compared
 
     @property
-    def blank(self) -> bool:
+    def nothing_finite(self) -> bool:
         """Whether both hold the same, but nothing finite."""
-        return self.fault == _BLANK
+        return self.fault == _NOTHING_FINITE
 
     @property
     def differs(self) -> bool:
-        return bool(self.fault) and not self.blank
+        return bool(self.fault) and not self.nothing_finite
 
 
 def pieces(array: Array) -> Iterator[Array]:
@@ -71,7 +71,10 @@ def difference(actual: Array, expected: Array, bounds: Bounds) -> Difference:
     if expected.dtype.kind in "OSU":
         fault = "" if np.array_equal(actual, expected) else "other values"
         return Difference(fault, count=expected.size)
-    largest, count, beyond, misplaced = 0.0, 0, 0, False
+    largest = 0.0
+    count = 0
+    beyond = 0
+    misplaced = False
     for given, wanted in zip(pieces(actual), pieces(expected)):
         got, want = given.astype(np.float64), wanted.astype(np.float64)
         finite = np.isfinite(got) & np.isfinite(want)
@@ -80,19 +83,20 @@ def difference(actual: Array, expected: Array, bounds: Bounds) -> Difference:
         if given.dtype.kind == wanted.dtype.kind in "iu":  # float64 does not tell all int64 apart
             errors = np.maximum(errors, given != wanted)
         beyond += int(np.sum(errors > bounds.atol + bounds.rtol * np.abs(want[finite])))
-        largest, count = max(largest, float(errors.max(initial=0))), count + errors.size
+        largest = max(largest, float(errors.max(initial=0)))
+        count = count + errors.size
     if misplaced:
         fault = "NaN or infinite values in other places"
     elif beyond:
         fault = f"{beyond} of {expected.size} values are beyond the tolerance"
     else:
-        fault = _BLANK if expected.size and not count else ""
+        fault = _NOTHING_FINITE if expected.size and not count else ""
     return Difference(fault, largest if count else None, bounds, count)
 
 
 def worst(differences: Iterable[Difference]) -> Difference:
     def badness(each: Difference) -> tuple[bool, bool, bool, float]:
-        return each.differs, each.blank, each.count > 0, each.error or 0
+        return each.differs, each.nothing_finite, each.count > 0, each.error or 0
 
     return max(differences, key=badness, default=Difference())
 
@@ -145,7 +149,8 @@ class Tolerance:
 
 def for_outputs(original: Model, samples: Sequence[Values], request: Request) -> Tolerance:
     types = {output.type.tensor_type.elem_type for output in original.graph.output}
-    rounding, longest = 0.0, 1
+    rounding = 0.0
+    longest = 1
     for sampler in (site.parsed.description for site in original.found.sites if site.parsed):
         if isinstance(sampler, GridSample):
             if sampler.mode == "nearest":  # it only copies
@@ -182,7 +187,8 @@ def _longest_axis(sampler: GridSample, samples: Sequence[Values]) -> int:
 
 def _ordinary(expected: Array) -> Array:
     """A sample of the values, without zeros and without the huge ones of masks."""
-    step, found = expected.size // 2**20 | 1, [np.zeros(0)]
+    step = expected.size // 2**20 | 1
+    found = [np.zeros(0)]
     for piece in pieces(expected):
         values = piece.astype(np.float64)
         found.append(values[(values != 0) & (np.abs(values) < 1e30)][::step].copy())

@@ -41,7 +41,9 @@ def default_runner() -> Runner:
 
 
 def find_runners(options: Options) -> Runners:
-    wanted, found, errors = options.target.runtime or "", {}, {}
+    wanted = options.target.runtime or ""
+    found = {}
+    errors = {}
     for name in dict.fromkeys(filter(None, [wanted, "onnxruntime"])):
         try:
             found[name] = find(name)
@@ -93,7 +95,7 @@ class Context:
             )
         )
 
-    def fall_short(self, how: str) -> None:
+    def report_off_target(self, how: str) -> None:
         """Record that the target's runtime and device were not used, or not for everything."""
         if self.request.require_runtime:
             self.faults.append(f"--require-runtime is not met, since {how}")
@@ -141,17 +143,17 @@ def run_on_target(context: Context, runner: Runner) -> Results:
     session = results.session
     cause = f"{session.device_error}; " if session.device_error else ""
     if results.model is not context.rewritten:
-        context.fall_short(_REPLACED.format(runner.title))
+        context.report_off_target(_REPLACED.format(runner.title))
     if not results.outputs:
-        context.fall_short(cause + session.where)
+        context.report_off_target(cause + session.where)
     if session.fell_back:
-        context.fall_short(
+        context.report_off_target(
             f"the model did not run on {target.name} itself: {cause}the CPU stood in"
         )
     elif session.on_cpu:
-        context.fall_short(f"{runner.title} left {', '.join(session.on_cpu)} on the CPU")
+        context.report_off_target(f"{runner.title} left {', '.join(session.on_cpu)} on the CPU")
     if remark := other_version(target, session):
-        context.fall_short(remark)
+        context.report_off_target(remark)
     return results
 
 
@@ -196,7 +198,8 @@ def _run_or_replace(
     try:
         return run(runner, context.rewritten, samples)
     except Refusal:
-        sites, rank = context.rewritten.found.sites, context.options.assume_rank
+        sites = context.rewritten.found.sites
+        rank = context.options.assume_rank
         if not any(map(accepted, sites)):
             raise
         copy = replace(context.rewritten.source.copy(), path=None)

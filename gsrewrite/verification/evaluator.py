@@ -54,16 +54,17 @@ def load(
     from onnx.reference.op_run import OpRun
 
     source = source.copy()
-    model, found = source.load_weights(), survey(source.model, source.content, assume_rank)
+    model = source.load_weights()
+    found = survey(source.model, source.content, assume_rank)
     samplers = []
     for number, site in enumerate(found.sites):
         if site.parsed is None:
             raise Refusal(f"node '{walk.label(site.proto)}': {site.refusal}")
-        node, names = site.proto, [name for name in site.proto.input if name]
+        node = site.proto
+        names = list(filter(None, node.input))
         samplers.append((site.parsed.description, names))
-        node.CopyFrom(
-            helper.make_node("Sampler", names, node.output, domain=_DOMAIN, number=number)
-        )
+        stand_in = helper.make_node("Sampler", names, node.output, domain=_DOMAIN, number=number)
+        node.CopyFrom(stand_in)
     for idle in (scope for scope in found.inferred.scopes if not scope.called):
         del idle.body.node[:]  # the evaluator would refuse what it does not know there
     splice(model, found.inferred, [])
@@ -161,9 +162,8 @@ def _wide(array: Array) -> Array:
 
 def _widen(model: ModelProto) -> None:
     """Turn every floating-point constant, and the result of every Cast to one, into float64."""
-    tensors = [
-        tensor for body in walk.bodies(model.graph) for tensor in getattr(body, "initializer", ())
-    ]
+    bodies = walk.bodies(model.graph)
+    tensors = [tensor for body in bodies for tensor in getattr(body, "initializer", ())]
     for node in walk.nodes(model):
         if node.op_type == "ConstantOfShape" and not node.attribute:
             zero = numpy_helper.from_array(np.zeros(1))
@@ -185,9 +185,8 @@ def fill_defaults(model: ModelProto) -> None:
     defaults = {functions.key_of(f): list(f.attribute_proto) for f in model.functions}
     for node in walk.nodes(model):
         given = {attribute.name for attribute in node.attribute}
-        node.attribute.extend(
-            a for a in defaults.get(functions.key_of(node), ()) if a.name not in given
-        )
+        own_defaults = defaults.get(functions.key_of(node), ())
+        node.attribute.extend(each for each in own_defaults if each.name not in given)
 
 
 def _normalise(model: ModelProto) -> None:
@@ -195,9 +194,11 @@ def _normalise(model: ModelProto) -> None:
     fill_defaults(model)
     for node in walk.nodes(model):
         node.domain = domain_of(node.domain)
-        node.op_type, node.overload = node.op_type + node.overload, ""
+        node.op_type = node.op_type + node.overload
+        node.overload = ""
     for function in model.functions:
-        function.name, function.overload = function.name + function.overload, ""
+        function.name = function.name + function.overload
+        function.overload = ""
         function.attribute.extend(default.name for default in function.attribute_proto)
     for owner in (model, *model.functions):
         for entry in owner.opset_import:

@@ -76,7 +76,8 @@ def cut(
 
     A tensor that is in both lists is computed, under another name, while its readers get the input.
     """
-    given, wanted = set(walk.names(inputs)), walk.names(outputs)
+    given = set(walk.names(inputs))
+    wanted = walk.names(outputs)
     writers = {scope.producers[name] for name in wanted if name in scope.producers}
     read = [name for index in writers for name in walk.reads(scope.body.node[index])]
     chosen = writers | scope.ancestors(read, stop=given)
@@ -94,9 +95,8 @@ def cut(
     if isinstance(body := scope.body, GraphProto):
         stored = needed - given
         graph.initializer.extend(t for t in body.initializer if t.name in stored)
-        graph.sparse_initializer.extend(
-            t for t in body.sparse_initializer if t.values.name in stored
-        )
+        sparse = (t for t in body.sparse_initializer if t.values.name in stored)
+        graph.sparse_initializer.extend(sparse)
     for name in sorted(needed - set(walk.defined_names(graph))):  # from a scope around this one
         if name in scope.tensors and (content := scope.tensors[name].stored()) is not None:
             graph.initializer.append(numpy_helper.from_array(np.asarray(content), name))
@@ -146,10 +146,10 @@ def resolved(scope: Scope, proto: NodeProto) -> NodeProto:
 
 def as_model(source: Source, scope: Scope, graph: GraphProto) -> Source:
     """Give a graph of nodes from this scope the functions and the opsets that it needs."""
-    whole, called = source.model, _called(source.model.functions, graph)
-    versions = {
-        e.domain: e.version for owner in (*whole.functions, whole) for e in owner.opset_import
-    }
+    whole = source.model
+    called = _called(source.model.functions, graph)
+    entries = [entry for owner in (*whole.functions, whole) for entry in owner.opset_import]
+    versions = {entry.domain: entry.version for entry in entries}
     bodies: list[walk.Body] = [graph, *called]
     domains = {domain_of(node.domain) for body in bodies for node in walk.nodes(body)}
     imports = [helper.make_opsetid(name, versions.get(name, 1)) for name in sorted(domains - {""})]

@@ -118,7 +118,9 @@ def other_shapes(graph: GraphProto, first: Shapes) -> list[Shapes]:
 
 def _filled(graph: GraphProto, given: Shapes, choose: Callable[[str, int, int], int]) -> Shapes:
     """Sizes of one name are equal. An input of unknown rank is left out, unless it is given."""
-    infos, shapes, named = required(graph), dict(given), dict[int | str, int]()
+    infos = required(graph)
+    shapes = dict(given)
+    named = dict[int | str, int]()
     for name, shape in given.items():
         named.update(zip(sizes(infos[name]) or (), shape))
 
@@ -146,7 +148,8 @@ def fixed(source: Source, side: int = 64) -> Source:
 
 def random(graph: GraphProto, shapes: Shapes) -> Values:
     """Floats reach just past ±1, in case one is a grid. Wide integers, such as masks, are 1."""
-    rng, feeds = np.random.default_rng(0), dict[str, Any]()
+    rng = np.random.default_rng(0)
+    feeds = dict[str, Any]()
     # RoiAlign's batch indices pick an image, and there may be only one.
     picks = {n for node in graph.node if "roialign" in node.op_type.lower() for n in node.input}
     for name, info in required(graph).items():
@@ -188,14 +191,14 @@ def _sets(graph: GraphProto, item: object) -> list[Values]:
 
 
 @contextmanager
-def _reading(path: Path, way_out: str) -> Iterator[None]:
+def _reading(path: Path, advice: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # a damaged file raises many kinds
         cause = getattr(error, "strerror", None) or str(error)
         if "allow_pickle" in cause:
             cause = "it holds Python objects, which are never unpickled"
-        raise InputError(f"cannot read {path}: {cause}; {way_out}") from None
+        raise InputError(f"cannot read {path}: {cause}; {advice}") from None
 
 
 def _from_file(graph: GraphProto, path: Path) -> Values:
@@ -214,7 +217,8 @@ def _from_file(graph: GraphProto, path: Path) -> Values:
 
 def _from_folder(graph: GraphProto, folder: Path) -> Values:
     """As in ONNX's test data: input_N.pb goes to the input that it names, or else to the Nth."""
-    declared, in_order = {i.name: i for i in graph.input}, list(required(graph).values())
+    declared = {i.name: i for i in graph.input}
+    in_order = list(required(graph).values())
     names = [path.name for path in folder.glob("input_*.pb")]
     numbered = {int(m[1]): m[0] for name in names if (m := re.fullmatch(r"input_(\d+).pb", name))}
     if not numbered:
@@ -235,14 +239,14 @@ def _from_folder(graph: GraphProto, folder: Path) -> Values:
 
 
 def _checked(graph: GraphProto, title: str, feeds: Values) -> Values:
-    declared, needed = {info.name: info for info in graph.input}, required(graph)
+    declared = {info.name: info for info in graph.input}
+    needed = required(graph)
     if not needed.keys() <= feeds.keys() <= declared.keys():
         raise mismatch(f"{title} has the names {list(feeds)}", needed.values())
 
     def checked(info: ValueInfoProto, value: Any) -> Any:
-        if info.type.HasField("map_type") or (
-            value is None and info.type.HasField("optional_type")
-        ):
+        omitted = value is None and info.type.HasField("optional_type")
+        if omitted or info.type.HasField("map_type"):
             return value
         if is_sequence(info):
             return [_tensor(title, info, x) for x in (value if np.iterable(value) else [value])]
@@ -252,7 +256,8 @@ def _checked(graph: GraphProto, title: str, feeds: Values) -> Values:
 
 
 def _tensor(title: str, info: ValueInfoProto, value: Any) -> Array:
-    array, dtype = np.asarray(value), tensor_of(info).elem_type
+    array = np.asarray(value)
+    dtype = tensor_of(info).elem_type
     if dtype == BFLOAT16 and array.dtype.name in ("bfloat16", "float32"):
         array = stored(array, dtype)
     other_type = dtype in NUMBERS and array.dtype != stored(0, dtype).dtype

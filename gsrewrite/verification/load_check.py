@@ -35,7 +35,8 @@ class _Kind:
 
 
 def add_to(report: Report, source: Source, options: Options, progress: Progress) -> Report:
-    runner, notes = _find_runner(options), []
+    runner = _find_runner(options)
+    notes = []
     if remark := other_version(options.target, runner.info):
         notes.append(remark)
     progress((), "Loading")
@@ -48,12 +49,16 @@ def add_to(report: Report, source: Source, options: Options, progress: Progress)
             if side == _SIDES[0]:
                 raise
             session = _load(runner, source, side)
-        error, found = "", [_on_cpu(op, walk.nodes(source.model)) for op in session.on_cpu]
+        error = ""
+        found = [_on_cpu(op, walk.nodes(source.model)) for op in session.on_cpu]
     except Refusal as refusal:  # a runtime stops at the first node that it rejects
-        session, error = runner.info, str(refusal)
+        session = runner.info
+        error = str(refusal)
         found = _merged(_each_alone(runner, Model(inputs.fixed(source, side)), progress))
     except TimedOut as timeout:
-        session, error, found = runner.info, str(timeout), []
+        session = runner.info
+        error = str(timeout)
+        found = []
 
     left = [each for each in (_without_kept(each, options) for each in found) if each]
     accepted = len(left) < len(found) and not left
@@ -132,7 +137,8 @@ def _merged(blockers: Iterable[Blocker]) -> list[Blocker]:
 def _each_alone(runner: Runner, model: Model, progress: Progress) -> Iterator[Blocker]:
     rejected: set[str] = set()
     for kind in progress(_kinds(model), "Loading each kind of node"):
-        node, names = kind.nodes[0], tuple(map(walk.label, kind.nodes))
+        node = kind.nodes[0]
+        names = tuple(map(walk.label, kind.nodes))
         inner = {qualified(n) for _, graph in walk.subgraphs(node) for n in walk.nodes(graph)}
         if inner & rejected:  # it would fail for what it holds
             continue
@@ -168,7 +174,8 @@ def _kinds(model: Model) -> list[_Kind]:
 
 def _alone(model: Model, scope: Scope, proto: NodeProto) -> Source:
     """A model of one node, whose constant inputs stay constant."""
-    node, stored = extract.resolved(scope, proto), _stored(model.graph, scope)
+    node = extract.resolved(scope, proto)
+    stored = _stored(model.graph, scope)
     graph = helper.make_graph([node], "alone", [], [])
     for name in dict.fromkeys(walk.reads(node)):
         if (tensor := tensor_in(scope, name)).constant is not None:

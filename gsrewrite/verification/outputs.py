@@ -45,7 +45,9 @@ class _Verdict:
 
 
 def check(context: Context) -> None:
-    own, samples, known = context.runners.own, context.samples, len(context.faults)
+    own = context.runners.own
+    samples = context.samples
+    known = len(context.faults)
     try:
         expected = run_original(context)
         # Float16 would hide a small fault, so such a model is also compared tightly.
@@ -68,15 +70,16 @@ def _check_results(context: Context, actual: Results, expected: Results) -> None
         context.record("output", name, actual.session.where, verdict.against, found)
     if verdict.fault:
         context.faults.append(verdict.fault)
-    elif blank := [name for name, each in verdict.found.items() if each.blank]:
-        context.faults.append(f"the output {some(blank)} has no finite value to compare")
+    elif names := [name for name, each in verdict.found.items() if each.nothing_finite]:
+        context.faults.append(f"the output {some(names)} has no finite value to compare")
     if empty := [name for name, each in verdict.found.items() if not each.count and not each.fault]:
         context.notes.append(f"not compared but for its shape: {some(empty)}, which is empty")
 
 
 def _check_second_size(context: Context, runner: Runner, first: Shapes) -> None:
     """A size that was baked in shows only at another. That is no matter of the runtime."""
-    graph, sizes = context.original.graph, ""
+    graph = context.original.graph
+    sizes = ""
     for shapes in inputs.other_shapes(graph, first):
         context.progress((), "Trying a second size")
         samples = [inputs.random(graph, shapes)]
@@ -127,7 +130,9 @@ def _compare(
     tolerance: Tolerance,
 ) -> _Verdict:
     """Compare the outputs as they are, and then past near-ties and random nodes."""
-    each_set, notes, mismatch = [], list[str](), None
+    each_set = []
+    notes = list[str]()
+    mismatch = None
     for feeds, new, old in zip(samples, actual.outputs, expected.outputs):
         found = {name: compare(new[name], value, tolerance.output) for name, value in old.items()}
         if differing(found) and mismatch is None:
@@ -147,12 +152,14 @@ def _diagnose(
 ) -> _Verdict:
     """Name the cause. It may be the original's runtime, so the original can get a second run."""
     context.progress((), "Finding the first difference")
-    runners, outputs = context.runners, some(differing(first.found))
+    runners = context.runners
+    outputs = some(differing(first.found))
     node = _first_mismatch(replace(pair, new_runner=runners.fallback))
 
     # A runtime's own sampler can stray from PyTorch's. And if the models agree on one runtime, the
     # target may compute the original just as it does the rewritten one.
-    other, tried = actual.runner if node is None else runners.evaluator, ""
+    other = actual.runner if node is None else runners.evaluator
+    tried = ""
     if other is not pair.old_runner and (node is None or _may_sample(pair, node)):
         context.progress((), "Running the original model elsewhere")
         try:
@@ -164,7 +171,8 @@ def _diagnose(
         except Refusal as error:
             tried = f"; it does not run the original: {error}"
 
-    cause, where = f"no node was found to differ on {first.against}", actual.session.where
+    cause = f"no node was found to differ on {first.against}"
+    where = actual.session.where
     if actual.session.half:
         where += ", which computes in float16,"
     if node is not None:
@@ -180,10 +188,12 @@ def _diagnose(
 
 def _first_mismatch(pair: Pair) -> NodeProto | None:
     """The first node of the original's main graph whose result differs in the rewritten one."""
-    scope, shared = pair.original.main, pair.rewritten.main.producers
+    scope = pair.original.main
+    shared = pair.rewritten.main.producers
     nodes: list[NodeProto] = [scope.body.node[index] for index in scope.order]
     writers = {name: node for node in nodes for name in node.output if name in shared}
-    names, step = list(writers), max(len(writers) // _PARTS + 1, 100)
+    names = list(writers)
+    step = max(len(writers) // _PARTS + 1, 100)
     with suppress(Refusal):
         for start in range(0, len(names), step):
             trace = ties.follow(pair, names[start : start + step], pair.tolerance.inner)

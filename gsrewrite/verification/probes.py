@@ -37,9 +37,11 @@ def check(context: Context) -> None:
     lost = [walk.label(site.proto) for site in sites if (site.scope, site.index) not in covered]
     left = {(s.scope, s.proto.output[0]): s for s in context.rewritten.found.sites if s.parsed}
     measured = cache(lambda: _measure(context, found))
-    wrong, broken = [], {}
+    wrong = []
+    broken = {}
     for region in context.progress(found, "Verifying samplers"):
-        name, site = walk.label(region.root), left.get((region.home, region.output))
+        name = walk.label(region.root)
+        site = left.get((region.new_scope, region.output))
         if site and context.is_kept(site):
             continue
         # The whole model shows whether ONNX Runtime must load it, or a runtime a native node.
@@ -62,7 +64,8 @@ def check(context: Context) -> None:
             f"a sampler is at fault: the replacement of {some(wrong)} differs from the original"
         )
     if broken:
-        names, error = some(list(broken)), next(iter(broken.values()))
+        names = some(list(broken))
+        error = next(iter(broken.values()))
         context.faults.append(f"the replacement of {names} does not run alone: {error}")
     if lost:
         context.notes.append(f"not compared alone, since it could not be cut out: {some(lost)}")
@@ -75,10 +78,10 @@ def _probe(
     reference = Reference(region, layout, runners[0].info.half)
     probes = list(_draws(reference, layout))
     first = probes[0]
-    inputs = [declare_as(region.home, name, first.feeds[name]) for name in region.inputs]
+    inputs = [declare_as(region.new_scope, name, first.feeds[name]) for name in region.inputs]
     result = region.lone.result if region.lone else tensor_in(region.scope, region.output)
     output = declare(replace(result, name=region.output))
-    part = cut(context.rewritten.source, region.home, inputs, [output])
+    part = cut(context.rewritten.source, region.new_scope, inputs, [output])
     for runner in runners:
         try:
             with runner.load(part, [first.feeds]) as session:
@@ -98,16 +101,16 @@ def _probe(
 
 def _measure(context: Context, found: Sequence[Region]) -> Feeds:
     """Run the original once, for the sizes and the integers that the regions really get."""
-    scope, feeds = context.original.main, context.samples[0]
+    scope = context.original.main
+    feeds = context.samples[0]
     names = [n for each in found if each.scope is scope and not each.lone for n in each.inputs]
     inner = [name for name in names if name not in feeds]
     for runner in dict.fromkeys([context.runners.fallback, context.runners.evaluator]):
         with suppress(Refusal):
             values = {**feeds, **(compute(context.original, runner, inner, feeds) if inner else {})}
             arrays = {name: np.asarray(values[name]) for name in names}
-            return {
-                n: _blank(x.shape, x.dtype) if x.dtype.kind == "f" else x for n, x in arrays.items()
-            }
+            floats = {n: _blank(x.shape, x.dtype) for n, x in arrays.items() if x.dtype.kind == "f"}
+            return arrays | floats
     return {}
 
 
@@ -147,7 +150,9 @@ def _blank(shape: Sequence[int], dtype: np.dtype) -> Array:
 
 def _draws(reference: Reference, layout: Feeds) -> Iterator[Probe]:
     """As many sets of inputs as it takes to see enough points. They share their large images."""
-    region, first, runs = reference.region, Probe(0), 1
+    region = reference.region
+    first = Probe(0)
+    runs = 1
     for seed in itertools.count():
         if seed == runs:
             return
@@ -230,7 +235,8 @@ def _solve(
     Most positions are an affine function of one entry of an input. Two runs give its slope, and a
     third, with the entries numbered, tells which entry it is.
     """
-    pending, count = np.ones(wanted.size, bool), 0
+    pending = np.ones(wanted.size, bool)
+    count = 0
     queue: list[tuple[str, tuple[Any, ...]]]
     queue = [(name, (...,)) for name in sorted(free, key=lambda name: -probe.feeds[name].size)]
     for name, part in queue:

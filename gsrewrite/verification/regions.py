@@ -48,7 +48,7 @@ _PLAIN = {
 class Region:
     source: Source  # the original model
     scope: Scope  # of the original
-    home: Scope  # the same scope of the rewritten model
+    new_scope: Scope  # the same scope of the rewritten model
     output: str
     inputs: list[str]  # without the stored constants, of which each model has its own
     nodes: set[int]
@@ -74,7 +74,7 @@ class Region:
         return any(sampler.rounds for sampler in self.samplers.values())
 
     @property
-    def coarse(self) -> bool:
+    def is_16_bit(self) -> bool:
         """Whether it reads 16-bit floats, whose rounding moves a position visibly."""
         names = (name for index in self.nodes for name in self.scope.body.node[index].input)
         return any(tensor_in(self.scope, name).dtype in ROUNDING for name in names)
@@ -88,11 +88,11 @@ class Region:
 
 def find(original: Model, rewritten: Model) -> Iterator[Region]:
     """Each region that samples, whether it was replaced or not. A lone sampler is a region."""
-    homes = {place: scope for scope, place in _places(rewritten).items()}
+    new_scopes = {place: scope for scope, place in _places(rewritten).items()}
     samplers = original.found.descriptions()
     for scope, place in _places(original).items():
-        if scope.called and place in homes:
-            yield from _regions(original.source, scope, homes[place], samplers.get(scope, {}))
+        if scope.called and place in new_scopes:
+            yield from _regions(original.source, scope, new_scopes[place], samplers.get(scope, {}))
 
 
 def _places(model: Model) -> dict[Scope, Hashable]:
@@ -108,12 +108,13 @@ def _places(model: Model) -> dict[Scope, Hashable]:
 
 
 def _regions(
-    source: Source, scope: Scope, home: Scope, samplers: Mapping[int, Description]
+    source: Source, scope: Scope, new_scope: Scope, samplers: Mapping[int, Description]
 ) -> Iterator[Region]:
-    shared, body = scope.tensors.keys() & home.tensors.keys(), scope.body.node
+    shared = scope.tensors.keys() & new_scope.tensors.keys()
+    body = scope.body.node
     for root in scope.order:
         output = next(iter(body[root].output), "")
-        if output not in scope.producers or output not in home.producers:
+        if output not in scope.producers or output not in new_scope.producers:
             continue
         nodes = _behind(scope, output, shared)
         op_types = {body[index].op_type for index in nodes - samplers.keys()}
@@ -123,13 +124,13 @@ def _regions(
         if not all(_is_plain(body[index]) for index in nodes - samplers.keys()):
             continue
         old = _leaves(scope, nodes)
-        new = _leaves(home, _behind(home, output, shared)) & shared
+        new = _leaves(new_scope, _behind(new_scope, output, shared)) & shared
         inputs = {name for name in old | new if not _is_stored(scope, name)}
         if op_types - {"Constant"} or not inputs <= old:
             inputs = _independent(scope, inputs, new)
         nodes = {i for i in _behind(scope, output, inputs) if body[i].op_type != "Constant"}
         inside = {index: each for index, each in samplers.items() if index in nodes}
-        yield Region(source, scope, home, output, sorted(inputs), nodes, inside)
+        yield Region(source, scope, new_scope, output, sorted(inputs), nodes, inside)
 
 
 def _is_plain(node: NodeProto) -> bool:
@@ -173,7 +174,8 @@ def _independent(scope: Scope, inputs: set[str], read_by_replacement: set[str]) 
 
     A replacement may bypass a tensor that other nodes still read. It is no free input then.
     """
-    inputs, before = set(inputs), set[str]()
+    inputs = set(inputs)
+    before = set[str]()
     while inputs != before:
         before = set(inputs)
         for name in sorted(before, key=lambda name: scope.producers.get(name, -1)):
@@ -193,10 +195,11 @@ def _plain_ancestors(scope: Scope, name: str, stop: set[str], passable: set[str]
         found = (scope.producers[n] for n in names if n in scope.producers and n not in stop)
         return [index for index in found if body[index].op_type in passable]
 
+    def predecessors(index: int) -> list[int]:
+        return [] if body[index].op_type in _SIZES else writers(body[index].input)
+
     body = scope.body.node
-    return walk.reachable(
-        writers([name]), lambda i: () if body[i].op_type in _SIZES else writers(body[i].input)
-    )
+    return walk.reachable(writers([name]), predecessors)
 
 
 def values_behind(scope: Scope, names: Sequence[str]) -> set[str]:
@@ -228,7 +231,9 @@ class Reference:
 
     def __init__(self, region: Region, like: Feeds, half: bool) -> None:
         """`like` has each input's shape and type. `half`: the replacement runs in float16."""
-        self.region, self._like, self.half = region, like, half
+        self.region = region
+        self._like = like
+        self.half = half
         self._loaded: dict[Hashable, Callable[[Feeds], list[Array]]] = {}
 
     @cached_property
@@ -251,7 +256,8 @@ class Reference:
         sample: Callable[[Description, Feeds], Array] = evaluator.reference,
     ) -> list[Array]:
         """Compute tensors of the region. Raises Refusal if its nodes do not run."""
-        model, key = self.model, (float64, sample, *names)
+        model = self.model
+        key = (float64, sample, *names)
         fed = {name: feeds[name] for name in walk.names(model.graph.input)}
         if key not in self._loaded:
             inner = [ValueInfoProto(name=name) for name in names if name not in fed]
@@ -274,7 +280,8 @@ class Reference:
 
     def judge(self, feeds: Feeds, actual: Array, longest: int, slack: float = 0) -> Difference:
         """Compare a replacement's result, allowing for what rounding may decide."""
-        region, exact = self.region, self.evaluate(feeds)
+        region = self.region
+        exact = self.evaluate(feeds)
         dtype = stored(0, region.dtype).dtype if region.dtype else exact.dtype
         bounds = for_region(exact, region.dtype, longest, self.half)
         bounds = Bounds(bounds.atol + slack, bounds.rtol)
@@ -307,7 +314,7 @@ class Reference:
 
     def is_ill_conditioned(self, feeds: Feeds) -> bool:
         """Whether 16-bit arithmetic decides the result. Runtimes round that in other places."""
-        if self.region.lone or not self.region.coarse:
+        if self.region.lone or not self.region.is_16_bit:
             return False
         exact = self.evaluate(feeds, float64=True)
         return (difference(self.evaluate(feeds), exact, Bounds()).error or 0) > _noise_limit(exact)
@@ -325,10 +332,9 @@ class Reference:
             return operator_of(sampler).near_ties(sampler, operands, self.half)
 
         def nth(number: int, sampler: Description, operands: Feeds) -> Array:
-            rest = itertools.islice(
-                others(sampler, operands) if sampler.rounds else (), number, None
-            )
-            return next(iter(rest), evaluator.reference(sampler, operands))
+            results = others(sampler, operands) if sampler.rounds else ()
+            rest = itertools.islice(results, number, None)
+            return next(rest, evaluator.reference(sampler, operands))
 
         if sampler := self.region.lone:
             return others(sampler, {**feeds, **self.region.constants})

@@ -89,7 +89,9 @@ def find(
     original: Model, rewritten: Model, fed: Iterable[str], names: Iterable[str]
 ) -> list[Discontinuity]:
     """The discontinuities of the main graph that the named tensors depend on, in their order."""
-    scope, shared, varying = original.main, rewritten.main.producers, set(fed)
+    scope = original.main
+    shared = rewritten.main.producers
+    varying = set(fed)
     samplers = {s.proto.output[0]: s.parsed.description for s in original.found.sites if s.parsed}
     integers = {name for name, sampler in samplers.items() if sampler.result.dtype in INTEGERS}
     stepping = integers | {name for name, sampler in samplers.items() if sampler.rounds}
@@ -98,23 +100,29 @@ def find(
     def dtype(name: str) -> int:
         return tensor_in(scope, name).dtype
 
-    found, ancestors = [], scope.ancestors(names)
+    found = []
+    ancestors = scope.ancestors(names)
     for node in (scope.body.node[index] for index in scope.order if index in ancestors):
         inner = [node, *(each for _, graph in walk.subgraphs(node) for each in walk.nodes(graph))]
-        random, reads = any(map(is_random, inner)), _among(walk.reads(node), varying)
+        random = any(map(is_random, inner))
+        reads = _among(walk.reads(node), varying)
         if random or (reads and node.op_type not in ("Shape", "Size")):
             varying.update(filter(None, node.output))
         outputs = _among(node.output, shared)
         if not outputs or not all(dtype(name) in NUMBERS | {UNKNOWN} for name in outputs):
             continue
         if region := ends.get(outputs[0]):
-            if region.rounds or region.dtype in INTEGERS or region.coarse:
+            if region.rounds or region.dtype in INTEGERS or region.is_16_bit:
                 inputs = _among(_among(region.inputs, varying), shared)
                 found.append(Discontinuity(node, inputs, outputs, region=region))
             continue
         reads_floats = any(dtype(name) in FLOATS | {UNKNOWN} for name in reads)
         samples = any(name in stepping for each in inner for name in each.output)
-        if random or samples or (reads_floats and any(_steps(scope, each) for each in inner)):
+        if (
+            random
+            or samples
+            or (reads_floats and any(_is_discontinuous(scope, each) for each in inner))
+        ):
             narrows = node.op_type.startswith("Cast") and dtype(node.output[0]) in FLOATS
             whole = node.op_type in _ROUNDING and not narrows
             truncated = _passed_on(node, integers)
@@ -123,7 +131,7 @@ def find(
     return found
 
 
-def _steps(scope: Scope, node: NodeProto) -> bool:
+def _is_discontinuous(scope: Scope, node: NodeProto) -> bool:
     if node.op_type.startswith("Cast"):
         return tensor_in(scope, node.output[0]).dtype not in (FLOAT32, FLOAT64)
     return any(node.output[1:]) if node.op_type == "MaxPool" else node.op_type in _DISCONTINUOUS
@@ -145,7 +153,8 @@ def _passed_on(node: NodeProto, names: set[str]) -> set[str]:
 
 def excuse(pair: Pair, found: dict[str, Difference]) -> Iterator[str]:
     """Correct the differences that discontinuities are shown to cause, and yield a note on each."""
-    scope, shared = pair.original.main, pair.rewritten.main.producers
+    scope = pair.original.main
+    shared = pair.rewritten.main.producers
     names = [name for name in differing(found) if name in scope.producers and name in shared]
     if not find(pair.original, pair.rewritten, pair.feeds, names):
         return
@@ -174,87 +183,87 @@ def excuse(pair: Pair, found: dict[str, Difference]) -> Iterator[str]:
 def _what_differs(cause: Discontinuity) -> str:
     if cause.random:
         return "the random numbers of"
-    if cause.region and cause.region.coarse:
+    if cause.region and cause.region.is_16_bit:
         return "how 16-bit positions are rounded at"
     return "which way a near-tie falls at"
 
 
 def follow(pair: Pair, names: Sequence[str], bounds: Callable[[Array], Bounds]) -> Trace:
     """Compare the named tensors, which both main graphs compute. Raises Refusal if it cannot."""
-    stops = find(pair.original, pair.rewritten, pair.feeds, names)
-    wanted = [*names, *(name for stop in stops for name in (*stop.inputs, *stop.outputs))]
+    steps = find(pair.original, pair.rewritten, pair.feeds, names)
+    wanted = [*names, *(name for step in steps for name in (*step.inputs, *step.outputs))]
     new = compute(pair.rewritten, pair.new_runner, wanted, pair.feeds)
-    handed = {name: new[name] for stop in stops for name in stop.outputs}
+    handed = {name: new[name] for step in steps for name in step.outputs}
     if pair.tolerance.half and pair.new_runner is pair.old_runner:
         # A runtime may skip the rounding to 16 bits at a tensor, but not at one that it is fed.
         new = compute(pair.rewritten, pair.new_runner, wanted, {**pair.feeds, **handed})
-    operands = [name for stop in stops if stop.region for name in stop.region.inputs]
+    operands = [name for step in steps if step.region for name in step.region.inputs]
     wanted += [name for name in operands if name not in pair.feeds]
     old = compute(pair.original, pair.old_runner, wanted, {**pair.feeds, **handed})
 
-    differ = [stop for stop in stops if not _same_result(pair, stop, new, old)]
+    differ = [step for step in steps if not _same_result(pair, step, new, old)]
     seen = {**old, **pair.feeds, **handed}  # what the original's nodes read
-    explained = [stop for stop in differ if _is_explained(pair, stop, new, seen)]
-    if stops and not differ:  # the rounding in what was handed over may itself have tipped a tie
+    explained = [step for step in differ if _is_explained(pair, step, new, seen)]
+    if steps and not differ:  # the rounding in what was handed over may itself have tipped a tie
         unaided = compute(pair.original, pair.old_runner, handed, pair.feeds)
-        explained = [stop for stop in stops if not _same_result(pair, stop, new, unaided)]
-    expected = {**old, **{name: new[name] for stop in explained for name in stop.outputs}}
+        explained = [step for step in steps if not _same_result(pair, step, new, unaided)]
+    expected = {**old, **{name: new[name] for step in explained for name in step.outputs}}
     found = {name: compare(new[name], expected[name], bounds) for name in names}
-    return Trace(found, explained, [stop for stop in differ if stop not in explained])
+    return Trace(found, explained, [step for step in differ if step not in explained])
 
 
 def is_rounding(
-    tolerance: Tolerance, stop: Discontinuity, actual: object, expected: object
+    tolerance: Tolerance, step: Discontinuity, actual: object, expected: object
 ) -> bool:
     """Whether two values of one of the node's inputs differ by rounding only."""
     found = compare(actual, expected, tolerance.at_a_tie)
-    return not found.differs and not (stop.whole and (found.error or 0) > _NEAR)
+    return not found.differs and not (step.whole and (found.error or 0) > _NEAR)
 
 
-def _is_explained(pair: Pair, stop: Discontinuity, new: Values, seen: Values) -> bool:
-    if not all(is_rounding(pair.tolerance, stop, new[name], seen[name]) for name in stop.inputs):
+def _is_explained(pair: Pair, step: Discontinuity, new: Values, seen: Values) -> bool:
+    if not all(is_rounding(pair.tolerance, step, new[name], seen[name]) for name in step.inputs):
         return False
-    if stop.region:
-        feeds = {name: (new if name in stop.inputs else seen)[name] for name in stop.region.inputs}
-        reference = Reference(stop.region, feeds, pair.new_runner.info.half)
+    if step.region:
+        feeds = {name: (new if name in step.inputs else seen)[name] for name in step.region.inputs}
+        reference = Reference(step.region, feeds, pair.new_runner.info.half)
         # A runtime may skip the rounding to 16 bits between two nodes, so the inputs are uncertain.
-        slack = reference.sensitivity(feeds) if stop.region.coarse else 0
-        actual = new[stop.region.output]
+        slack = reference.sensitivity(feeds) if step.region.is_16_bit else 0
+        actual = new[step.region.output]
         return not reference.judge(feeds, actual, pair.tolerance.longest, slack).differs
     feeds = {**pair.feeds, **new}
-    if stop.random:  # both nodes must give the same numbers from one seed, on one runtime
-        draws = [_seeded(pair, model, stop, feeds) for model in (pair.rewritten, pair.original)]
-        return _same_result(pair, stop, *draws)
+    if step.random:  # both nodes must give the same numbers from one seed, on one runtime
+        draws = [_seeded(pair, model, step, feeds) for model in (pair.rewritten, pair.original)]
+        return _same_result(pair, step, *draws)
     # Runtimes break exact ties in their own ways, so the target may vouch for the node too.
     runners = dict.fromkeys([pair.old_runner, pair.new_runner])
-    return any(_decides_alike(pair, stop, runner, feeds) for runner in runners)
+    return any(_decides_alike(pair, step, runner, feeds) for runner in runners)
 
 
-def _decides_alike(pair: Pair, stop: Discontinuity, runner: Runner, feeds: Values) -> bool:
+def _decides_alike(pair: Pair, step: Discontinuity, runner: Runner, feeds: Values) -> bool:
     """Whether the original's node gives the rewritten model's result from that model's inputs."""
     try:
-        own = compute(pair.original, runner, stop.outputs, feeds)
+        own = compute(pair.original, runner, step.outputs, feeds)
     except Refusal:
         return False
-    return _same_result(pair, stop, feeds, own, stop.truncated)
+    return _same_result(pair, step, feeds, own, step.truncated)
 
 
-def _seeded(pair: Pair, model: Model, stop: Discontinuity, feeds: Values) -> Values:
-    part = submodel(model, stop.outputs, feeds)
+def _seeded(pair: Pair, model: Model, step: Discontinuity, feeds: Values) -> Values:
+    part = submodel(model, step.outputs, feeds)
     for node in filter(is_random, walk.nodes(part.model)):
         if all(attribute.name != "seed" for attribute in node.attribute):
             seed = 1 if node.op_type == "Dropout" else 1.0
             node.attribute.append(helper.make_attribute("seed", seed))
-    return dict(zip(stop.outputs, pair.old_runner.run(part, feeds).values()))
+    return dict(zip(step.outputs, pair.old_runner.run(part, feeds).values()))
 
 
 def _same_result(
-    pair: Pair, stop: Discontinuity, new: Values, old: Values, off_by_one: Container[str] = ()
+    pair: Pair, step: Discontinuity, new: Values, old: Values, off_by_one: Container[str] = ()
 ) -> bool:
     def bounds(name: str, expected: Array) -> Bounds:
         if name in off_by_one:
             return Bounds(atol=1)
-        exact = stop.region.coarse if stop.region else stop.node.op_type in _ROUNDING
+        exact = step.region.is_16_bit if step.region else step.node.op_type in _ROUNDING
         return Bounds() if exact else pair.tolerance.inner(expected)
 
-    return not any(compare(new[n], old[n], partial(bounds, n)).differs for n in stop.outputs)
+    return not any(compare(new[n], old[n], partial(bounds, n)).differs for n in step.outputs)
