@@ -86,35 +86,38 @@ class _Pair:
         scope = self.written.exported.flat.main
         steps = ties.find(self.written.exported.flat, self.file.flat, feeds, names)
         random = {scope.producers[step.outputs[0]] for step in steps if step.random}
-        tied = self._agreeing_past([step for step in steps if not step.random], run, feeds)
-        # A later run shows the module's state, and other last bits show its rounding.
+        values, mode = self._lockstep([step for step in steps if not step.random], feeds, actual)
+        rerun = self.runner.run(run.inputs, mode=mode) if mode else None
+        if rerun is None:
+            rerun, values, mode = run, actual, None
+        # A later run shows the module's state, and other last bits show its rounding. It is in
+        # lockstep too, or the ties that those bits tip would count as noise.
         inputs = changed(run.inputs, jittered, self.runner.floats)
         later = self.written.state
-        again = self.runner.run(inputs, later) or self.runner.run(run.inputs, later)
+        again = self.runner.run(inputs, later, mode) or self.runner.run(run.inputs, later, mode)
+        past_ties = dict(zip(actual, rerun.outputs))
         repeated = dict(zip(actual, again.outputs if again else ()))
         for name in names:
+            left = _compare(values[name], past_ties[name], self.tolerance)
             if random & scope.ancestors([name]):
                 result.skipped[name] = "it is random"
-            elif name in tied:
+            elif not left.fault:
                 result.tied[name] = _describe(name, found[name], expected[name])
-            elif again and _is_noise(actual[name], expected[name], repeated.get(name), found[name]):
+            elif again and _is_noise(values[name], past_ties[name], repeated.get(name), left):
                 result.skipped[name] = _NOISE
             else:
                 result.differing[name] = _describe(name, found[name], expected[name])
         return result
 
-    def _agreeing_past(self, steps: list[Discontinuity], run: Run, feeds: Values) -> set[str]:
-        """The outputs that agree once the module decides each near-tie as the file does."""
-        names = [info.name for info in self.file.graph.output]
-        file = self.file.flat
-        if inner := tensors_at(steps, file):
+    def _lockstep(
+        self, steps: list[Discontinuity], feeds: Values, outputs: Values
+    ) -> tuple[Values, Lockstep | None]:
+        """The file's outputs, and a mode in which the module decides near-ties as the file does."""
+        if inner := tensors_at(steps, self.file.flat):
             with suppress(Refusal):  # the difference then stands
-                values = compute(file, self.runtime, [*names, *inner], feeds)
-                mode = Lockstep(steps, {**feeds, **values}, self.tolerance)
-                if rerun := self.runner.run(run.inputs, mode=mode):
-                    pairs = zip(names, rerun.outputs)
-                    return {n for n, x in pairs if not _compare(values[n], x, self.tolerance).fault}
-        return set()
+                values = compute(self.file.flat, self.runtime, [*outputs, *inner], feeds)
+                return values, Lockstep(steps, {**feeds, **values}, self.tolerance)
+        return outputs, None
 
 
 def _compare(actual: Any, expected: Any, tolerance: Tolerance) -> Difference:

@@ -96,6 +96,15 @@ def test_a_tie_that_is_shown_is_no_fault(path, name):
     assert "no proof of a fault: ties" in notes(TIES[name], path)
 
 
+def test_ties_that_rounding_tips_are_no_noise_that_excuses_a_fault(path):
+    def ranked(x, grid):
+        return sample(x, grid).flatten()[on_the_edge(x).flatten().topk(100).indices]
+
+    assert "no proof of a fault: ties" in notes(ranked, path)
+    with pytest.raises(gsrewrite.RewriteError, match="writes through a view"):
+        notes(lambda x, grid: halved(ranked(x, grid)), path)
+
+
 @pytest.mark.slow
 def test_a_quantized_module(torch, path):
     quantization = need("torch.ao.quantization")
