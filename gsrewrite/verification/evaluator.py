@@ -23,6 +23,8 @@ from gsrewrite.passes.find import survey
 from gsrewrite.runtimes.adapter import Session, Unavailable
 from gsrewrite.runtimes.runner import Runner, Values, find
 
+Sample = Callable[[Description, Feeds], Array]
+
 _DOMAIN = "gsrewrite.reference"
 # onnx computes these in Python loops or without BLAS, or misreads their old opsets. They run on
 # ONNX Runtime, one node at a time. Without it, an input may have at most this many elements.
@@ -46,7 +48,7 @@ def runner(assume_rank: int | None = None) -> Runner:
 def load(
     source: Source,
     assume_rank: int | None = None,
-    sample: Callable[[Description, Feeds], Array] = reference,
+    sample: Sample = reference,
     float64: bool = False,
 ) -> Callable[[Values], list[Any]]:
     """Return a function from inputs to outputs. With `float64`, every float has that type."""

@@ -221,6 +221,13 @@ def _reflected_within_reach(sampler: Description, operands: Feeds) -> Array:
     return evaluator.reference(sampler, operands)
 
 
+def _load(
+    part: Source, float64: bool, sample: evaluator.Sample = evaluator.reference
+) -> Callable[[Feeds], list[Array]]:
+    """Errors of loading and of running both become a Refusal."""
+    return refusing(refusing(evaluator.load)(part, None, sample, float64))
+
+
 def _noise_limit(values: Array) -> float:
     """A tenth of the values' range is no rounding error."""
     return 0.1 * float(np.abs(values[np.isfinite(values)]).max(initial=0))
@@ -253,7 +260,7 @@ class Reference:
         names: Sequence[str],
         feeds: Feeds,
         float64: bool = False,
-        sample: Callable[[Description, Feeds], Array] = evaluator.reference,
+        sample: evaluator.Sample = evaluator.reference,
     ) -> list[Array]:
         """Compute tensors of the region. Raises Refusal if its nodes do not run."""
         model = self.model
@@ -262,7 +269,7 @@ class Reference:
         if key not in self._loaded:
             inner = [ValueInfoProto(name=name) for name in names if name not in fed]
             part = cut(model.source, model.main, model.graph.input, inner)
-            self._loaded[key] = refusing(refusing(evaluator.load)(part, None, sample, float64))
+            self._loaded[key] = _load(part, float64, sample)
         results = iter(self._loaded[key](fed))
         return [fed[name] if name in fed else next(results) for name in names]
 
@@ -320,8 +327,7 @@ class Reference:
         return (difference(self.evaluate(feeds), exact, Bounds()).error or 0) > _noise_limit(exact)
 
     def judge_in_float64(self, replacement: Source, probe: Probe) -> Difference:
-        run = refusing(refusing(evaluator.load)(replacement, None, evaluator.reference, True))
-        (actual,) = run(probe.feeds)
+        (actual,) = _load(replacement, float64=True)(probe.feeds)
         exact = self.evaluate(probe.feeds, float64=True)
         return difference(actual, exact, for_region(exact, self.region.dtype, probe.longest, False))
 

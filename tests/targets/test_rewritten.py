@@ -81,6 +81,12 @@ def test_the_limits_of_the_target_hold():
     assert blocked(gsrewrite.rewrite(LINEAR), "generic", without=["Floor"]) == {"Floor": "rejected"}
 
 
+def test_verify_fails_a_replacement_that_the_target_is_known_to_reject():
+    result = gsrewrite.verify(LINEAR, gsrewrite.rewrite(LINEAR), without=["Floor"])
+    assert "Floor in a replacement" in result.diagnosis
+    assert gsrewrite.verify(LINEAR, gsrewrite.rewrite(LINEAR, without=["Floor"]), without=["Floor"])
+
+
 def test_a_file_past_the_targets_opset_fails():
     report = gsrewrite.check(gsrewrite.rewrite(LINEAR, target="npu"), target="rdk-x5")
     assert (report.ok, [each.op for each in report.blockers]) == (False, ["opset 17"])
