@@ -113,10 +113,14 @@ class Tolerance:
     rtol: float | None = None
     precision: float = 1e-3  # relative, of the coarsest sampler
     longest: int = 1  # of the axes that are sampled
-    half: bool = False  # whether the model samples in 16 bits
+    half: bool = False  # whether 16-bit rounding can differ between the models
 
     def in_half(self) -> "Tolerance":
         return replace(self, precision=max(self.precision, _half_positions(self.longest)))
+
+    def with_skipped_roundings(self) -> "Tolerance":
+        """One runtime rounds a 16-bit tensor where another keeps it in float32."""
+        return replace(self, precision=max(self.precision, _SIXTEEN_BITS), half=True)
 
     def output(self, expected: Array) -> Bounds:
         usual = self._usual(expected)

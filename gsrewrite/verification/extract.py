@@ -15,7 +15,7 @@ from gsrewrite.model import walk
 from gsrewrite.model.functions import key_of
 from gsrewrite.model.nodes import domain_of
 from gsrewrite.model.scopes import Scope
-from gsrewrite.model.tensors import BFLOAT16, UNKNOWN, Array, Tensor
+from gsrewrite.model.tensors import BFLOAT16, FLOAT16, UNKNOWN, Array, Tensor
 from gsrewrite.passes.find import Survey, survey
 from gsrewrite.runtimes.runner import Runner, Values
 from gsrewrite.verification.evaluator import fill_defaults
@@ -37,6 +37,12 @@ class Model:
     @cached_property
     def main(self) -> Scope:
         return next(scope for scope in self.found.inferred.scopes if not scope.path)
+
+    @property
+    def has_16_bit_tensors(self) -> bool:
+        """Weights that are only stored so do not count."""
+        tensors = (x for scope in self.found.inferred.scopes for x in scope.tensors.values())
+        return any(x.dtype in (FLOAT16, BFLOAT16) and not x.is_constant for x in tensors)
 
     @cached_property
     def flat(self) -> "Model":

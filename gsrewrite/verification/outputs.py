@@ -113,6 +113,8 @@ def _judge(
     tolerance = for_outputs(context.original, samples, context.request)
     if actual.session.half or expected.session.half:
         tolerance = tolerance.in_half()
+    if actual.runner is not expected.runner and context.original.has_16_bit_tensors:
+        tolerance = tolerance.with_skipped_roundings()
     verdict = _compare(context, actual, expected, samples, tolerance)
     if verdict.mismatch and all(each.passed for each in context.comparisons):
         verdict = _diagnose(context, verdict, verdict.mismatch, actual, samples)

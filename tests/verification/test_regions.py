@@ -10,7 +10,7 @@ from onnx import helper, parser
 import gsrewrite
 from gsrewrite.patterns import tracing
 from gsrewrite.patterns.expressions import Arithmetic
-from tests.support import all_nodes, pyramids
+from tests.support import all_nodes, need, pyramids
 from tests.support.verifying import passed
 
 # Three fixtures, and what two earlier releases wrote for them with --target onnxruntime.
@@ -214,3 +214,13 @@ def test_a_float16_cast_that_the_runtime_skips_does_not_hide_a_near_tie():
       a = Mul(x, g)  b = Sin(a)  s = GridSample(b, grid)  f = Flatten(s)  top, best = TopK(f, k)
     }""")
     assert gsrewrite.verify(model, gsrewrite.rewrite(model)).diagnosis == ""
+
+
+def test_a_runtime_may_skip_the_rounding_between_two_casts():
+    need("openvino")
+    model = graph("""g (float[1,1,8,8,8] x, float[1,6,6,6,3] flow) => (float[] y) {
+      a = Cast<to = 10>(x)  image = Cast<to = 1>(a)  b = Cast<to = 10>(flow)  grid = Cast<to = 1>(b)
+      s = GridSample(image, grid)  c = Cast<to = 10>(s)  y = Cast<to = 1>(c) }""")
+    model.opset_import[0].version = 20  # OpenVINO cannot run this original itself
+    rewritten = gsrewrite.rewrite(model, target="openvino")
+    assert gsrewrite.verify(model, rewritten, target="openvino").diagnosis == ""
