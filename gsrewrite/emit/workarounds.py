@@ -163,6 +163,12 @@ def sizes_without_upload(x: Value, op_type: str, to: int) -> Value | None:
     return first.apply("SizeToNumber", to=to)
 
 
+@workaround("Split", "onnxruntime-web 1.31", optional=True)
+def integer_split_as_slices(x: Value, sizes: Value, axis: int) -> list[Value] | None:
+    """It splits integers on the CPU, and uploads a later part over a buffer that is in use."""
+    return None if x.dtype in FLOATS else split_by_slices(x, sizes, axis)
+
+
 @workaround("Where", "onnxruntime-web 1.31")
 def where_of_unequal_ranks(condition: Value, *branches: Value) -> Value:
     """It has one shader for all Wheres of equal ranks, whether or not they broadcast."""
