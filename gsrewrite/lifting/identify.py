@@ -6,7 +6,7 @@ at every trial size.
 
 import itertools
 import math
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -35,53 +35,74 @@ class _Miss(NamedTuple):
     reason: str
 
 
+class _Finding(NamedTuple):
+    place: int  # of the cut
+    sampler: GridSample | Lookup | None
+    miss: _Miss = _Miss(1, "")
+
+    def is_like(self, other: "_Finding") -> bool:
+        return type(self.sampler) is type(other.sampler) and self.miss.reason == other.miss.reason
+
+
 def find_sites(scope: Scope, exempt: Container[int]) -> list[Site]:
     """The samplers that were written out by hand. One that is slightly off is left unparsed."""
     sites: dict[int, Site] = {}
-    for gathers, cuts in candidates(scope, exempt):
+    earlier: dict[Hashable, _Finding] = {}
+    for gathers, every_cut in candidates(scope, exempt):
         # A sampler that reads an earlier one's result must not reach back into it.
-        if site := _identify([cut for cut in cuts if cut.nodes.isdisjoint(sites)], gathers):
-            sites[site.index] = site
+        cuts = [cut for cut in every_cut if cut.nodes.isdisjoint(sites)]
+        if not cuts:
+            continue
+        cuts = sorted(cuts, key=_has_standard_ranks, reverse=True)[:_MOST_CUTS]
+        # A model calls one function many times, so the cut that suited the last call comes first.
+        spelling = len(cuts), *(node.op_type for node in cuts[0].protos)
+        last = earlier.get(spelling)
+        if not (last and (found := _identify(cuts, [last.place])).is_like(last)):
+            found = earlier[spelling] = _identify(cuts, range(len(cuts)))
+        if found.miss.score > 0.5 or gathers >= 4:
+            cut, parsed = cuts[found.place], ParsedNode(found.sampler) if found.sampler else None
+            root = scope.producers[cut.result.name]
+            sites[root] = Site(scope, root, parsed, found.miss.reason, cut.nodes, cut.gather)
     return list(sites.values())
 
 
-def _identify(cuts: list[Cut], gathers: int) -> Site | None:
-    """Prefer a GridSample, and otherwise the first cut that is a sampler."""
-    found, misses = list[Site](), list[tuple[float, Site]]()
-    for cut in sorted(cuts, key=_has_standard_ranks, reverse=True)[:_MOST_CUTS]:
-        if found and not _has_standard_ranks(cut):
+def _identify(cuts: Sequence[Cut], places: Iterable[int]) -> _Finding:
+    """A GridSample, or else the first cut that is a sampler, or else the nearest miss."""
+    found, misses = list[_Finding](), list[_Finding]()
+    for place in places:
+        if found and not _has_standard_ranks(cuts[place]):
             break
-        site = Site(
-            cut.scope, cut.scope.producers[cut.result.name], None, "", cut.nodes, cut.gather
-        )
         with np.errstate(all="ignore"):
-            standing, nearest = _test(cut)
-        misses.append((nearest.score, replace(site, refusal=nearest.reason)))
-        for description in standing:
-            found.append(replace(site, parsed=ParsedNode(description)))
-            if isinstance(description, GridSample):
+            standing, nearest = _test(cuts[place])
+        misses.append(_Finding(place, None, nearest))
+        for sampler in standing:
+            found.append(_Finding(place, sampler))
+            if isinstance(sampler, GridSample):
                 return found[-1]
-    if found:
-        return found[0]
-    score, near_miss = max(misses, key=lambda miss: miss[0], default=(0, None))
-    return near_miss if score > 0.5 or gathers >= 4 else None
+    return found[0] if found else max(misses, key=lambda each: each.miss.score)
 
 
 def _test(cut: Cut) -> tuple[list[GridSample | Lookup], _Miss]:
     """The hypotheses that stand, and the nearest of those that do not."""
     if cut.tests_pixels:
-        return [], _Miss(0, "it is built like a linear sampler, but it tests the pixels' values")
+        return [], _unknown("it tests the pixels' values")
+    if cut.image.dtype != cut.result.dtype:
+        return [], _unknown("it changes the pixels' type", score=-2)
     standing: list[GridSample | Lookup] | None = None
     try:
         for trial, shape in trials(cut):
-            misses = [_Miss(0, "it is built like a linear sampler, but its layout is unknown")]
+            misses = [_unknown("its layout is unknown")]
             explained = list(_hypotheses(trial, shape, misses))
             standing = [each for each in explained if standing is None or each in standing]
             if not standing:
                 break
     except FAILURES:
-        return [], _Miss(-1, "it is built like a linear sampler, but could not be run on probes")
+        return [], _unknown("could not be run on probes", score=-1)
     return standing or [], max(misses)
+
+
+def _unknown(why: str, score: float = 0) -> _Miss:
+    return _Miss(score, f"it is built like a linear sampler, but {why}")
 
 
 def _hypotheses(
@@ -97,9 +118,8 @@ def _hypotheses(
             continue
         pools = trial.pools(sizes)
         actual = trial.run(pools)(cut.result.name).at(flat)
-        for order, components, margin, padding in itertools.product(
-            _ORDERS, itertools.permutations(range(cut.rank)), _margins(cut), _PADDINGS
-        ):
+        choices = _ORDERS, itertools.permutations(range(cut.rank)), _margins(cut), _PADDINGS
+        for order, components, margin, padding in itertools.product(*choices):
             chosen = [(maps[k][0], maps[k][1] - margin) for k in components]
             for count in _FIRST_PROBES, _PROBES:
                 index = dict(zip(order, np.unravel_index(flat[:count], [named[x] for x in order])))
@@ -113,18 +133,8 @@ def _hypotheses(
                     break
             else:
                 rounded = tuple((_tidy(scale), _tidy(shift)) for scale, shift in chosen)
-                dims = _result_dims(trial, shape, named)
-                lookup = Lookup(
-                    layout,
-                    cut.coordinates,
-                    cut.grid_axis,
-                    batched,
-                    components,
-                    rounded,
-                    padding,
-                    order,
-                    dims,
-                )
+                points = cut.coordinates, cut.grid_axis, batched, components, rounded
+                lookup = Lookup(layout, *points, padding, order, _result_dims(trial, shape, named))
                 for aligned in _alignments(chosen, sizes, padding):
                     if _is_grid_sample(trial, lookup, shape):
                         yield GridSample(cut.image, cut.coordinates[0], "linear", padding, aligned)
@@ -151,17 +161,15 @@ def _layouts(trial: Trial, channels: float) -> Iterator[Pixels]:
         options = [range(spatial.stop, len(shape))] if last else before[1:2] + before
         fitting = [axes for axes in options if math.prod(shape[a] for a in axes) == channels]
         if fitting and spatial.start >= 0:
-            for sizes in (
-                [()] if span == rank else _factors(trial, image.static(spatial.start) or 0)
-            ):
+            length = image.static(spatial.start) or 0
+            for sizes in [()] if span == rank else _factors(trial, length):
                 yield Pixels(image, fitting[0], spatial, sizes)
 
 
 def _factors(trial: Trial, length: int) -> list[tuple[int, ...]]:
     """The sizes that a flattened image may have. They show in the strides and in the bounds."""
-    scope = trial.cut.scope
-    names = (name for index in trial.cut.nodes for name in scope.body.node[index].input if name)
-    constants = (scope.tensors[name].constant for name in names)
+    names = (name for node in trial.cut.protos for name in node.input)
+    constants = (trial.cut.flow.tensor(name).constant for name in names)
     numbers = {x for each in constants if each is not None and each.size <= 3 for x in each.flat}
     sizes = sorted({int(x) + k for x in numbers if 0 <= x <= length for k in (0, 1)} - {0})
     choices = itertools.product([n for n in sizes if length % n == 0], repeat=trial.cut.rank)

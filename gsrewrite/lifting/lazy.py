@@ -173,9 +173,11 @@ def _gather_elements(node: Node, x: Lazy, places: Lazy) -> Lazy:
     axis = range(len(x.shape))[node.attribute("axis", 0)]
     if np.delete(np.subtract(x.shape, places.shape), axis).any():
         raise ValueError("their sizes are not known to agree")
-    return _indexed(
-        places.shape, lambda i: _read(x, np.vstack([i[:axis], places.pick(i), i[axis + 1 :]]))
-    )
+
+    def compute(i: Array) -> Array:
+        return _read(x, np.vstack([i[:axis], places.pick(i), i[axis + 1 :]]))
+
+    return _indexed(places.shape, compute)
 
 
 def _gather_nd(node: Node, x: Lazy, places: Lazy) -> Lazy:
@@ -234,9 +236,8 @@ def _join(axis: int, *parts: Lazy) -> Lazy:
 
 
 def _pad(node: Node, x: Lazy, *inputs: Lazy | None) -> Lazy:
-    pads, fill, axes = map(
-        partial(_option, node), ("pads", "value", "axes"), (*inputs, *[None] * 3)
-    )
+    names = "pads", "value", "axes"
+    pads, fill, axes = map(partial(_option, node), names, (*inputs, *[None] * 3))
     mode = node.attribute("mode", "constant")
     for axis, widths in zip(axes or range(len(x.shape)), np.reshape(pads, (2, -1)).T, strict=True):
         if widths.min() >= 0 and widths.any() and mode == "constant":

@@ -21,6 +21,7 @@ from gsrewrite.model.tensors import BOOL, FLOATS, INTEGERS, Dim, Symbolic, Tenso
 GATHERS = {"Gather", "GatherElements", "GatherND"}
 _RESHAPES = {"Flatten", "If", "Reshape", "Squeeze", "Unsqueeze"}  # PyTorch squeezes in an If
 _MOVES = _RESHAPES | {"Cast", "CastLike", "Identity", "Transpose"}
+_PADS = {"Concat", "Pad"}
 _SUMS = {"Add", "ReduceSum", "Sub", "Sum"}
 _ARITHMETIC = {"Add", "Div", "Mul", "Sub"}
 _LINEAR = _MOVES | _SUMS | _ARITHMETIC | {"Concat", "Gather", "Neg", "Slice", "Split", "Where"}
@@ -217,11 +218,7 @@ def _expression(flow: Flow, name: str, depth: int = 6) -> Hashable:
 def _image_chain(flow: Flow, table: str) -> list[str]:
     """The table, and what it was reshaped and padded from."""
     chain = [table]
-    while len(chain) < _LONGEST_CHAIN and flow.node(chain[-1]).op_type in {
-        *_MOVES,
-        "Concat",
-        "Pad",
-    }:
+    while len(chain) < _LONGEST_CHAIN and flow.node(chain[-1]).op_type in _MOVES | _PADS:
         sources = flow.sources(chain[-1]) or flow.node(chain[-1]).input[:1]
         if len(set(sources)) != 1:
             break
@@ -269,11 +266,10 @@ def _cuts(flow: Flow, group: dict[int, list[str]]) -> Iterator[Cut]:
     images = _common([_image_chain(flow, node.input[0]) for node in gathers])
     results = _results(flow, gathers, {*images, *itertools.chain(*chains)})
     ranks = {4: (2,), 8: (3,)}.get(len(gathers), (2, 3))
-    for (coordinates, axis), image, result in itertools.product(
-        _coordinates(flow, chains, ranks), _floats(flow, images), _floats(flow, results)
-    ):
+    ends = _coordinates(flow, chains, ranks), _floats(flow, images), _floats(flow, results)
+    for (coordinates, axis), image, result in itertools.product(*ends):
         nodes = flow.region(result.name, {tensor.name for tensor in (image, *coordinates)})
-        if nodes and image.dtype == result.dtype and image not in coordinates:
+        if nodes and image not in coordinates:
             yield Cut(flow, nodes, gathers[0].op_type, image, coordinates, axis, positions, result)
 
 

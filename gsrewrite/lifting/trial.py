@@ -14,7 +14,16 @@ import numpy as np
 from gsrewrite.lifting.lazy import FAILURES, Lazy, evaluator
 from gsrewrite.lifting.sizes import Sizes
 from gsrewrite.lifting.structure import Cut
-from gsrewrite.model.tensors import BFLOAT16, FLOAT16, Array, Dim, Symbolic, Tensor
+from gsrewrite.model.tensors import (
+    BFLOAT16,
+    FLOAT16,
+    Array,
+    Dim,
+    Symbolic,
+    Tensor,
+    product,
+    unknown_size,
+)
 
 Map = tuple[float, float]  # position = coordinate·scale + shift
 # Dynamic sizes are unequal primes, so that no product of some passes for another.
@@ -89,13 +98,14 @@ class Trial:
 
 
 def trials(cut: Cut) -> Iterator[tuple[Trial, tuple[int, ...]]]:
-    """Each trial, with its result's shape. Sizes are taken as equal only if the nodes need that."""
+    """Each trial, with its result's shape. Sizes are related only as far as the nodes need."""
     image, first, *others = (tensor.dims for tensor in (cut.image, *cut.coordinates))
     batch = [(image[0], first[0]), *(pair for dims in others for pair in zip(first, dims))]
     spatial = zip(*([n for n in dims[:0:-1] if isinstance(n, Symbolic)] for dims in (image, first)))
     # Beside a batch of n·heads, an axis m is more likely n than the whole.
     names = [(_without_factor(a), _without_factor(b)) for a, b in batch]
-    options = [(False, []), (False, names), (False, batch), (True, names), (True, batch)]
+    multiple = [(product([image[0], unknown_size()]), first[0]), *batch[1:]]
+    options = [(False, []), *itertools.product((False, True), (multiple, names, batch))]
     options.append((True, [*spatial, *batch]))
     static = math.prod(n if isinstance(n, int) else n.factor for n in (*image, *first)) or 1
     infers = _reads_other_sizes(cut)

@@ -106,6 +106,15 @@ def test_a_position_that_ends_in_plus_one_is_not_the_second_corner():
     assert site.parsed.description.maps == ((1, 0), (1, 1))
 
 
+def test_a_sampler_that_widens_its_pixels_is_named():
+    g = Graph(by_hand.inputs(how := Spelling("clamped", fault="float32"))[0])
+    g.feeds["image"] = g.feeds["image"].astype(np.float16)
+    planes = [g.input("grid").to("Gather", k, axis=3) for k in range(2)]
+    y = by_hand.sample(g, g.input("image"), planes, (2, 3, 6, 8), (4, 5), how)
+    (site,) = sites(g.model(y, 4))
+    assert site.parsed is None and "changes the pixels' type" in site.refusal
+
+
 def test_one_odd_entry_in_a_large_constant_is_not_passed_over():
     feeds = by_hand.inputs(Spelling(), points=(300, 400))[0]
     g, scale = Graph(feeds), np.ones((2, 300, 400, 2), np.float32)

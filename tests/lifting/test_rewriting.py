@@ -82,6 +82,17 @@ def test_it_joins_a_warp():
     assert_gives(result, feeds, run(model, feeds)[0])
 
 
+def test_the_points_of_all_images_may_share_an_axis():
+    how = Spelling("clamped")
+    feeds, x, grid = by_hand.inputs(how, points=(1, 5))
+    g = Graph(feeds | {"grid": grid.reshape(-1, 2)}, dynamic=True)
+    planes = [g.input("grid").to("Gather", k, axis=1) for k in range(2)]
+    y = by_hand.sample(g, g.input("image"), planes, g.sizes(g.input("image"), x.shape), [-1], how)
+    result = rewritten(g.model(y, 3))
+    assert not leftovers(result)
+    assert_gives(result, g.feeds, grid_sample(x, grid, "linear", "border", False)[:, :, 0])
+
+
 def test_one_may_read_the_result_of_another():
     how = Spelling("clamped")
     g = Graph(by_hand.inputs(how, (2, 3, 4, 5))[0])

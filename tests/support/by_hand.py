@@ -127,6 +127,7 @@ def sample(g, image, coordinates, image_shape, points, how):
         if how.gather in ("GatherElements", "stacked"):
             index = flat(places).to("Expand", [1, c, 1])
             pixels = image.to("Reshape", [n, c, -1]).to("GatherElements", index, axis=2)
+            pixels = pixels.to("Cast", to=FLOAT) if how.fault == "float32" else pixels
             return pixels * (pixels < 80).cast(FLOAT) if how.fault == "valid depth" else pixels
         last = image.to("Transpose", perm=[0, *range(2, rank + 2), 1])
         if how.gather == "GatherND":
