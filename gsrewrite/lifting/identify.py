@@ -14,7 +14,7 @@ import numpy as np
 
 from gsrewrite.lifting.lazy import FAILURES
 from gsrewrite.lifting.structure import Cut, candidates
-from gsrewrite.lifting.trial import Map, Trial, draw, pixel, spread, trials
+from gsrewrite.lifting.trial import Map, Trial, draw, may_broadcast, pixel, spread, trials
 from gsrewrite.model.scopes import Scope
 from gsrewrite.model.tensors import Array
 from gsrewrite.operators.base import ParsedNode, Site
@@ -98,6 +98,9 @@ def _test(cut: Cut) -> tuple[list[GridSample | Lookup], _Miss]:
                 break
     except FAILURES:
         return [], _unknown("could not be run on probes", score=-1)
+    equal_batches = any(isinstance(each, GridSample) or each.batched for each in standing or ())
+    if equal_batches and may_broadcast(cut):
+        return [], _unknown("its batches may broadcast, as they have different names", score=1)
     return standing or [], max(misses)
 
 

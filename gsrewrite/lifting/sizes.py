@@ -43,10 +43,13 @@ class Sizes:
         return tuple(map(self.size, tensor.dims))
 
     def equate(self, a: Dim, b: Dim) -> None:
-        """Make two sizes equal, if one of them is a single name that has no number yet."""
+        """Make two sizes equal, if one of them is a single name that has no number yet.
+
+        A size of 1 needs no equal, since it broadcasts.
+        """
         for free, other in (b, a), (a, b):
             free = nominal(free) if self.trusts_names else free
-            if isinstance(free, Symbolic) and free == Symbolic(free.names[:1]):
+            if other != 1 and isinstance(free, Symbolic) and free == Symbolic(free.names[:1]):
                 self.chosen.setdefault(free.names[0], self.size(other))
 
     def _inferred(self, name: str) -> int | None:

@@ -21,6 +21,7 @@ from gsrewrite.model.tensors import (
     Dim,
     Symbolic,
     Tensor,
+    nominal,
     product,
     unknown_size,
 )
@@ -125,6 +126,20 @@ def trials(cut: Cut) -> Iterator[tuple[Trial, tuple[int, ...]]]:
             return
 
 
+def may_broadcast(cut: Cut) -> bool:
+    """Whether the batches are unrelated inputs, and the nodes also spread one over the other."""
+    batches = {nominal(tensor.dims[0]) for tensor in (cut.image, cut.coordinates[0])}
+    names = {name for dim in batches if isinstance(dim, Symbolic) for name in dim.names}
+    if len(names) != 2 or len(batches) != 2 or names & cut.flow.origins.keys():
+        return False
+    for single, other in itertools.permutations(names):
+        trial = Trial(cut, Sizes(cut.flow, _SIZES[0], infers=False, trusts_names=True))
+        trial.sizes.chosen.update({single: 1, other: 3})
+        if _result_shape(trial):
+            return True
+    return False
+
+
 def _without_factor(dim: Dim) -> Dim:
     return Symbolic(dim.names) if isinstance(dim, Symbolic) else dim
 
@@ -144,6 +159,8 @@ def _result_shape(trial: Trial) -> tuple[int, ...] | None:
     cut = trial.cut
     try:
         result = trial.run([np.zeros(1)] * cut.rank)(cut.result.name)
+        if np.isnan(result.at(np.array([result.size - 1]))).any():  # it reads past the last image
+            return None
     except FAILURES:
         return None
     batch = trial.shape(cut.image)[0] if len(cut.image.dims) > cut.rank + 1 else 1

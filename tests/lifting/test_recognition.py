@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from onnx import numpy_helper
+from onnx import helper, numpy_helper
 
 from gsrewrite.lifting import identify
 from gsrewrite.operators.grid_sample import GridSample
@@ -113,6 +113,23 @@ def test_a_sampler_that_widens_its_pixels_is_named():
     y = by_hand.sample(g, g.input("image"), planes, (2, 3, 6, 8), (4, 5), how)
     (site,) = sites(g.model(y, 4))
     assert site.parsed is None and "changes the pixels' type" in site.refusal
+
+
+@pytest.mark.parametrize(
+    "batch, u, v, lifted",
+    [
+        ("n", ["n", "a", "b"], ["n", "a", "b"], True),
+        ("n", ["n", 1, "b"], ["n", "a", 1], False),  # rows and columns, as for a crop
+        ("m", ["n", "a", "b"], ["n", "a", "b"], False),  # one image may serve many grids
+    ],
+)
+def test_sizes_that_may_broadcast_are_not_taken_as_equal(batch, u, v, lifted):
+    g = Graph({}, dynamic=True)
+    model = g.model(by_hand.indexed(g, g.input("image"), g.input("u"), g.input("v"), (6, 8)), 3)
+    for name, shape in {"image": [batch, 6, 8], "u": u, "v": v}.items():
+        model.graph.input.append(helper.make_tensor_value_info(name, FLOAT, shape))
+    (site,) = sites(model)
+    assert bool(site.parsed) == lifted
 
 
 def test_one_odd_entry_in_a_large_constant_is_not_passed_over():

@@ -149,6 +149,19 @@ def sample(g, image, coordinates, image_shape, points, how):
     return total.to("Reshape", [n, c, *points])
 
 
+def indexed(g, image, x, y, sizes):
+    """image (N, H, W) at x and y, which broadcast to (N, A, B), as `image[batch, y, x]` does."""
+    total = 0
+    starts = g.op("Range", 0, g.sizes(image, [0])[0], 1).to("Reshape", [-1, 1, 1]) * sizes[0]
+    for dx, dy in itertools.product((0, 1), repeat=2):
+        column, row = x.to("Floor") + dx, y.to("Floor") + dy
+        weight = (1 - (x - column).to("Abs")) * (1 - (y - row).to("Abs"))
+        index = (starts + row.clamp(0, sizes[0] - 1).cast(INT)) * sizes[1]
+        index += column.clamp(0, sizes[1] - 1).cast(INT)
+        total += image.to("Reshape", [-1]).to("Gather", index) * weight
+    return total
+
+
 def _taps(x, batch, size, how):
     """The index and the weight of the two pixels on one axis."""
     if how.units != "pixels":
