@@ -103,9 +103,8 @@ def match(m: Matcher, root: int) -> Match:
     require(all(_dims(x.grid)[1] == queries for x in levels) and 0 not in samples.dims, sizes)
     require(value.dtype in FLOATS and weights.dtype == value.dtype, "its types differ")
     inputs, bypassed = tuple(_inputs(block)), tuple(tensor.name for tensor in stacked)
-    return Match(
-        block, root, tuple(indices), frozenset(m.inner), inputs, bypassed, "fused", private=True
-    )
+    fused = Match(block, root, tuple(indices), frozenset(m.inner), inputs, bypassed)
+    return replace(fused, action="fused", exclusive=True)
 
 
 def _dims(tensor: Tensor) -> tuple[Dim, ...]:
@@ -132,9 +131,8 @@ def _inputs(block: AttentionBlock) -> Iterator[str]:
     yield from (block.value.name, block.weights.name)
     for level in block.levels:
         yield level.grid.name
-        if level.shape.content is None or not all(
-            isinstance(s, int) for s in level.shape.content[2:]
-        ):
+        sizes = level.shape.content
+        if sizes is None or not all(isinstance(size, int) for size in sizes[2:]):
             yield level.shape.name
 
 
@@ -173,9 +171,8 @@ def _levels(m: Matcher, samplers: list[GridSample]) -> tuple[Tensor, list[BlockL
         known = (isinstance(s, int) or s == w for s, w in zip(image.dims[2:], written[2:]))
         require(all(known), "a level's size is not known")
         values.append(value)
-        levels.append(
-            BlockLevel(sampler.grid, replace(sizes, content=np.array(image.dims, object)))
-        )
+        shape = replace(sizes, content=np.array(image.dims, object))
+        levels.append(BlockLevel(sampler.grid, shape))
     require(len({value.name for value in values}) == 1, "its levels are not slices of one tensor")
     return values[0], levels
 
@@ -188,10 +185,10 @@ def _trace(m: Matcher, tensor: Tensor, image: Tensor) -> tuple[Tensor, tuple[obj
         node, source = m.take(tensor, *_MOVERS)
         chain.insert(0, (node, tensor))
         tensor, bounds = source, _follow(source, chain, image)
-        if bounds == _WHOLE:
-            uncut, inner = (uncut, inner) if uncut else (tensor, set(m.inner))
-        elif bounds is not None:
+        if bounds is not None and bounds != _WHOLE:
             return tensor, bounds
+        if bounds == _WHOLE and uncut is None:
+            uncut, inner = tensor, set(m.inner)
     m.inner.intersection_update(inner)
     return require(uncut, "a level is not known to be a slice of a channels-last value"), _WHOLE
 
@@ -213,12 +210,9 @@ def _follow(
             axes = [axes[a] for a in order if 0 <= a < len(axes)]
         elif node.op_type not in ("Slice", "Split"):
             axes = regroup("".join(axes), size, _dims(result))
-        elif (
-            bounds is None
-            and "S" in axes
-            and result.rank == len(axes)
-            and (bounds := _cut(node, result, axes.index("S")))
-        ):
+        elif bounds or "S" not in axes or result.rank != len(axes):
+            return None
+        elif bounds := _cut(node, result, axes.index("S")):
             size["S"] = _dims(result)[axes.index("S")]
         else:
             return None
@@ -231,14 +225,12 @@ def _follow(
 
 
 def _cut(node: Node, result: Tensor, axis: int) -> tuple[object, object] | None:
-    """Where a Slice or Split along `axis` begins and ends. Equal marks mean equal places."""
+    """Where a Slice or Split along `axis` begins and ends. A Split's bounds go by its outputs."""
     own = ([axis], [axis - len(result.dims)])
     if node.op_type == "Split":
-        position = [output.name for output in node.outputs].index(result.name)
         marks = [0, *(output.name for output in node.outputs)]
-        return (
-            (marks[position], marks[position + 1]) if [node.attribute("axis", 0)] in own else None
-        )
+        begin = marks[marks.index(result.name) - 1]
+        return (begin, result.name) if [node.attribute("axis", 0)] in own else None
     if node.numbers("axes", 3) not in own or (node.input(4) and node.numbers("steps", 4) != [1]):
         return None
     bounds = [t.content for t in node.inputs[1:3] if t and t.content is not None]

@@ -67,9 +67,8 @@ OPERATIONS: dict[str, Callable[[Any, Any], Any]] = {
 
 def select(leaf: Leaf, array: Array, sizes: Sequence[Dim]) -> Array:
     """The leaf's entries, with the grid's axes. `sizes` matter where one axis holds several."""
-    picked = array[
-        (*(place if isinstance(place, int) else slice(None) for place in leaf.places), ...)
-    ]
+    index = (place if isinstance(place, int) else slice(None) for place in leaf.places)
+    picked = array[(*index, ...)]
     runs = zip((place for place in leaf.places if isinstance(place, tuple)), picked.shape)
     static = [size if isinstance(size, int) else -1 for size in sizes]
     lengths: dict[int, int] = {}

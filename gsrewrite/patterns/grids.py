@@ -138,12 +138,10 @@ def _peel(expression: Expression) -> _Scaled:
         case _:
             return _Scaled(expression)
     below = _peel(inner)
-    plain = abs(scale * below.scale) < 2**20 and abs(scale * below.shift + shift) < 16
-    return (
-        _Scaled(below.inner, scale * below.scale, scale * below.shift + shift)
-        if plain
-        else _Scaled(expression)
-    )
+    scale, shift = scale * below.scale, scale * below.shift + shift
+    if abs(scale) < 2**20 and abs(shift) < 16:
+        return _Scaled(below.inner, scale, shift)
+    return _Scaled(expression)
 
 
 def _planes(
@@ -170,17 +168,15 @@ def _planes(
             return expression
         return _read(b, expression, static).cast(exact)
 
-    planes = [
-        x if isinstance(x := value(each), Value) else b.constant(np.full([1] * len(dims), x), exact)
-        for each in coordinates
-    ]
+    def plane(x: Operand) -> Value:
+        return x if isinstance(x, Value) else b.constant(np.full([1] * len(dims), x), exact)
+
+    planes = [plane(value(each)) for each in coordinates]
     batch = sampler.grid.static(0) or b.size((sampler.image, 0))
-    points: list[Size] = [
-        static[a] if static[a] > 0 else planes[0].size(a) for a in sampler.point_axes
-    ]
+    points = [static[a] if static[a] > 0 else planes[0].size(a) for a in sampler.point_axes]
 
     def filled(plane: Value, expression: Expression) -> Value:
-        """An Expand that the trace went through is made up for here."""
+        """Broadcast to all points, since the trace has skipped any Expand."""
         leaves = [leaf for leaf in sources(expression) if isinstance(leaf, Leaf)]
         covered = {axis for source in sources(expression) for axis in source.axes if axis}
         batched = any(

@@ -27,7 +27,7 @@ class Match:
     inputs: tuple[str, ...] = ()  # what its replacement reads
     bypassed: tuple[str, ...] = ()  # tensors that a rewrite sampler by sampler would read or write
     action: str = "replaced"
-    private: bool = False  # it gains only if no other node reads the values of its inner ones
+    exclusive: bool = False  # it gains only if no other node reads the values of its inner ones
 
 
 class Mismatch(Exception):
@@ -90,7 +90,7 @@ class Matcher:
 
 
 def regroup(letters: str, size: Mapping[str, Dim], shape: Sequence[Dim | None]) -> list[str]:
-    """Deal named axes out to the axes of a Reshape, or return [] if one would be split."""
+    """The named axes that each axis of a Reshape's result holds, or [] if one would be split."""
     axes = []
     for length in shape:
         counts = range(len(letters), -1, -1)

@@ -1,13 +1,14 @@
 """The tracer's rules for the nodes that only move a tensor's entries."""
 
 import itertools
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from gsrewrite.model.nodes import Node
-from gsrewrite.model.tensors import Dim, Tensor, product
+from gsrewrite.model.tensors import Array, Dim, Tensor, product
 from gsrewrite.patterns.expressions import Expression, Leaf, Place, select, sources
 from gsrewrite.patterns.matcher import RESHAPES, Matcher
 from gsrewrite.patterns.tracing import ARITHMETIC, Places, Rule, Tracer
@@ -78,12 +79,9 @@ def _merged(t: Tracer, x: Tensor, result: Tensor, places: Places) -> Expression 
 def _broadcast(t: Tracer, node: Node, result: Tensor, places: Places) -> Expression | None:
     """Expand, and a Tile of axes of size 1."""
     x = node.input(0)
-    if (
-        x is None
-        or x.shape is None
-        or len(x.dims) > len(places)
-        or not t.may_broadcast(x.dims, result, places)
-    ):
+    if x is None or x.shape is None or len(x.dims) > len(places):
+        return None
+    if not t.may_broadcast(x.dims, result, places):
         return None
     return t.trace(x, places[len(places) - len(x.dims) :])
 
@@ -116,17 +114,10 @@ def _slice(t: Tracer, node: Node, result: Tensor, places: Places) -> Expression 
     x, starts = node.input(0), node.numbers("starts", 1)
     if x is None or x.rank != len(places) or starts is None:
         return None
-    axes = (
-        node.numbers("axes", 3)
-        if node.input(3) or "axes" in node.attributes
-        else range(len(starts))
-    )
+    has_axes = node.input(3) or "axes" in node.attributes
+    axes = node.numbers("axes", 3) if has_axes else range(len(starts))
     strides = node.numbers("steps", 4) if node.input(4) else [1] * len(starts)
-    if (
-        axes is None
-        or strides is None
-        or not all(-len(places) <= axis < len(places) for axis in axes)
-    ):
+    if axes is None or strides is None or not {*axes} <= {*range(-len(places), len(places))}:
         return None
     for axis, start, stride in zip(axes, starts, strides):
         place, size = places[axis], x.static(axis)
@@ -139,40 +130,35 @@ def _slice(t: Tracer, node: Node, result: Tensor, places: Places) -> Expression 
 
 
 def _gather(t: Tracer, node: Node, result: Tensor, places: Places) -> Expression | None:
-    x, index = node.input(0), node.input(1)
-    if x is None or not x.shape or index is None or index.constant is None:
+    x, indices = node.input(0), _constant(node.input(1))
+    if x is None or not x.shape or indices is None or (axis := _axis(node, len(x.dims))) is None:
         return None
-    if (axis := _axis(node, len(x.dims))) is None or len(places) != len(
-        x.dims
-    ) - 1 + index.constant.ndim:
+    after, size = axis + indices.ndim, x.static(axis) or 0
+    if len(places) != len(x.dims) - 1 + indices.ndim:
         return None
-    after, size = axis + index.constant.ndim, x.static(axis)
-    fixed = tuple(place for place in places[axis:after] if isinstance(place, int))
-    if (
-        not size
-        or len(fixed) != index.constant.ndim
-        or not -size <= (place := int(index.constant[fixed])) < size
-    ):
+    if (fixed := _fixed(places[axis:after])) is None or not -size <= indices[fixed] < size:
         return None
-    return t.trace(x, (*places[:axis], place % size, *places[after:]))
+    return t.trace(x, (*places[:axis], int(indices[fixed]) % size, *places[after:]))
 
 
 def _gather_nd(t: Tracer, node: Node, result: Tensor, places: Places) -> Expression | None:
-    x, index = node.input(0), node.input(1)
-    if (
-        index is None
-        or index.constant is None
-        or node.attribute("batch_dims", 0)
-        or not index.shape
-    ):
+    indices = _constant(node.input(1))
+    if indices is None or not 0 < indices.ndim <= len(places) + 1:
         return None
-    outer = index.constant.ndim - 1
-    fixed = tuple(place for place in places[:outer] if isinstance(place, int))
-    return (
-        t.trace(x, (*index.constant[fixed].tolist(), *places[outer:]))
-        if len(fixed) == outer
-        else None
-    )
+    outer = indices.ndim - 1
+    if node.attribute("batch_dims", 0) or (fixed := _fixed(places[:outer])) is None:
+        return None
+    return t.trace(node.input(0), (*indices[fixed].tolist(), *places[outer:]))
+
+
+def _constant(tensor: Tensor | None) -> Array | None:
+    return None if tensor is None else tensor.constant
+
+
+def _fixed(places: Places) -> tuple[int, ...] | None:
+    """The places, unless one of them runs along the grid."""
+    indices = tuple(place for place in places if isinstance(place, int))
+    return indices if indices == places else None
 
 
 @dataclass(frozen=True)
@@ -199,16 +185,13 @@ def _scatter(t: Tracer, node: Node, result: Tensor, places: Places) -> Expressio
         shape, axis = list(indices.dims), node.attribute("axis", 0)
         if len(shape) != len(places) or axis not in range(-len(shape), len(shape)):
             return None
-        axes = [
-            _Written(a, None) if shape[a] == result.dims[a] else None for a in range(len(shape))
-        ]
+        axes = [_Written(a, None) if n == result.dims[a] else None for a, n in enumerate(shape)]
         axes[axis] = _written(t, indices, (), shape, result.dims[axis])
 
     # Each axis of the indices must belong to one axis of the data, so that they form a block.
-    owned = [
-        each.along for each in axes if each and each.along is not None and shape[each.along] != 1
-    ]
-    if None in axes or sorted(owned) != [axis for axis, size in enumerate(shape) if size != 1]:
+    long = [axis for axis, size in enumerate(shape) if size != 1]
+    owned = [each.along for each in axes if each and each.along in long]
+    if None in axes or Counter(owned) != Counter(long):
         return None
     source: list[Place] = [0] * len(shape)
     for place, each in zip(places, filter(None, axes)):
@@ -238,7 +221,7 @@ def _written(
         line = np.moveaxis(entries, varying[0], -1)[(0,) * (entries.ndim - 1)]
         return _listed(varying[0], line.tolist(), length) if len(varying) == 1 else None
     if t.matcher.peek(found.tensor) == "Range" and len(found.axes) == 1:
-        counts = t.matcher.node(t.matcher.scope.producers[found.tensor.name])
+        counts = t.matcher.producer(found.tensor)
         whole = counts.numbers("", 0) == [0] and counts.numbers("", 2) == [1]
         return _Written(found.axes[0], None) if whole and found.tensor.dims == (length,) else None
     return None

@@ -56,12 +56,12 @@ def find_matches(
             except Mismatch as reason:
                 miss = f"not fused as {pattern.TITLE}: {reason}"
                 misses = dict.fromkeys(matcher.suspects, miss) | misses
-        # Matches may share what they bypass, so they stand or fall together.
-        while fallen := _still_read(scope, matches, new):
-            for match in [match for match in new if match.root in fallen]:
-                miss = f"not fused as {pattern.TITLE}: other nodes read '{fallen[match.root]}'"
+        # Matches may share the nodes that they bypass, so dropping one can keep another's alive.
+        while still_read := _still_read(scope, matches, new):
+            for match in [match for match in new if match.root in still_read]:
+                miss = f"not fused as {pattern.TITLE}: other nodes read '{still_read[match.root]}'"
                 misses = dict.fromkeys(match.samplers, miss) | misses
-            new = [match for match in new if match.root not in fallen]
+                new.remove(match)
         matches += new
 
     dead = dead_nodes(scope, matches)
@@ -85,20 +85,20 @@ def _roots(scope: Scope, samplers: Iterable[int], op_types: set[str] | None) -> 
     return [index for index in scope.order if scope.body.node[index].op_type in op_types]
 
 
-def _still_read(scope: Scope, standing: list[Match], new: list[Match]) -> dict[int, str]:
+def _still_read(scope: Scope, accepted: list[Match], new: list[Match]) -> dict[int, str]:
     """By the root of a new match, a tensor that should go with it and that others read."""
     if not new:
         return {}
-    dead, fallen = dead_nodes(scope, standing + new), {}
-    unread = (
-        dead_nodes(scope, standing + new, but_shapes=True) if any(m.private for m in new) else dead
-    )
+    dead = unread = dead_nodes(scope, accepted + new)
+    if any(match.exclusive for match in new):
+        unread = dead_nodes(scope, accepted + new, but_shapes=True)
+    found = {}
     for match in new:
         names = set(match.bypassed).difference(match.inputs)  # a constant grid holds its centres
         bypassed = {scope.producers[name] for name in names if name in scope.producers}
-        if alive := (bypassed - dead) | (match.inner - unread if match.private else set()):
-            fallen[match.root] = scope.body.node[max(alive)].output[0]
-    return fallen
+        if alive := (bypassed - dead) | (match.inner - unread if match.exclusive else set()):
+            found[match.root] = scope.body.node[max(alive)].output[0]
+    return found
 
 
 def dead_nodes(scope: Scope, matches: list[Match], but_shapes: bool = False) -> set[int]:

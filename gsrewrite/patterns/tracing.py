@@ -1,7 +1,7 @@
 """Trace one coordinate of a grid back through the nodes that only move it, and through arithmetic.
 
-A trace asks for a tensor at some places, and hands the question on to the node's inputs. Where a
-step is not proven, that tensor is a leaf, so every trace is right however far it gets.
+Each rule maps the indices at which a node's output is read to those of its inputs. Where a step is
+not proven, that tensor is a leaf, so every trace is right however far it gets.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -38,7 +38,7 @@ Places = tuple[Place, ...]
 HALVES = {FLOAT16, BFLOAT16}
 _NARROW = {*HALVES, FLOAT32}
 _REPLAYED = ("warp", "nearest")
-MOST_NODES = 96  # in one trace, which also bounds its recursion
+_MOST_NODES = 96  # in one trace, which also bounds its recursion
 
 
 @dataclass
@@ -66,7 +66,7 @@ class Tracer:
             entries = select(leaf, stored, self.sizes)
             return float(entries.flat[0]) if (entries == entries.flat[0]).all() else leaf
         self.visited += 1
-        if index is None or tensor.quantization_scale is not None or self.visited > MOST_NODES:
+        if index is None or tensor.quantization_scale is not None or self.visited > _MOST_NODES:
             return leaf
         before, node = set(self.matcher.inner), self.matcher.node(index)
         fill = self.matcher.fill(tensor)
@@ -166,9 +166,8 @@ def _affine(t: Tracer, affine: AffineGrid, places: Places) -> Expression | None:
     for axis, place in enumerate(points):  # outermost first, so that the sums grow last
         factor = t.trace(affine.theta, (batch, row, affine.rank - 1 - axis))
         if factor is not None and isinstance(place, tuple) and len(place) == 1:
-            terms.append(
-                Arithmetic("Mul", factor, Centres(affine.size, 2 + axis, place[0], affine.aligned))
-            )
+            centres = Centres(affine.size, 2 + axis, place[0], affine.aligned)
+            terms.append(Arithmetic("Mul", factor, centres))
         elif affine.result.dims[1 + axis] != 1:  # a single pixel sits at 0
             return None
     return _total(terms)

@@ -59,20 +59,17 @@ class Warp(Description):
 
 TITLE = "a traced grid"
 ROOTS = None
-SCATTERS = {"ScatterND", "ScatterElements"}
+_SCATTERS = {"ScatterND", "ScatterElements"}
 
 
 def match(m: Matcher, root: int) -> Match:
-    sampler, coordinates = traced(m, root)
+    sampler = standard_sampler(m, root)
+    coordinates = _coordinates(m, sampler)
     crossed = {m.scope.body.node[index].op_type for index in m.inner}
     leaves = [source for source in sources(*coordinates) if isinstance(source, Leaf)]
-    if crossed & SCATTERS:
+    if crossed & _SCATTERS:
         m.suspects.add(root)
-    elif any(
-        m.scope.body.node[index].op_type in SCATTERS
-        for leaf in leaves
-        if (index := m.scope.producers.get(leaf.tensor.name)) is not None
-    ):
+    elif any(m.peek(leaf.tensor) in _SCATTERS for leaf in leaves):
         m.suspects.add(root)
         raise Mismatch("an assignment to its grid is not known to write whole coordinates")
     else:
@@ -87,7 +84,7 @@ def match(m: Matcher, root: int) -> Match:
         and leaf.tensor.dims[-1] != 1
         and not leaf.tensor.load
     ]
-    gains = crossed & {*SCATTERS, "Concat", "ReduceSum"} or (m.inner and not interleaved)
+    gains = crossed & {*_SCATTERS, "Concat", "ReduceSum"} or (m.inner and not interleaved)
     # In float32, positions are exact where a half-precision grid is off by a share of a pixel.
     rounded = sampler.grid.dtype in HALVES and crossed & {"Cast", *OPERATIONS}
     require(gains or rounded, "its grid is interleaved from the start")
@@ -103,19 +100,15 @@ def standard_sampler(m: Matcher, root: int) -> GridSample:
     return sampler
 
 
-def traced(m: Matcher, root: int) -> tuple[GridSample, tuple[Expression, ...]]:
-    sampler = standard_sampler(m, root)
-    grid = m.scope.tensors[sampler.grid.name]
+def _coordinates(m: Matcher, sampler: GridSample) -> tuple[Expression, ...]:
+    grid, coordinates = m.scope.tensors[sampler.grid.name], []
     places = [(axis,) for axis in range(sampler.rank + 1)]
-    found = [
-        Tracer(m, sampler.grid.dims[:-1], RULES, "nearest" if sampler.rounds else "warp").trace(
-            grid, (*places, k)
-        )
-        for k in range(sampler.rank)
-    ]
-    coordinates = tuple(each for each in found if each is not None)
-    require(len(coordinates) == sampler.rank, "the shape of its grid is not known")
-    return sampler, coordinates
+    for k in range(sampler.rank):
+        tracer = Tracer(m, sampler.grid.dims[:-1], RULES, "nearest" if sampler.rounds else "warp")
+        if (coordinate := tracer.trace(grid, (*places, k))) is None:
+            raise Mismatch("the shape of its grid is not known")
+        coordinates.append(coordinate)
+    return tuple(coordinates)
 
 
 def as_match(m: Matcher, root: int, warp: Warp) -> Match:

@@ -1,4 +1,4 @@
-"""Tune each distinct region under each way of taking patterns, then time the whole models."""
+"""Tune each distinct region with each choice of patterns, then time the whole models."""
 
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
@@ -65,7 +65,7 @@ def tune(
         search.notes.append("the inputs were made up, which can mislead: pass --inputs")
     try:
         runner.run(default, feeds)  # so that a model that cannot run fails at once
-        entries = _finalists(search, options, default)
+        entries = _whole_models(search, options, default)
         progress((), "Timing the whole models")
         trials = race(runner, [candidate for candidate, _ in entries], feeds, _SECONDS)
         if (best := winner(trials)) is None:
@@ -101,7 +101,7 @@ def _timer(options: Options, runners: Runners) -> Runner:
     raise InputError(f"cannot tune for target {options.target.name}: {cause}")
 
 
-def _finalists(
+def _whole_models(
     search: _Search, options: Options, default: Source
 ) -> list[tuple[Candidate, Options]]:
     """The distinct whole models, the original first. Regions may share work, so only these tell."""
@@ -111,29 +111,30 @@ def _finalists(
     with suppress(RewriteError):  # the nodes that stay may block a lower opset
         models["original where it runs"] = kept, _rewritten(source, kept)
     seen = []
-    for title, way in _ways(search, options, usual):
-        with suppress(RewriteError):  # a way that the target has no operators for
-            found = usual if way is options else _regions(search, way)
+    for title, variant in _variants(search, options, usual):
+        with suppress(RewriteError):  # a variant that the target has no operators for
+            found = usual if variant is options else _regions(search, variant)
             if (places := _places(found)) not in seen:
                 seen.append(places)
-                untuned = default if way is options else _rewritten(source, way)
-                tuned = replace(way, choices=_choices(search, way, found, untuned))
+                untuned = default if variant is options else _rewritten(source, variant)
+                tuned = replace(variant, choices=_choices(search, variant, found, untuned))
                 models[title] = tuned, _rewritten(source, tuned)
 
-    same = [way for way, each in models.values() if each.model == source.model]
-    objection = "" if same else f"target {options.target.name} needs it rewritten"
+    same = [variant for variant, each in models.values() if each.model == source.model]
+    cause = f"opset {options.opset}" if options.opset else f"target {options.target.name}"
+    objection = "" if same else f"{cause} needs it rewritten"
     first = Candidate("original", summary.count(source.model), source, objection)
     entries = [(first, same[0] if same else options)]
-    for title, (way, each) in models.items():
+    for title, (variant, each) in models.items():
         if all(each.model != earlier.source.model for earlier, _ in entries):
-            entries.append((Candidate(title, summary.count(each.model), each), way))
+            entries.append((Candidate(title, summary.count(each.model), each), variant))
     return entries
 
 
-def _ways(
+def _variants(
     search: _Search, options: Options, usual: Sequence[tuple[Scope, Region]]
 ) -> Iterator[tuple[str, Options]]:
-    """The target's own way of taking patterns, and the others that may matter to this model."""
+    """The options with the target's own patterns, and with others that may matter here."""
     target = options.target
 
     def changed(**fields: Any) -> Options:

@@ -46,21 +46,21 @@ def tune_region(
         judged.append((actual, found.fault if found.differs else ""))
         return judged[-1][1]
 
-    def heat(choices: Sequence[Choice]) -> dict[Choice, Trial]:
+    def timed(choices: Sequence[Choice]) -> dict[Choice, Trial]:
         legal = {}
         for choice in choices:
             with suppress(Refusal):
                 legal[choice] = _candidate(region, reference, feeds, choice)
         return dict(zip(legal, race(runner, list(legal.values()), feeds, _SECONDS, fault)))
 
-    trials = heat(choices)
+    trials = timed(choices)
     tileable = (form for form in trials if isinstance(form, Gather | Window))
     times = {form: trials[form].milliseconds or 0 for form in tileable if not trials[form].reason}
     if sampling is not None and times:
         fastest = min(times, key=times.__getitem__)
         if tiled := [form for form in tilings(sampling, fastest) if form not in trials]:
-            leaders = [choice for choice, x in trials.items() if x.chosen or choice == fastest]
-            trials |= heat([*leaders, *tiled])
+            kept = [choice for choice, x in trials.items() if x.chosen or choice == fastest]
+            trials |= timed([*kept, *tiled])
     best = winner(list(trials.values()))
     return None if best is None else list(trials)[best], list(trials.values())
 

@@ -56,9 +56,8 @@ def infer(
     in a function that nothing calls do not count.
     """
     state = _Inference(model, rule, read)
-    state.enter(
-        Scope(model.graph, (), state.opset, {}, ChainMap()), _main_inputs(model.graph), True
-    )
+    main = Scope(model.graph, (), state.opset, {}, ChainMap())
+    state.enter(main, _main_inputs(model.graph), record=True)
 
     with_samplers: set[functions.Key] = set()
     callees = functions.callees_first(state.functions)
@@ -95,9 +94,8 @@ def join(a: Tensor, b: Tensor) -> Tensor:
     shape = None
     if a.shape is not None and a.rank == b.rank:
         shape = tuple(x if x == y else unknown_size() for x, y in zip(a.dims, b.dims))
-    same = (
-        a.constant is not None and b.constant is not None and np.array_equal(a.constant, b.constant)
-    )
+    first, second = a.constant, b.constant
+    same = first is not None and second is not None and np.array_equal(first, second)
     dtype = a.dtype if a.dtype == b.dtype else UNKNOWN
     return Tensor(
         a.name,
@@ -161,10 +159,8 @@ class _Inference:
             for stored in body.initializer:
                 scope.tensors[stored.name] = self._stored(stored.name, stored)
             for sparse in body.sparse_initializer:
-                name = sparse.values.name
-                scope.tensors[name] = Tensor(
-                    name, sparse.values.data_type, _stored_shape(sparse.dims)
-                )
+                name, dtype = sparse.values.name, sparse.values.data_type
+                scope.tensors[name] = Tensor(name, dtype, _stored_shape(sparse.dims))
         names = walk.names(body.input)
         _bind(scope, names, inputs)  # an initializer that is also an input is no constant
         for index in scope.order:

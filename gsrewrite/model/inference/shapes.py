@@ -68,11 +68,7 @@ def infer_outputs(node: Node) -> list[Tensor]:
             result = _resized(result, _own_sizes(node, position))
         if (content := fold(node, result, position)) is not None:
             result = replace(result, content=content)
-        if (
-            first is not None
-            and first.quantization_scale is not None
-            and node.op_type in _KEEP_VALUES
-        ):
+        if first is not None and node.op_type in _KEEP_VALUES:
             result = replace(result, quantization_scale=first.quantization_scale)
         results[position] = result
     return results
@@ -107,9 +103,8 @@ def find_schema(op: str, opset: int) -> onnx.defs.OpSchema | None:
 
 def _ask_onnx(node: Node) -> list[Tensor]:
     unknown = [Tensor(output.name) for output in node.outputs]
-    proto = NodeProto(
-        op_type=_INFERRED_AS.get(node.op_type, node.op_type), output=[t.name for t in unknown]
-    )
+    op_type = _INFERRED_AS.get(node.op_type, node.op_type)
+    proto = NodeProto(op_type=op_type, output=[t.name for t in unknown])
     inputs = node.inputs[:1] if proto.op_type == "Identity" else node.inputs
     proto.input.extend(tensor.name if tensor else "" for tensor in inputs)
     proto.attribute.extend(node.attributes.values() if proto.op_type == node.op_type else [])
@@ -124,17 +119,14 @@ def _ask_onnx(node: Node) -> list[Tensor]:
     vector = node.input(_SHAPE_INPUTS[node.op_type]) if node.op_type in _SHAPE_INPUTS else None
     if vector and vector.shape and (vector.static(0) or 0) > limits.RANK:
         return unknown  # onnx would list that many axes
+    constants = {t.name: t.constant for t in present if t.constant is not None}
     try:
         types = shape_inference.infer_node_outputs(
             schema,
             proto,
             # onnx 1.16 also looks up the empty name of an omitted input.
             {"": TypeProto()} | {tensor.name: to_type(tensor) for tensor in present},
-            {
-                t.name: numpy_helper.from_array(t.constant)
-                for t in present
-                if t.constant is not None
-            },
+            {name: numpy_helper.from_array(x) for name, x in constants.items()},
             opset_imports=[helper.make_opsetid("", node.opset)],
         )
     except Exception:  # of many kinds; an invalid node is left for the runtime to refuse

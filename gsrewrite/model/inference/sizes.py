@@ -77,9 +77,13 @@ def _flatten(node: Node, x: Tensor) -> Sizes:
     return [product(x.dims[:axis]), product(x.dims[axis:])]
 
 
+def _elementwise(node: Node, _: Tensor) -> Sizes:
+    return _aligned(*(x.dims for x in _inputs(node)))
+
+
 def _prelu(node: Node, x: Tensor) -> Sizes:
     """The slope may not widen x, but ONNX Runtime lets it."""
-    both = _aligned(*(tensor.dims for tensor in _inputs(node)))
+    both = _elementwise(node, x)
     return [None if own == 1 != size else size for own, size in zip(x.dims, both, strict=True)]
 
 
@@ -189,9 +193,7 @@ Max Mean Min Mod Mul Or Pow Sub Sum Where Xor
 """
 
 RULES: dict[str, Rule] = {
-    **dict.fromkeys(
-        _BROADCASTING.split(), lambda node, _: _aligned(*(x.dims for x in _inputs(node)))
-    ),
+    **dict.fromkeys(_BROADCASTING.split(), _elementwise),
     "Concat": _concat,
     "ConstantOfShape": lambda _, x: entries(x),
     "Einsum": _einsum,
