@@ -130,8 +130,11 @@ def _divide(a: Any, b: Any) -> Any:
     return a // b if (a < 0) == (b < 0) else -(-a // b)
 
 
-def _remainder(node: Node, _: Any, a: Array, b: Array) -> Any:
+def _remainder(node: Node, shape: Any, a: Array, b: Array) -> Any:
+    """Whatever is divided, the remainder has the divisor's sign, so it can serve as a size."""
     assert b.all()
+    if a.dtype == object and not node.attribute("fmod") and (b > 0).all():
+        return _objects(unknown_size() for _ in range(math.prod(shape))).reshape(shape)
     return (np.fmod if node.attribute("fmod") else np.mod)(a + 0, b + 0)
 
 

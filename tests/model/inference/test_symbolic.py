@@ -111,6 +111,12 @@ def test_a_size_that_nodes_compute_equals_the_one_that_pooling_gives(kernel, str
     assert found["quarter"].content == found["twice"].dims[2] != found["half"].content
 
 
+def test_a_size_that_is_padded_to_a_multiple_is_known_again():
+    steps = ["back = Mul -1 h", "more = Mod back 5", "padded = Add h more", "half = Div padded 2"]
+    found = result(*steps, "one = Range 0 half 1", "other = Range 0 half 1", "all = Range 0 h 1")
+    assert found["one"].dims == found["other"].dims != found["all"].dims
+
+
 def test_the_expand_that_pytorch_exports():
     tensors = result(
         "tall = Unsqueeze h [0]",
