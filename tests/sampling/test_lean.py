@@ -36,11 +36,22 @@ BUDGETED = [
 @pytest.mark.parametrize("target", BUDGETED)
 @pytest.mark.parametrize(("sizes", "most"), [((14, 18), 55), ((6, 14, 18), 65)], ids=["4-D", "5-D"])
 def test_linear_mode_keeps_to_its_budget_of_nodes(sizes, most, target):
+    most += target == "generic"  # which takes its indices apart with a Slice for each axis
     for channels in (3, 32):
         for padding in PADDINGS:
             x, grid = sampler_inputs((2, channels, *sizes), [size - 1 for size in sizes])
             model = sampler_model(x[..., :10], grid[..., :6, :], padding=padding, opset=19)
             assert counted(gsrewrite.rewrite(model, target=target)).total() <= most
+
+
+@pytest.mark.parametrize("channels", [3, 32])
+@pytest.mark.parametrize(("padding", "mode"), in_turn(PADDINGS, ["linear", "cubic", "nearest"]))
+def test_generic_splits_no_integers_since_the_browser_gets_that_wrong(padding, mode, channels):
+    model = sampler_model(*sampler_inputs((2, channels, 14, 18), (13, 17)), mode, padding)
+    graph = onnx.shape_inference.infer_shapes(gsrewrite.rewrite(model)).graph
+    types = {value.name: value.type.tensor_type.elem_type for value in graph.value_info}
+    split = {types[node.output[0]] for node in graph.node if node.op_type == "Split"}
+    assert split <= {onnx.TensorProto.FLOAT}
 
 
 @pytest.mark.parametrize("target", ["generic", "onnxruntime", "tensorrt"])
