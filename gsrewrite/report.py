@@ -1,7 +1,8 @@
 """What was found, done and compared. docs/cli.md describes each field."""
 
 import math
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -132,9 +133,21 @@ def place(node: Sampler | CustomNode) -> str:
     return f"{node.op} '{node.name}'" + (f" in {node.scope}" if node.scope else "")
 
 
+def grouped(faults: Iterable[tuple[Sampler | CustomNode, str]]) -> Iterator[str]:
+    """One line for all nodes of an operator that have the same fault."""
+    equal: dict[tuple[str, str], list[Sampler | CustomNode]] = defaultdict(list)
+    for node, fault in faults:
+        equal[node.op, fault].append(node)
+    for (_, fault), (first, *rest) in equal.items():
+        yield f"{place(first)}{and_more(len(rest))}{fault}"
+
+
+def and_more(count: int) -> str:
+    return f" and {count} more" if count else ""
+
+
 def some(names: Sequence[str]) -> str:
-    shown = ", ".join(f"'{name}'" for name in names[:3])
-    return f"{shown} and {len(names) - 3} more" if len(names) > 3 else shown
+    return ", ".join(f"'{name}'" for name in names[:3]) + and_more(len(names[3:]))
 
 
 def _plain(value: Any) -> Any:

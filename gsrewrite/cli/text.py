@@ -19,7 +19,8 @@ from gsrewrite.report import (
     Trial,
     Tuned,
     Verification,
-    place,
+    and_more,
+    grouped,
     some,
 )
 from gsrewrite.targets import Target
@@ -55,7 +56,7 @@ def _tuned(tuned: Tuned) -> Iterator[str]:
             yield title, trial.method, f"{trial.nodes:,}", _time(trial.milliseconds), result
             title = ""
 
-    groups = [(f"'{x.name}'{_and_more(range(x.count - 1))}", x.trials) for x in tuned.regions]
+    groups = [(f"'{x.name}'{and_more(x.count - 1)}", x.trials) for x in tuned.regions]
     groups.append(("The whole model", tuned.models))
     lines = [row for group in groups for row in rows(*group)]
     yield from _table(("Timed", "Candidate", "Nodes", "Time", "Result"), lines)
@@ -73,14 +74,7 @@ def checked(report: Report, path: str, way_out: Remedy) -> Iterator[str]:
         yield f"PASSED {path}: {_why_passed(report)}"
     else:
         yield f"FAILED {path} for target {report.target}"
-    equal: dict[tuple[str, str], list[Sampler | CustomNode]] = defaultdict(list)
-    for sampler in failing(report):
-        equal[sampler.op, f" ({sampler.kind}): {sampler.reason}"].append(sampler)
-    for node in report.custom_nodes:
-        if node.sampler_like:
-            equal[node.op, f": {node.advice}"].append(node)
-    for (_, fault), (first, *rest) in equal.items():
-        yield f"  {place(first)}{_and_more(rest)}{fault}"
+    yield from (f"  {line}" for line in grouped(_faults(report)))
     replaced: dict[str, list[str]] = defaultdict(list)  # the user never chose these nodes' names
     for blocker in report.blockers:
         if blocker.kind == "replacement":
@@ -96,6 +90,11 @@ def checked(report: Report, path: str, way_out: Remedy) -> Iterator[str]:
     yield from (f"  Advice: {line}" for line in way_out.advice)
     others = [node for node in report.custom_nodes if not node.sampler_like]
     yield from (f"  {line}" for line in _remarks(report, others))
+
+
+def _faults(report: Report) -> Iterator[tuple[Sampler | CustomNode, str]]:
+    yield from ((sampler, f" ({sampler.kind}): {sampler.reason}") for sampler in failing(report))
+    yield from ((node, f": {node.advice}") for node in report.custom_nodes if node.sampler_like)
 
 
 def _why_passed(report: Report) -> str:
@@ -122,10 +121,6 @@ def _loaded(loading: Loading) -> Iterator[str]:
 
 def _nodes(blocker: Blocker) -> str:
     return f"{blocker.op} ({some(blocker.nodes)})" if blocker.nodes else blocker.op
-
-
-def _and_more(rest: Sequence[object]) -> str:
-    return f" and {len(rest)} more" if rest else ""
 
 
 def verified(result: Verification) -> Iterator[str]:
@@ -208,7 +203,7 @@ def _remarks(report: Report, custom_nodes: Iterable[CustomNode]) -> Iterator[str
             names[note].append(sampler.name)
     for note, (first, *rest) in names.items():
         level = "Note" if note.startswith("not fused") else "Warning"
-        yield f"{level}: '{first}'{_and_more(rest)}: {note}."
+        yield f"{level}: '{first}'{and_more(len(rest))}: {note}."
     for (op, advice), count in Counter((n.op, n.advice) for n in custom_nodes).items():
         yield f"Warning: {count} {op} left as {'it is' if count == 1 else 'they are'}: {advice}."
     yield from (f"Note: {note}." for note in report.notes)

@@ -16,7 +16,7 @@ from gsrewrite.passes.options import Options, is_named
 from gsrewrite.passes.plan import keeping
 from gsrewrite.passes.sensitivity import damage
 from gsrewrite.patterns import in_attention
-from gsrewrite.report import Report, Sampler, place, some
+from gsrewrite.report import Report, Sampler, grouped, some
 from gsrewrite.targets import blockers, verdicts, version_notes
 
 
@@ -58,7 +58,8 @@ def rewritten(
         samplers = [
             s if s.action == "refused" else replace(s, action="found") for s in report.samplers
         ]
-        lines = [printable(f"{place(s)}: {s.reason}") for s in samplers if s.action == "refused"]
+        refused = ((s, f": {s.reason}") for s in samplers if s.action == "refused")
+        lines = map(printable, grouped(refused))
         message = "these samplers cannot be replaced:\n  " + "\n  ".join(lines)
         raise RewriteError(message, replace(report, samplers=tuple(samplers)))
     replaced = any(outcome.action in ("replaced", "fused") for outcome in outcomes.values())

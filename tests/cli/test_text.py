@@ -41,6 +41,12 @@ def test_check_groups_equal_samplers(command):
     ]
 
 
+def test_a_refusal_groups_equal_samplers(command):
+    save_nodes("many.onnx", *(sampler(y=y, name=y) for y in "abcy"))
+    status, _, err = command("many.onnx out.onnx --without Gather,GatherElements,MatMul,Conv,Mul")
+    assert (status, err.count("GridSample '"), "GridSample 'a' and 3 more: " in err) == (1, 1, True)
+
+
 def test_quiet_prints_nothing(command):
     assert command("in.onnx out.onnx --quiet --verify") == (0, "", "")
 
