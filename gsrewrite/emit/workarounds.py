@@ -169,6 +169,15 @@ def integer_split_as_slices(x: Value, sizes: Value, axis: int) -> list[Value] | 
     return None if x.dtype in FLOATS else split_by_slices(x, sizes, axis)
 
 
+@workaround("Transpose", "onnxruntime-web 1.31, onnxruntime-ep-webgpu 0.4", optional=True)
+def keep_transpose_in_place(x: Value, perm: tuple[int, ...]) -> Value | None:
+    """It moves a Transpose past a Where, and then transposes the condition on the CPU."""
+    if len(perm) != 3 or is_static(x.shape) or not x.operands("Gather"):
+        return None
+    higher = x.reshape(1, *x.sizes).transpose(0, *(axis + 1 for axis in perm))
+    return higher.reshape(*(x.size(axis) for axis in perm))
+
+
 @workaround("Where", "onnxruntime-web 1.31")
 def where_of_unequal_ranks(condition: Value, *branches: Value) -> Value:
     """It has one shader for all Wheres of equal ranks, whether or not they broadcast."""

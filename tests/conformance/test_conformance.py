@@ -57,6 +57,11 @@ def test_a_sample_passes_on_a_device_or_its_simulator(name, every):
 
 
 @pytest.mark.slow
+def test_a_channels_last_sampler_with_a_dynamic_batch_stays_on_webgpu():
+    assert failures("webgpu", targets=["webgpu"], only="Dynamic, Resampler") == []
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "only",
     ["Shared X", "Attention node, model 1", "Attention block", "few points, linear"],
