@@ -19,6 +19,7 @@ PSEUDO_OPS = {
     "AlsoRead": "x; the second input, of the same size, is one that the original node read",
     "Arange": "0, 1, ..., as many as a size says",
     "Clamp": "x within [low, high], and `low` for NaN",
+    "IndexToNumber": "an index below the given size, as a number for arithmetic",
     "Select": "x where the condition is above 0, and otherwise 0",
     "SameSize": "either of two sizes that are equal in a valid model",
     "ReplaceHuge": "x where |x| is below a limit, and another number for the rest, NaN included",
@@ -136,7 +137,7 @@ def shapes_of(op_type: str, inputs: Sequence[Any], attributes: Mapping[str, Any]
             return [along(axis, size) for size in inputs[1].entries]
         case "Transpose":
             return [tuple(x[each] for each in attributes["perm"])]
-    assert op_type in ("AlsoRead", "Softmax"), op_type
+    assert op_type in ("AlsoRead", "IndexToNumber", "Softmax"), op_type
     return [x]
 
 

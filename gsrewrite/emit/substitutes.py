@@ -121,6 +121,11 @@ def leave_unread(x: Value, unneeded: Value) -> Value:
     return x
 
 
+@substitute("IndexToNumber")
+def index_by_cast(index: Value, size: Value, to: int) -> Value:
+    return index.cast(to)
+
+
 @substitute("SameSize")
 def first_size(size: Value, other: Value) -> Value:
     return size

@@ -163,6 +163,14 @@ def sizes_without_upload(x: Value, op_type: str, to: int) -> Value | None:
     return first.apply("SizeToNumber", to=to)
 
 
+@workaround("IndexToNumber", "onnxruntime-web 1.31", optional=True)
+def index_without_upload(index: Value, size: Value, to: int) -> Value | None:
+    """It casts int64 on the CPU, and copies the result over a buffer that is still in use."""
+    if index.array is not None or index.dtype != INT64:
+        return None
+    return index.builder.arange(size.entries[0], to).gather(index)
+
+
 @workaround("Split", "onnxruntime-web 1.31", optional=True)
 def integer_split_as_slices(x: Value, sizes: Value, axis: int) -> list[Value] | None:
     """It splits integers on the CPU, and uploads a later part over a buffer that is in use."""
@@ -179,13 +187,14 @@ def keep_transpose_in_place(x: Value, perm: tuple[int, ...]) -> Value | None:
 
 
 @workaround("Where", "onnxruntime-web 1.31")
-def where_of_unequal_ranks(condition: Value, *branches: Value) -> Value:
-    """It has one shader for all Wheres of equal ranks, whether or not they broadcast."""
-    short = [x.array is not None and x.shape[:1] in ((), (1,)) for x in branches]
-    if not any(short):
-        return condition.apply("Where", branches[0], 0) + condition.apply("Where", 0, branches[1])
-    lower = (x.reshape(*x.shape[1:]) if is_short else x for x, is_short in zip(branches, short))
-    return condition.apply("Where", *lower)
+def where_with_a_scalar(condition: Value, x: Value, otherwise: Value) -> Value | None:
+    """A page has one shader for all Wheres of equal ranks, whether or not they broadcast.
+
+    Unequal ranks are not enough: the optimizer raises all but a scalar's when it moves a Transpose.
+    """
+    if not x.shape or not otherwise.shape:
+        return None
+    return condition.apply("Where", x, 0) + condition.apply("Where", 0, otherwise)
 
 
 # OpenVINO

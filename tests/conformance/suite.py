@@ -187,8 +187,7 @@ def rewrite_and_judge(bench, case, target, keep_native=False):
         model = onnx.load(Path(folder, "out.onnx"))
     result = bench.judge(replace(case, model=model), coarse=target == "generic")
     notes = [*report.notes, *(note for sampler in report.samplers for note in sampler.notes)]
-    # `generic` promises no placement, a report may own up to a fallback, and WebGPU has no int64.
-    int64 = integers and result.detail == "Cast"
-    if result.verdict == "on CPU" and (target == "generic" or int64 or "CPU" in str(notes)):
+    # `generic` promises no placement, and a report may own up to a fallback.
+    if result.verdict == "on CPU" and (target == "generic" or "CPU" in str(notes)):
         return replace(result, verdict="on CPU, allowed")
     return result

@@ -57,8 +57,9 @@ def test_a_sample_passes_on_a_device_or_its_simulator(name, every):
 
 
 @pytest.mark.slow
-def test_a_channels_last_sampler_with_a_dynamic_batch_stays_on_webgpu():
-    assert failures("webgpu", targets=["webgpu"], only="Dynamic, Resampler") == []
+@pytest.mark.parametrize("only", ["Dynamic, Resampler", "Dynamic, RoiAlign"])
+def test_masks_and_batch_indices_stay_on_webgpu(only):
+    assert failures("webgpu", targets=["webgpu"], only=only) == []
 
 
 @pytest.mark.slow

@@ -31,12 +31,13 @@ BUDGETED = [
     *("cuda", "generic", "ncnn", "onnxruntime", "opencv", "openvino", "qnn", "rknn"),
     *("tensorrt", "tensorrt-rtx", "tflite", "webgpu"),
 ]
+FOR_THE_BROWSER = {"generic": 1, "webgpu": 3}  # the nodes that its workarounds add
 
 
 @pytest.mark.parametrize("target", BUDGETED)
 @pytest.mark.parametrize(("sizes", "most"), [((14, 18), 55), ((6, 14, 18), 65)], ids=["4-D", "5-D"])
 def test_linear_mode_keeps_to_its_budget_of_nodes(sizes, most, target):
-    most += target == "generic"  # which takes its indices apart with a Slice for each axis
+    most += FOR_THE_BROWSER.get(target, 0)
     for channels in (3, 32):
         for padding in PADDINGS:
             x, grid = sampler_inputs((2, channels, *sizes), [size - 1 for size in sizes])
@@ -52,6 +53,16 @@ def test_generic_splits_no_integers_since_the_browser_gets_that_wrong(padding, m
     types = {value.name: value.type.tensor_type.elem_type for value in graph.value_info}
     split = {types[node.output[0]] for node in graph.node if node.op_type == "Split"}
     assert split <= {onnx.TensorProto.FLOAT}
+
+
+@pytest.mark.parametrize(("padding", "mode"), in_turn(PADDINGS, ["linear", "cubic", "nearest"]))
+def test_each_where_for_the_browser_has_a_scalar(padding, mode):
+    """Any other can share its shader with a Where of the same page that does not broadcast."""
+    model = sampler_model(*sampler_inputs((3, 1, 8, 9), (11, 7)), mode, padding)
+    nodes = gsrewrite.rewrite(model, target="webgpu").graph.node
+    scalars = {n.output[0] for n in nodes if n.op_type == "Constant" and not n.attribute[0].t.dims}
+    branches = [node.input[1:] for node in nodes if node.op_type == "Where"]
+    assert branches and all(map(scalars.intersection, branches))
 
 
 @pytest.mark.parametrize("target", ["generic", "onnxruntime", "tensorrt"])

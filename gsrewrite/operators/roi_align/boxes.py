@@ -42,7 +42,9 @@ def by_level(b: Builder, align: RoiAlign, dtype: int) -> Iterator[Boxes]:
     elif align.maps[0].static(0) == 1:
         index = columns[0] = columns[0].apply("AlsoRead", b.coordinates(align.indices))
     else:
-        index = b.coordinates(align.indices).cast(dtype).reshape(count, 1)
+        batch = b.vector([b.size((align.maps[0], 0))])
+        index = b.coordinates(align.indices).apply("IndexToNumber", batch, to=dtype)
+        index = index.reshape(count, 1)
     first, second = columns[:2], columns[2:4]  # corners, or the centre and the sides
     sides = second if align.turns else [high - low for low, high in zip(first, second)]
 
