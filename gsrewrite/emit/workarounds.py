@@ -7,6 +7,7 @@ rule can go.
 """
 
 import math
+from collections import Counter
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
@@ -16,7 +17,7 @@ import numpy as np
 
 from gsrewrite.emit import ranks
 from gsrewrite.emit.graph import LARGEST_INLINED, Builder, Size, Value, multiply, static_product
-from gsrewrite.emit.semantics import is_static
+from gsrewrite.emit.semantics import broadcast, is_static
 from gsrewrite.emit.substitutes import (
     R,
     Rule,
@@ -321,9 +322,9 @@ def size_from_coordinates(size: Value, other: Value) -> Value:
     return other
 
 
-@workaround("Split", "tract 0.23", optional=True)
+@workaround("Split", "tract 0.23, onnx2tf 2.6", optional=True)
 def dynamic_split_as_slices(x: Value, sizes: Value, axis: int) -> list[Value] | None:
-    """It rejects a Split into sizes that are known only at run time."""
+    """They reject a Split into sizes that are known only at run time."""
     return split_by_slices(x, sizes, axis) if sizes.array is None else None
 
 
@@ -357,11 +358,11 @@ def _restated(x: Value, shape: tuple[Size, ...] = ()) -> Value:
     return x.reshape(*sizes) if any(sizes) and not all(sizes) else x
 
 
-@workaround("Where", "onnx2tf 2.6")
+@workaround("Where", "onnx2tf 2.6, MNN 3.6")
 def where_without_broadcast(condition: Value, x: Value, otherwise: Value) -> Value | None:
-    """It turns a Where that broadcasts into a product, which keeps NaN."""
+    """onnx2tf turns such a Where into a product, which keeps NaN. MNN broadcasts only scalars."""
     b = x.builder
-    if x.dtype not in FLOATS or otherwise.shape == x.shape:
+    if otherwise.shape == x.shape:
         return None
     # An Expand of the condition would be stored as a tensor of ones, as large as x.
     for axis, (size, had) in enumerate(zip(x.shape, condition.shape)):
@@ -375,10 +376,59 @@ def where_without_broadcast(condition: Value, x: Value, otherwise: Value) -> Val
 
 @workaround("Add", "onnx2tf 2.6")
 def expand_dynamic_column(column: Value, row: Value) -> Value | None:
-    """It loses the dynamic axis of a column that is added to a row."""
-    if column.shape[1:] != (1,) or is_static(column.shape) or row.shape[:-1] != (1,):
+    """It loses a dynamic axis where both operands broadcast, as when a column meets a row."""
+    shapes = column.shape, row.shape
+    if len(column.shape) != len(row.shape) or broadcast(*shapes) in shapes:
         return None
-    return column.expand(column.size(0), row.size(1)) + row
+    spreads_dynamic = any(1 in pair and not is_static(pair) for pair in zip(*shapes))
+    if not spreads_dynamic or (row.array is not None and len(row.shape) > 2):
+        return None
+    return _expanded_to(column, row) + row
+
+
+def _expanded_to(x: Value, other: Value) -> Value:
+    return x.expand(*((other if had == 1 else x).size(axis) for axis, had in enumerate(x.shape)))
+
+
+@workaround("Add Sub Mul Div Max Min", "onnx2tf 2.6")
+def no_transposed_shapes(a: Value, b: Value, op_type: str) -> Value | None:
+    """It transposes an operand whose shape is the other's in NHWC order, or the reverse."""
+    if not len(a.shape) == len(b.shape) == 4 or a.shape == b.shape:
+        return None
+    n, c, h, w = b.shape
+    mistaken = a.shape in ((n, h, w, c), (n, w, c, h))
+    return a.builder.op(op_type, _expanded_to(a, b), b) if mistaken else None
+
+
+@workaround("Add Sub Mul Div Max Min", "onnx2tf 2.6")
+def no_ambiguous_constant(a: Value, b: Value, op_type: str) -> Value | None:
+    """It moves a constant's axes between NCHW and NHWC, if that fits the other operand too."""
+    constant, x = (a, b) if b.array is None else (b, a)
+    if constant.array is None or len(constant.shape) not in (3, 4) or len(x.shape) != 4:
+        return None
+    n, c, h, w = (1, *constant.shape)[-4:]
+    shape = broadcast(x.shape, constant.shape)
+    if shape == x.shape:
+        mistaken = (n, h, w) == (1, 1, 1) and c == x.shape[3] != 1
+    else:
+        turned = (n, h, w, c), (n, w, c, h)
+        mistaken = any(all(k in (1, size) for k, size in zip(each, x.shape)) for each in turned)
+    if not mistaken or not is_static(shape):
+        return None
+    full = x.builder.constant(np.broadcast_to(constant.array, shape), constant.dtype)
+    return x.builder.op(op_type, *((full, x) if constant is a else (x, full)))
+
+
+@workaround("Reshape", "onnx2tf 2.6")
+def slice_at_another_rank(x: Value, shape: Value, **attributes: Any) -> Value | None:
+    """It joins sibling Slices, and cuts the wrong axis if their Reshapes move axes of size 1."""
+    sliced = x.dtype in FLOATS and x.operands("Slice")  # slices of indices are not reshaped alike
+    if not sliced or not is_static(sliced[0].shape) or Counter(shape.entries) != Counter(x.shape):
+        return None
+    source, (start, stop, axis) = sliced[0], (each.entries[0] for each in sliced[1:])
+    outer, inner = math.prod(source.shape[:axis]), math.prod(source.shape[axis + 1 :])
+    flat = source.reshape(outer, source.shape[axis] * inner, *[1] * (len(x.shape) == 2))
+    return flat.slice(1, start * inner, stop * inner).reshape(*shape.entries)
 
 
 # NPUs

@@ -37,11 +37,18 @@ def test_a_random_graph_is_right_or_refused(name, seeds):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("name", "seeds"), [("rknn", (1, 11, 13, 26)), ("ncnn", (18, 22, 31, 45, 46))], ids=str
+    ("name", "seeds"),
+    [
+        ("rknn", (1, 11, 13, 26)),
+        ("ncnn", (18, 22, 31, 45, 46)),
+        ("mnn", (8096, 8122)),
+        ("tflite", (8041, 8052, 8056, 8141, 8207, 8271, 8360)),
+    ],
+    ids=str,
 )
 def test_graphs_that_meet_a_converters_faults_are_right(name, seeds):
-    """They have axes of size 1, constant grids and constant batches."""
-    findings = graphs.findings(Bench(name), seeds, [name])
+    """They have axes of size 1 or of equal sizes, constant grids, and integer Wheres."""
+    findings = graphs.findings(Bench(name), seeds, [RUNTIMES[name].target])
     assert [str(finding) for finding in findings if not finding.result.passed] == []
 
 
