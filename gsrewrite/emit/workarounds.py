@@ -307,7 +307,7 @@ def cast_bytes_first(b: Builder, tensor: Tensor, holds_pixels: bool | None) -> V
     return b.node("Input", [], tensor=tensor, holds_pixels=holds_pixels)[0].cast(FLOAT32)
 
 
-# tract, onnx2tf and IREE
+# tract, onnx2tf, MNN and IREE
 
 
 @workaround("SizeToNumber", "tract 0.23")
@@ -372,6 +372,16 @@ def where_without_broadcast(condition: Value, x: Value, otherwise: Value) -> Val
             zeros = (b.arange(x.size(axis), left.dtype) * 0).reshape(*along)
             condition = left > (zeros if right is left else zeros + right)
     return condition.apply("Where", x, condition.cast(x.dtype) + otherwise)
+
+
+@workaround("MatMul", "MNN 3.6")
+def expand_grouped_matrices(left: Value, right: Value) -> Value | None:
+    """After a run with a batch of 1, it no longer broadcasts one matrix per group to the batch."""
+    if len(left.shape) != 4 or left.shape[0] != 1 or left.shape[1] == 1:
+        return None
+    return (
+        None if is_static(right.shape[:1]) else left.expand(right.size(0), *left.sizes[1:]) @ right
+    )
 
 
 @workaround("Add", "onnx2tf 2.6")

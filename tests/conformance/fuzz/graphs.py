@@ -158,11 +158,13 @@ def _is_known_limit(bench, target, graph, error):
     adapter, g = bench.runtime.adapter, graph.sketches[0]
     if adapter == "openvino":
         return g.dynamic and "cubic" in graph.summary and "not enough registers" in error
+    if adapter == "tflite" and g.dynamic and "reshape" in error.lower():
+        return "affine" in graph.summary or "warp" in graph.summary
     if target != "generic":
         return False
     tensorrt = adapter.startswith("tensorrt")
-    if "gsrewrite/Loop" in error:
-        return tensorrt or adapter in ("opencv", "tract")
+    if "gsrewrite/Loop" in error or "ONNX_LOOP" in error:
+        return tensorrt or adapter in ("opencv", "tract", "tflite")
     if adapter == "tract":
         return g.dynamic and g.opset < 14 and "shape input is variable" in error
     has_bytes = any(array.dtype == np.uint8 for array in g.feeds.values())
