@@ -464,6 +464,16 @@ def split_axes_before_transpose(x: Value, shape: Value, **attributes: Any) -> Va
     return ranks.transposed_into(x, shape.entries) if len(shape.entries) == 4 else None
 
 
+@workaround("Reshape", "QNN 2.51")
+def keep_reshape_out_of_matmul(x: Value, shape: Value, **attributes: Any) -> Value | None:
+    """It computes one entry of a product that is reshaped to (1, 1, 1, H, 1), or crashes.
+
+    A Max that changes nothing stops that.
+    """
+    is_column = shape.entries == (1, 1, 1, multiply(x.shape), 1)
+    return x.at_least(x).reshape(*shape.entries) if is_column and x.operands("MatMul") else None
+
+
 @workaround("MatMul", "ncnn 1.0.20261020")
 def matmul_of_equal_ranks(left: Value, right: Value) -> Value | None:
     """Its pnnx takes a constant row for a vector, so that the product loses an axis."""

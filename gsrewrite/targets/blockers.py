@@ -187,7 +187,9 @@ def _has_inexact_constant(node: Node) -> bool:
 _EXPOSED: dict[str, Callable[[Node], bool]] = {
     "constants_exact_in_float16": _has_inexact_constant,
     "expand_dynamic_column": lambda node: _is_dynamic(node.outputs[0]),
+    "expand_grouped_matrices": lambda node: _is_dynamic(node.outputs[0]),
     "gather_from_column": lambda node: _operand(node).rank == 1,
+    "keep_reshape_out_of_matmul": lambda node: node.outputs[0].rank in (5, None),
     "matmul_of_equal_ranks": lambda node: len({x.rank for x in node.inputs if x}) > 1,
     "measure_by_size": lambda node: _operand(node).onnx_shape_unreliable,
     "no_constant_batch": lambda node: any(x and x.is_constant_batch for x in node.inputs),

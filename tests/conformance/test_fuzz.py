@@ -41,6 +41,7 @@ def test_a_random_graph_is_right_or_refused(name, seeds):
     [
         ("rknn", (1, 11, 13, 26)),
         ("ncnn", (18, 22, 31, 45, 46)),
+        ("qnn", (8043,)),
         ("mnn", (8096, 8122, 8470)),
         ("tflite", (8041, 8052, 8056, 8141, 8207, 8271, 8360)),
     ],
