@@ -63,6 +63,14 @@ def test_masks_and_batch_indices_stay_on_webgpu(only):
 
 
 @pytest.mark.slow
+def test_a_single_column_of_a_volume_is_right_on_qualcomm():
+    x, grid = sampler_inputs((1, 1, 4, 3, 4), (1, 4, 1))
+    model = gsrewrite.rewrite(sampler_model(x, grid, padding="border", opset=20), target="qnn")
+    (actual,) = attempt(model, {"x": x, "grid": grid}, "qnn").outputs
+    np.testing.assert_allclose(actual, grid_sample(x, grid, "linear", "border", False), atol=5e-3)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "only",
     ["Shared X", "Attention node, model 1", "Attention block", "few points, linear"],
