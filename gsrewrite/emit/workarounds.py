@@ -377,11 +377,10 @@ def where_without_broadcast(condition: Value, x: Value, otherwise: Value) -> Val
 @workaround("MatMul", "MNN 3.6")
 def expand_grouped_matrices(left: Value, right: Value) -> Value | None:
     """After a run with a batch of 1, it no longer broadcasts one matrix per group to the batch."""
-    if len(left.shape) != 4 or left.shape[0] != 1 or left.shape[1] == 1:
+    grouped = len(left.shape) == 4 and left.shape[0] == 1 != left.shape[1]
+    if not grouped or is_static(right.shape[:1]):
         return None
-    return (
-        None if is_static(right.shape[:1]) else left.expand(right.size(0), *left.sizes[1:]) @ right
-    )
+    return left.expand(right.size(0), *left.sizes[1:]) @ right
 
 
 @workaround("Add", "onnx2tf 2.6")
