@@ -13,6 +13,7 @@ from gsrewrite.lifting.lazy import FAILURES, evaluator
 from gsrewrite.lifting.structure import Flow
 from gsrewrite.model.inference import infer_nodes
 from gsrewrite.model.inference.folding import is_small
+from gsrewrite.model.inference.symbolic import single_name
 from gsrewrite.model.tensors import Dim, Symbolic, Tensor, nominal
 
 _STRIDE = 32  # that most networks need their input to be a multiple of
@@ -49,8 +50,8 @@ class Sizes:
         """
         for free, other in (b, a), (a, b):
             free = nominal(free) if self.trusts_names else free
-            if other != 1 and isinstance(free, Symbolic) and free == Symbolic(free.names[:1]):
-                self.chosen.setdefault(free.names[0], self.size(other))
+            if other != 1 and (name := single_name(free)):
+                self.chosen.setdefault(name, self.size(other))
 
     def _inferred(self, name: str) -> int | None:
         if not self.infers or name not in self.flow.origins:

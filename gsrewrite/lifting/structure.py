@@ -14,9 +14,10 @@ from onnx import NodeProto
 
 from gsrewrite.lifting.lazy import RULES
 from gsrewrite.model import walk
+from gsrewrite.model.inference.symbolic import single_name
 from gsrewrite.model.nodes import domain_of
 from gsrewrite.model.scopes import Scope
-from gsrewrite.model.tensors import BOOL, FLOATS, INTEGERS, Dim, Symbolic, Tensor, product, quotient
+from gsrewrite.model.tensors import BOOL, FLOATS, INTEGERS, Dim, Tensor, product, quotient
 
 GATHERS = {"Gather", "GatherElements", "GatherND"}
 _RESHAPES = {"Flatten", "If", "Reshape", "Squeeze", "Unsqueeze"}  # PyTorch squeezes in an If
@@ -123,8 +124,8 @@ class Flow:
         found: dict[str, tuple[str, int]] = {}
         for name in sorted(self.scope.tensors, key=lambda each: self.position.get(each, -1)):
             for axis, dim in enumerate(self.tensor(name).shape or ()):
-                if isinstance(dim, Symbolic) and dim == Symbolic(dim.names[:1]):
-                    found.setdefault(dim.names[0], (name, axis))
+                if size := single_name(dim):
+                    found.setdefault(size, (name, axis))
         return {size: place for size, place in found.items() if place[0] in self.position}
 
     def sources(self, name: str) -> list[str]:

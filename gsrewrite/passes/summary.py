@@ -16,7 +16,7 @@ from gsrewrite.passes.options import Options, is_named
 from gsrewrite.passes.plan import keeping
 from gsrewrite.passes.sensitivity import damage
 from gsrewrite.patterns import in_attention
-from gsrewrite.report import Report, Sampler, grouped, some
+from gsrewrite.report import Blocker, Report, Sampler, grouped, some
 from gsrewrite.targets import blockers, verdicts, version_notes
 
 
@@ -36,6 +36,13 @@ def checked(model: ModelProto, found: Survey, options: Options) -> Report:
     ):
         if names:
             notes.append(f"the coordinate nodes {some(names)} {harm}")
+    blocking = find_blockers(found, options)
+    ok = runs and known and not lost.quantized and not blocking
+    return replace(report, ok=ok, blockers=blocking, notes=tuple(notes))
+
+
+def find_blockers(found: Survey, options: Options) -> tuple[Blocker, ...]:
+    """The nodes that the target does not run, apart from samplers and what `--keep` names."""
     samplers = {(site.scope, site.index) for site in found.sites}
     kept = (site for site in found.sites if is_named(walk.label(site.proto), options.keep))
     samplers |= {(site.scope, index) for site in kept for index in site.nodes}
@@ -44,9 +51,7 @@ def checked(model: ModelProto, found: Survey, options: Options) -> Report:
         name = walk.label(scope.body.node[index])
         return (scope, index) in samplers or is_named(name, options.keep)
 
-    blocking = blockers.find(options.target, found.inferred.scopes, found.replacements, is_exempt)
-    ok = runs and known and not lost.quantized and not blocking
-    return replace(report, ok=ok, blockers=blocking, notes=tuple(notes))
+    return blockers.find(options.target, found.inferred.scopes, found.replacements, is_exempt)
 
 
 def rewritten(

@@ -130,8 +130,8 @@ def _read(path: Path) -> Table:
         raise InputError('it is empty; write at least one key, such as without = ["Floor"]')
     if misplaced := schema.nested_key(table, _PUBLIC_KEYS):
         raise InputError(f"move the key `{misplaced}` above the first [table] of the file")
-    if strange := table.keys() - get_type_hints(_File).keys():
-        mistake = schema.unknown("key", min(strange), _PUBLIC_KEYS)
+    if unknown := table.keys() - get_type_hints(_File).keys():
+        mistake = schema.unknown("key", min(unknown), _PUBLIC_KEYS)
         raise InputError(f"{mistake}; the public keys are {', '.join(_PUBLIC_KEYS)}")
     schema.convert(table, _File)
     return _inherit(table if "operators" in table else {"base": "generic"} | table)

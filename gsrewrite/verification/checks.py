@@ -8,13 +8,13 @@ from onnx import ValueInfoProto
 from gsrewrite.errors import Refusal, printable
 from gsrewrite.files.read import Source
 from gsrewrite.model import walk
-from gsrewrite.model.scopes import Scope
 from gsrewrite.model.tensors import ANONYMOUS, Symbolic, Tensor
-from gsrewrite.passes.options import Options, Progress, is_named, silent
+from gsrewrite.passes.options import Options, Progress, silent
+from gsrewrite.passes.summary import find_blockers
 from gsrewrite.report import Verification
 from gsrewrite.runtimes.adapter import TimedOut
 from gsrewrite.runtimes.runner import milliseconds, outputs_of
-from gsrewrite.targets import blockers, verdicts
+from gsrewrite.targets import verdicts
 from gsrewrite.verification import inputs, outputs, probes
 from gsrewrite.verification.context import Context, find_runners
 from gsrewrite.verification.extract import Model
@@ -90,13 +90,7 @@ def _check_replacements_suit_target(context: Context) -> None:
     found, options = context.rewritten.found, context.options
     if found.replacements.target == options.target.name and not options.target.described:
         return
-    samplers = {(site.scope, site.index) for site in found.sites}
-
-    def is_exempt(scope: Scope, index: int) -> bool:
-        name = walk.label(scope.body.node[index])
-        return (scope, index) in samplers or is_named(name, options.keep)
-
-    for each in blockers.find(options.target, found.inferred.scopes, found.replacements, is_exempt):
+    for each in find_blockers(found, options):
         if each.kind == "replacement" and each.verdict != "unproven":
             context.faults.append(f"{each.op} in a replacement: {each.reason}")
             return

@@ -16,7 +16,7 @@ from gsrewrite.model import walk
 from gsrewrite.model.nodes import qualified
 from gsrewrite.model.scopes import Scope
 from gsrewrite.model.tensors import FLOAT32, FLOAT64, FLOATS, INTEGERS, NUMBERS, UNKNOWN, Array
-from gsrewrite.report import some
+from gsrewrite.report import and_more, some
 from gsrewrite.runtimes.runner import Runner, Values
 from gsrewrite.verification import regions
 from gsrewrite.verification.compare import (
@@ -172,7 +172,7 @@ def excuse(pair: Pair, found: dict[str, Difference]) -> Iterator[str]:
                 excused.setdefault(_what_differs(cause), []).append((cause, name))
     for what, pairs in excused.items():
         nodes, outputs = (list(dict.fromkeys(map(str, each))) for each in zip(*pairs))
-        more = f" and {len(nodes) - 3} more" if len(nodes) > 3 else ""
+        more = and_more(len(nodes[3:]))
         yield (
             f"not compared: {what} {', '.join(nodes[:3])}{more}. The inputs there agree within "
             "rounding, and the original was given the rewritten model's result to compare "

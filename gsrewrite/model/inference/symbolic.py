@@ -61,7 +61,7 @@ def difference(a: Symbolic, b: Dim) -> int | None:
     return steps if (base, divisor, remainder) == (other_base, other_divisor, 0) else None
 
 
-def _name(size: Dim) -> str | None:
+def single_name(size: Dim) -> str | None:
     """The size's one name, unless it is a number or a product."""
     if isinstance(size, Symbolic) and size == Symbolic(size.names[:1]):
         return size.names[0]
@@ -69,8 +69,8 @@ def _name(size: Dim) -> str | None:
 
 
 def _members(size: Symbolic) -> frozenset[Symbolic]:
-    return name.members if isinstance(name := _name(size), _Broadcast) else frozenset([size])
+    return name.members if isinstance(name := single_name(size), _Broadcast) else frozenset([size])
 
 
 def _parts(size: Dim) -> tuple[Dim, int, int]:
-    return name.parts if isinstance(name := _name(size), _Quotient) else (size, 0, 1)
+    return name.parts if isinstance(name := single_name(size), _Quotient) else (size, 0, 1)
